@@ -110,6 +110,21 @@ static bool read_allowed_ips(const struct value *list, struct endpoint *endpoint
 	return usable;
 }
 
+static bool is_one_of(const struct value *value, const char *const *words) {
+	return value && word_index(value->text, words) >= 0;
+}
+
+static bool is_read_only(const struct value *map) {
+	const struct value *access = map_get(map, "access"), *rules = map_get(map, "rules");
+	size_t count = rules ? rules->count : 0;
+	for (size_t i = 0; i < count; i++) {
+		const struct value *method = map_get(map_get(rules->entries[i].value, "allow"), "method");
+		if (!is_one_of(method, WORDS("GET", "HEAD", "OPTIONS")))
+			return false;
+	}
+	return is_given(access) && *access->text ? is_one_of(access, WORDS("read-only")) : count > 0;
+}
+
 static void warn_of_host(const struct place *at, const struct endpoint *endpoint) {
 	static const char narrow[] = "list the hosts that are needed";
 	struct address literal;
@@ -162,6 +177,7 @@ static void read_endpoint(struct reader *reader, const struct value *map) {
 	if (usable && report->errors == errors) {
 		warn_of_host(named ? &host->at : &map->at, &endpoint);
 		endpoint.no_binaries = reader->no_binaries;
+		endpoint.read_only = is_read_only(map);
 		*APPEND(reader->policy->endpoints, reader->policy->endpoint_count) = endpoint;
 		return;
 	}

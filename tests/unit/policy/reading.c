@@ -170,6 +170,38 @@ TEST(files_add_up) {
 	assert_string_equal(none->sha256, "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
 }
 
+TEST(an_endpoint_may_limit_its_host_to_reading) {
+	static const struct {
+		const char *keys;
+		bool read_only;
+	} rows[] = {
+		{ "protocol: rest", false },
+		{ "access: read-only", true },
+		{ "Access: Read-Only, protocol: rest, enforcement: enforce", true },
+		{ "access: read-write", false },
+		{ "access: full", false },
+		{ "rules: []", false },
+		{ "rules: [allow: {method: GET, path: /a}]", true },
+		{ "access: null, rules: [allow: {method: get}]", true },
+		{ "rules: [allow: {method: HEAD}, allow: {method: OPTIONS}]", true },
+		{ "rules: [allow: {method: GET}, allow: {method: POST}]", false },
+		{ "rules: [allow: {method: '*'}]", false },
+		{ "rules: [allow: {path: /a}]", false },
+		{ "rules: [allow: {method: GET}, allow: {method: WEBSOCKET_TEXT}]", false },
+		{ "access: read-only, rules: [allow: {method: POST}]", false },
+		{ "access: full, rules: [allow: {method: GET}]", false },
+		{ "access: full, deny_rules: [method: POST]", false },
+	};
+	EACH(row, rows, COUNT(rows)) {
+		AUTO_FREE char *text = must_format(
+			"network_policies: {a: {endpoints: [{host: a.example.com, port: 443, %s}]}}",
+			row->keys);
+		AUTO_POLICY struct policy *policy = parse(text);
+		if (!policy || policy->endpoint_count != 1 || policy->endpoints->read_only != row->read_only)
+			fail_msg("%s\n%s", row->keys, messages);
+	}
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(faults_say_where_and_what),
@@ -178,6 +210,7 @@ int main(void) {
 		cmocka_unit_test(saved_forms_read_like_the_clean_one),
 		cmocka_unit_test(size_and_depth_are_bounded),
 		cmocka_unit_test(files_add_up),
+		cmocka_unit_test(an_endpoint_may_limit_its_host_to_reading),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
