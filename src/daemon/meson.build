@@ -4,6 +4,6 @@ daemon = declare_dependency(
                             'cluster_layout.c', 'control.c', 'daemon.c', 'enact.c', 'evidence.c',
                             'exposition.c', 'hook.c', 'leases.c', 'lockout.c', 'logbook.c', 'metrics.c',
                             'output.c', 'packets.c', 'reload.c', 'request_call.c', 'rows.c', 'rules.c', 'run.c',
-                            'standin.c', 'state.c', 'status.c', 'store.c', 'tracking.c',
+                            'schema.c', 'standin.c', 'state.c', 'status.c', 'store.c', 'tracking.c',
                             dependencies: daemon_needs),
   dependencies: daemon_needs)

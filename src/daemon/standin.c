@@ -67,13 +67,13 @@ int standin_close_blind(const char *state_dir) {
 	AUTO(nft_close) struct nft nft = { 0 };
 	if (nft_open(&nft, -1) < 0 || nft_count_rules(&nft))
 		return EXIT_FAILURE;
-	AUTO_FREE char *fault = NULL;
-	struct store *store = store_open(state_dir, false, &fault);
+	/* Damage elsewhere in the store is no reason to leave the links open. */
+	struct store *store = store_open_unchecked(state_dir);
 	AUTO_FREE char *closing = store ? state_read_closing(store) : NULL;
 	store_close(store);
 	if (!closing)
-		return fault ? fail("%s", fault) : EXIT_FAILURE;
-	fault = rules_run(closing);
+		return fail("nothing is closed: %s has no readable record of what was governed", state_dir);
+	AUTO_FREE char *fault = rules_run(closing);
 	AUTO(elements_free) struct elements cuts = { 0 };
 	elements_read(&nft, SET_CUT_LINKS, &cuts);
 	ruleset_sever(&nft, &cuts, false);

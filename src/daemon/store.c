@@ -2,10 +2,10 @@
 #include "daemon/store.h"
 
 #include "base/thread.h"
+#include "daemon/schema.h"
 
 #include <errno.h>
 #include <fcntl.h>
-#include <sqlite3.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
@@ -13,43 +13,11 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#define STORE_VERSION 1
-#define APPLICATION_ID 1701279588 /* "egwd" */
-
-/* Times that end in _ms are on the ledger's clock. */
-static const struct {
-	const char *name, *columns;
-} tables[TABLE_COUNT] = {
-	[TABLE_SANDBOXES] = { "sandboxes",
-	                      "key INTEGER PRIMARY KEY, name, absent_since_ms, containment, losses, pooled" },
-	[TABLE_METERS] = { "meters", "key INTEGER PRIMARY KEY, sandbox, host, counted, lease_open, spent, "
-	                             "lost, of_requests" },
-	[TABLE_BINDINGS] = { "bindings", "key INTEGER PRIMARY KEY, sandbox, name, address, expires_ms" },
-	[TABLE_FLOWS] = { "flows", "key INTEGER PRIMARY KEY, sandbox, host, source, source_port, address, "
-	                           "port, named, judged_end" },
-	[TABLE_TALLIES] = { "tallies", "key INTEGER PRIMARY KEY, sandbox, host, address, connections, "
-	                               "bytes_out, bytes_in" },
-	[TABLE_FACTS] = { "facts", "key PRIMARY KEY, value" },
-	[TABLE_ATTACHMENTS] = { "attachments", "key PRIMARY KEY, request" },
-	[TABLE_EVIDENCE] = { "evidence", "key INTEGER PRIMARY KEY, name, document" },
-};
-
-static char *schema_rest(void) {
-	return must_format(
-		"CREATE INDEX evidence_by_name ON evidence (name);"
-		"CREATE TRIGGER evidence_is_bounded AFTER INSERT ON evidence BEGIN"
-		" DELETE FROM evidence WHERE key IN (SELECT key FROM evidence WHERE name = new.name"
-		"  ORDER BY key DESC LIMIT -1 OFFSET %d);"
-		" DELETE FROM evidence WHERE key IN (SELECT key FROM evidence"
-		"  ORDER BY key DESC LIMIT -1 OFFSET %d); END;"
-		"PRAGMA application_id = %d; PRAGMA user_version = %d;",
-		EVIDENCE_PER_NAME, EVIDENCE_IN_ALL, APPLICATION_ID, STORE_VERSION);
-}
-
 struct store {
 	char *path;
 	sqlite3 *db;
 	sqlite3_stmt *puts[TABLE_COUNT], *deletes[TABLE_COUNT];
+	uint64_t digest;
 	json_t *pending, *batch; /* of [table, row] and [table, key] */
 	bool settle;
 	char *fault;
@@ -98,14 +66,10 @@ static char *create(struct store *store, const char *state_dir) {
 	AUTO_FREE char *draft = must_format("%s.new", store->path);
 	AUTO_FD int folder = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	unlink(draft);
-	bool made = sqlite3_open(draft, &store->db) == SQLITE_OK &&
-	            run(store, "PRAGMA journal_mode = OFF; BEGIN");
-	EACH(table, tables, TABLE_COUNT) {
-		AUTO_FREE char *sql = must_format("CREATE TABLE %s (%s)", table->name, table->columns);
-		made = made && run(store, sql);
-	}
-	AUTO_FREE char *rest = schema_rest();
-	char *fault = made && run(store, rest) && run(store, "COMMIT") ? NULL : describe_fault(store);
+	bool made = sqlite3_open(draft, &store->db) == SQLITE_OK && schema_bind(store->db, &store->digest) &&
+	            run(store, "PRAGMA journal_mode = OFF; BEGIN") && schema_create(store->db) &&
+	            run(store, "COMMIT");
+	char *fault = made ? NULL : describe_fault(store);
 	sqlite3_close(store->db);
 	store->db = NULL;
 	for (int i = 0; i < 2; i++) { /* what a store that was moved aside left behind */
@@ -130,62 +94,91 @@ static int keep_first(void *out, int count, char **values, char **names) {
 	return 0;
 }
 
-static char *verify(struct store *store) {
+static char *verify(struct store *store, long *format) {
 	struct words id = { "" }, version = { "" }, check = { "" };
 	if (sqlite3_exec(store->db, "PRAGMA application_id", keep_first, &id, NULL) != SQLITE_OK ||
 	    sqlite3_exec(store->db, "PRAGMA user_version", keep_first, &version, NULL) != SQLITE_OK)
 		return describe_fault(store);
-	if (strtol(version.text, NULL, 10) > STORE_VERSION)
+	*format = strtol(version.text, NULL, 10);
+	if (*format > SCHEMA_VERSION)
 		return must_format("%s is in format %s, from a newer egwd; this one reads format %d\n  fix: "
 		                   "run that version or a later one",
-		                   store->path, version.text, STORE_VERSION);
-	if (strtol(id.text, NULL, 10) != APPLICATION_ID || strtol(version.text, NULL, 10) != STORE_VERSION)
+		                   store->path, version.text, SCHEMA_VERSION);
+	if (strtol(id.text, NULL, 10) != SCHEMA_APPLICATION_ID || *format < 1)
 		return damaged(store, "it is empty, or not egwd's");
-	if (sqlite3_exec(store->db, "PRAGMA quick_check(1)", keep_first, &check, NULL) != SQLITE_OK)
+	if (sqlite3_exec(store->db, "PRAGMA integrity_check(1)", keep_first, &check, NULL) != SQLITE_OK)
 		return describe_fault(store);
-	return strcmp(check.text, "ok") == 0 ? NULL : damaged(store, "it fails SQLite's integrity check");
+	if (strcmp(check.text, "ok") != 0)
+		return damaged(store, "it fails SQLite's integrity check");
+	bool sound = true;
+	bool has_digest = *format > 1 || run(store, "SELECT 1 FROM digest");
+	if (has_digest && !(run(store, "BEGIN") && schema_check(store->db, &sound) && run(store, "COMMIT")))
+		return describe_fault(store);
+	if (!sound || (has_digest && *format == 1))
+		return damaged(store, "its rows are not the ones that egwd saved");
+	return NULL;
 }
 
 static bool prepare(struct store *store, enum table table) {
-	static const char marks[] = ",?,?,?,?,?,?,?,?,?,?,?,?";
-	int commas = 0;
-	for (const char *at = tables[table].columns; *at; at++)
-		commas += *at == ',';
-	AUTO_FREE char *put =
-		must_format("REPLACE INTO %s VALUES (?%.*s)", tables[table].name, 2 * commas, marks);
-	AUTO_FREE char *delete = must_format("DELETE FROM %s WHERE key = ?", tables[table].name);
+	AUTO_FREE char *put = schema_put_sql(table);
+	AUTO_FREE char *delete = must_format("DELETE FROM %s WHERE key = ?", schema_table_name(table));
 	return sqlite3_prepare_v2(store->db, put, -1, &store->puts[table], NULL) == SQLITE_OK &&
 	       sqlite3_prepare_v2(store->db, delete, -1, &store->deletes[table], NULL) == SQLITE_OK;
 }
 
-static char *connect_to(struct store *store) {
-	if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK)
-		return describe_fault(store);
-	sqlite3_busy_timeout(store->db, 5000);
-	sqlite3_db_config(store->db, SQLITE_DBCONFIG_DEFENSIVE, 1,
-	                  NULL); /* root opens what the daemon's user wrote */
-	char *fault = verify(store);
-	if (fault)
-		return fault;
+/* Only a writer migrates: a reader holds no lock, so an earlier egwd may still be running. */
+static char *prepare_writes(struct store *store, long format) {
 	bool ready = run(store,
 	                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY");
+	if (ready && format < SCHEMA_VERSION)
+		ready = run(store, "BEGIN IMMEDIATE") && schema_migrate(store->db) && run(store, "COMMIT");
+	ready = ready && schema_follow_writes(store->db);
 	for (enum table table = 0; table < TABLE_COUNT; table++)
 		ready = ready && prepare(store, table);
 	return ready ? NULL : describe_fault(store);
 }
 
-struct store *store_open(const char *state_dir, bool may_create, char **fault) {
+static char *connect_to(struct store *store) {
+	if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK ||
+	    !schema_bind(store->db, &store->digest))
+		return describe_fault(store);
+	sqlite3_busy_timeout(store->db, 5000);
+	sqlite3_db_config(store->db, SQLITE_DBCONFIG_DEFENSIVE, 1,
+	                  NULL); /* root opens what the daemon's user wrote */
+	return NULL;
+}
+
+static struct store *store_new(const char *state_dir) {
 	struct store *store = must_alloc(sizeof *store);
 	*store = (struct store){ .path = must_format("%s/state.db", state_dir),
 		                 .pending = must(json_array()),
 		                 .done_fd = eventfd(0, EFD_CLOEXEC) };
+	return store;
+}
+
+struct store *store_open(const char *state_dir, bool writer, char **fault) {
+	struct store *store = store_new(state_dir);
 	bool absent = access(store->path, F_OK) < 0 && errno == ENOENT;
-	*fault = absent && may_create ? create(store, state_dir) : NULL;
-	if (!*fault && (may_create || !absent)) {
+	long format = 0;
+	*fault = absent && writer ? create(store, state_dir) : NULL;
+	if (!*fault && (writer || !absent)) {
 		*fault = connect_to(store);
+		if (!*fault)
+			*fault = verify(store, &format);
+		if (!*fault && writer)
+			*fault = prepare_writes(store, format);
 		if (!*fault)
 			return store;
 	}
+	store_close(store);
+	return NULL;
+}
+
+struct store *store_open_unchecked(const char *state_dir) {
+	struct store *store = store_new(state_dir);
+	AUTO_FREE char *fault = connect_to(store);
+	if (!fault)
+		return store;
 	store_close(store);
 	return NULL;
 }
@@ -260,7 +253,7 @@ static char *read_rows(struct store *store, const char *sql, const char *name, r
 }
 
 char *store_read(struct store *store, enum table table, row_reader *take, void *context) {
-	AUTO_FREE char *sql = must_format("SELECT * FROM %s ORDER BY rowid", tables[table].name);
+	AUTO_FREE char *sql = must_format("SELECT * FROM %s ORDER BY rowid", schema_table_name(table));
 	return read_rows(store, sql, NULL, take, context);
 }
 
@@ -292,14 +285,16 @@ static bool write_change(struct store *store, const json_t *change) {
 
 static void *commit(void *argument) {
 	struct store *store = argument;
+	uint64_t digest = store->digest;
 	bool written = run(store, "BEGIN IMMEDIATE");
 	JSON_EACH(change, store->batch)
 		written = written && write_change(store, change);
-	if (written && run(store, "COMMIT")) {
+	if (written && schema_seal(store->db) && run(store, "COMMIT")) {
 		json_array_clear(store->batch);
 	} else {
 		store->fault = describe_fault(store);
 		run(store, "ROLLBACK");
+		store->digest = digest;
 	}
 	/* After a failure too: a log that starts over needs no new room. */
 	if (store->settle || store->fault)

@@ -28,10 +28,12 @@ enum table {
 int store_lock(const char *state_dir);
 
 /*
- * NULL on failure, with `fault` set to a cause and remedy that the caller frees. Without `create`, a store
- * that does not exist is NULL with no fault.
+ * NULL on failure, with `fault` set to a cause and remedy that the caller frees. A writer holds the lock,
+ * and creates or migrates the store. For a reader, a store that does not exist is NULL with no fault.
  */
-struct store *store_open(const char *state_dir, bool create, char **fault);
+struct store *store_open(const char *state_dir, bool writer, char **fault);
+/* For reading what is left of a store that may be damaged. NULL if there is none. */
+struct store *store_open_unchecked(const char *state_dir);
 void store_close(struct store *store);
 
 /* Only while no commit runs. `take` returns false for a row that makes no sense. Returns a fault, or NULL. */

@@ -3,7 +3,6 @@
 
 import contextlib
 import socket
-import sqlite3
 
 import dns.message
 import pytest
@@ -12,6 +11,7 @@ from faults import ECHO, METERED, MIB, STREAM, flood, limited, open_echo, repeat
 from lab import budget, policy, wait_until
 from lab.client import echoes, exchange, request
 from lab.servers import SINK, WEB
+from stored import edit_store
 
 QUERY = dns.message.make_query("sink.example.com", "A").to_wire()
 
@@ -29,8 +29,7 @@ def fill(lab):
 
 def lose_flow_rows(lab):
     """As for connections that were admitted just before a crash."""
-    with contextlib.closing(sqlite3.connect(lab.state_dir / "state.db")) as store, store:
-        store.execute("DELETE FROM flows")
+    edit_store(lab.state_dir / "state.db", "DELETE FROM flows")
 
 
 def start_until_it_answers(lab, agent):

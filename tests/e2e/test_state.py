@@ -3,7 +3,7 @@
 
 import contextlib
 import os
-import sqlite3
+import re
 import subprocess
 import time
 from pathlib import Path
@@ -16,6 +16,7 @@ from lab import wait_until
 from lab.client import echoes, offer
 from lab.lab import to_yaml
 from lab.servers import SINK
+from stored import digest_of, edit_store, run_sql
 
 ENDINGS = "stop", "kill", "reboot", "power_cut"
 
@@ -215,9 +216,15 @@ def test_release_that_cannot_be_saved_does_not_happen(lab):
     assert_shut(lab, agent)
 
 
-def run_sql(path, statement):
-    with contextlib.closing(sqlite3.connect(path)) as store, store:
-        store.execute(statement)
+def flip_bit(marker):
+    def flip(path):
+        data = bytearray(path.read_bytes())
+        places = [found.end() - 1 for found in re.finditer(re.escape(marker), data)]
+        for place in places:  # all but one are in free space
+            data[place] ^= 1
+        assert places
+        path.write_bytes(data)
+    return flip
 
 
 def overwrite_tables(path):
@@ -230,7 +237,9 @@ DAMAGE = {
     "not_sqlite": (lambda path: path.write_text("state: fine\n" * 1000), "damaged"),
     "overwritten": (overwrite_tables, "damaged"),
     "table_dropped": (lambda path: run_sql(path, "DROP TABLE meters"), "damaged"),
-    "senseless_row": (lambda path: run_sql(path, "UPDATE meters SET spent = 'none'"), "damaged"),
+    "senseless_row": (lambda path: edit_store(path, "UPDATE meters SET spent = 'none'"), "no sense"),
+    "bit_flipped": (flip_bit(b"bytes_per_minute"), "damaged"),
+    "row_gone": (lambda path: run_sql(path, "DELETE FROM meters"), "damaged"),
     "newer": (lambda path: run_sql(path, "PRAGMA user_version = 1000"), "newer"),
 }
 
@@ -254,6 +263,39 @@ def test_unreadable_store_is_refused_and_kept(lab, kind):
     store.write_bytes(sound)
     lab.daemon.start()
     assert [entry["state"] for entry in lab.status()["sandboxes"]] == ["quarantined", "active"]
+
+
+def test_any_silent_change_is_noticed(lab):
+    agent, store = lab.start(limited()), lab.state_dir / "state.db"
+    spend(agent, lab.sink(), 900_000)
+    for _ in range(10):  # more evidence than is kept
+        lab.egwd("quarantine", "agent-2")
+        lab.egwd("release", "agent-2")
+    end(lab, "reboot")
+    assert run_sql(store, "SELECT count(*) FROM evidence") == [(8,)]
+    assert run_sql(store, "SELECT value FROM digest") == [(digest_of(store),)]
+    sound = store.read_bytes()
+    for change in ("UPDATE meters SET key = key + 100", "UPDATE meters SET lease_open = lease_open + 1",
+                   "UPDATE meters SET counted = CAST(counted AS TEXT)", "DELETE FROM facts WHERE key = 'run'",
+                   "UPDATE bindings SET expires_ms = expires_ms * 2", "DELETE FROM digest",
+                   "INSERT INTO attachments VALUES ('a', 'b')", "DELETE FROM evidence WHERE key = 9",
+                   "DROP INDEX evidence_by_name", "PRAGMA user_version = 1",
+                   "CREATE TRIGGER forget AFTER INSERT ON meters BEGIN DELETE FROM meters; END"):
+        run_sql(store, change)
+        for command in ["run"], ["report", "agent-2"]:
+            result = lab.egwd(*command, check=False)
+            assert result.returncode == 1 and "damaged" in result.stderr, change
+        store.write_bytes(sound)
+    run_sql(store, "VACUUM")
+    lab.daemon.start()
+
+
+def test_blind_close_uses_what_is_left_of_the_store(lab, agent):
+    end(lab, "reboot")
+    run_sql(lab.state_dir / "state.db", "DELETE FROM sandboxes")
+    lab.configure(resolvers="none")
+    assert lab.egwd("close", check=False).returncode == 2
+    assert_shut(lab, agent)
 
 
 def test_deleted_store_releases_nobody(lab, agent):
