@@ -140,6 +140,15 @@ uint32_t carrier_of(const struct node_config *node) {
 	return hash_bytes(node->self.name, strlen(node->self.name)) | 1;
 }
 
+/* Anyone who can reach the port can put a packet on such an overlay. */
+static bool uses_vxlan(const struct node_config *node) {
+	enum { VXLAN = 4789, LINUX_VXLAN = 8472 };
+	EACH(port, node->control_ports, node->control_port_count)
+		if (port->protocol == IPPROTO_UDP && (port->number == VXLAN || port->number == LINUX_VXLAN))
+			return true;
+	return false;
+}
+
 /* The node that a stranger's packet came from; NULL on a bridge, or if that cannot be told. */
 static struct sandbox *node_behind(const struct world *world, const struct arrival *arrival) {
 	const struct node_config *sharer = NULL, *carrier = NULL;
@@ -159,9 +168,25 @@ static struct sandbox *node_behind(const struct world *world, const struct arriv
 			}
 		}
 	}
-	if (sharers == 1)
+	if (sharers == 1 && !uses_vxlan(sharer))
 		return sandbox_named(world, sharer->self.name);
 	return carriers == 1 ? sandbox_named(world, carrier->self.name) : NULL;
+}
+
+/*
+ * A NodePort opens on every node, and kube-proxy passes on whatever anyone sends there: over the overlay, to
+ * a pod that serves it. So that says nothing about the node.
+ */
+static bool is_for_a_service(const struct hearing *hearing) {
+	const struct config *config = hearing->world->config;
+	bool on_overlay = false, to_pod = false;
+	EACH(node, config->nodes, config->node_count)
+		EACH(overlay, (*node)->overlays, (*node)->overlay_count)
+			on_overlay |= strcmp(overlay->name, hearing->arrival->interface) == 0;
+	EACH(bridge, config->bridges, config->bridge_count)
+		to_pod |= address_among(&hearing->route.tuple->destination, (*bridge)->exempt,
+		                        (*bridge)->exempt_count);
+	return on_overlay && to_pod;
 }
 
 /* A stranger gets no answer: its address may be anyone's, and the answer would carry its bytes there. */
@@ -179,7 +204,7 @@ static void judge_stranger(const struct hearing *hearing) {
 	hearing->ruling->excused = event.audit;
 	if (event.audit)
 		hearing->ruling->verdict = VERDICT_ACCEPT;
-	if (arrival->well_formed && starts_flow(hearing) &&
+	if (arrival->well_formed && starts_flow(hearing) && !is_for_a_service(hearing) &&
 	    !config_bridge(hearing->world->config, arrival->interface))
 		tripwire(hearing->world, node, &event);
 }
