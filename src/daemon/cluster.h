@@ -2,10 +2,11 @@
 /*
  * What the daemon keeps for `egwd cluster`, as facts in the store:
  *
- *   cluster.nodes    {NAME: {interface, shared, addresses}}
- *   cluster.exempt   [ADDRESS]
- *   cluster.audit    the time up to which the audit log has been read
- *   cluster/NAME     {host, job} for a sandbox or a node; openshell/cluster/plan.h describes a job
+ *   cluster.nodes      {NAME: {interface, shared, addresses}}
+ *   cluster.exempt     [ADDRESS]
+ *   cluster.lifelines  ["HOST:PORT"], the names and addresses of those that are Services
+ *   cluster.audit      the time up to which the audit log has been read
+ *   cluster/NAME       {host, job} for a sandbox or a node; openshell/cluster/plan.h describes a job
  */
 #pragma once
 

@@ -88,6 +88,7 @@ void serve_cluster_state(struct call *call) {
 	put_text(state, "bridge", cluster->bridge->interface.name);
 	put_text(state, "audit", json_string_value(cluster_fact(daemon, "cluster.audit")));
 	json_object_set(state, "exempt", cluster_fact(daemon, "cluster.exempt"));
+	json_object_set(state, "lifelines", cluster_fact(daemon, "cluster.lifelines"));
 	put_governed(state, daemon);
 	put_records(state, daemon, get_text(call->request, "name"));
 	call->answer(call, json_pack("{siso}", "status", EXIT_SUCCESS, "result", state));

@@ -214,5 +214,8 @@ void serve_cluster_exempt(struct call *call) {
 	rules_update(daemon);
 	if (!json_equal(exempted, cluster_fact(daemon, "cluster.exempt")))
 		cluster_set_fact(daemon, "cluster.exempt", json_incref(exempted));
+	json_t *lifelines = json_object_get(call->request, "lifelines");
+	if (json_is_array(lifelines) && !json_equal(lifelines, cluster_fact(daemon, "cluster.lifelines")))
+		cluster_set_fact(daemon, "cluster.lifelines", json_incref(lifelines));
 	cluster_confirm(call, NULL);
 }

@@ -74,6 +74,13 @@ struct daemon {
 		json_t *facts;  /* see cluster.h */
 		json_t *faults; /* as `egwd cluster` last told them */
 		uint64_t heard_ms, quiet_until_ms;
+		struct waiting_packet {
+			uint32_t id; /* the queue's */
+			struct tuple tuple;
+			uint64_t until_ms;
+		} waiting[256]; /* see new_pods.h */
+		size_t waiting_count;
+		uint64_t next_look_ms;
 	} cluster;
 
 	uint64_t metered_bytes,

@@ -109,8 +109,11 @@ static bool learn(const struct hearing *hearing, struct cursor message) {
 	struct world *world = hearing->world;
 	struct sandbox *sandbox = hearing->route.sandbox;
 	struct dns_answer answer;
-	if (!dns_read_answer(message, &answer) ||
-	    !exchange_answer(world, sandbox, hearing->route.tuple, &answer.question)) {
+	bool readable = dns_read_answer(message, &answer);
+	if (!readable || !exchange_answer(world, sandbox, hearing->route.tuple, &answer.question)) {
+		/* A supervisor may have asked for a lifeline before it was attached. */
+		if (readable && lists(sandbox->config->lifelines, &answer.question))
+			return true;
 		world->refusals[REASON_ANSWER_UNEXPECTED]++;
 		sandbox->refusals[REASON_ANSWER_UNEXPECTED]++;
 		return sandbox->config->audit;

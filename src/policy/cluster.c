@@ -73,14 +73,18 @@ static void read_lifelines(struct cluster_config *cluster, const struct value *m
 	policy_free(trial);
 }
 
-static void read_networks(struct cluster_config *cluster, const struct value *list) {
-	for (size_t i = 0, n = read_list(list, "networks", PATTERNS); i < n; i++) {
-		const struct value *item = list_item(list, i);
-		if (read_text(item, "a network") &&
-		    !range_parse(item->text, APPEND(cluster->networks, cluster->network_count)))
-			report_error(&item->at, "write it as in 192.0.2.0/24", "\"%.80s\" is not a network",
-			             item->text);
-	}
+static void read_network(const struct value *item, struct range *out) {
+	if (read_text(item, "a network") && !range_parse(item->text, out))
+		report_error(&item->at, "write it as in 192.0.2.0/24", "\"%.80s\" is not a network",
+		             item->text);
+}
+
+static void read_networks(struct cluster_config *cluster, const struct value *map) {
+	const struct value *list = map_get(map, "networks");
+	for (size_t i = 0, n = read_list(list, "networks", PATTERNS); i < n; i++)
+		read_network(list_item(list, i), APPEND(cluster->networks, cluster->network_count));
+	range_parse("10.43.0.0/16", &cluster->service_network);
+	read_network(map_get(map, "service_network"), &cluster->service_network);
 }
 
 static void read_template(struct config *config, const char *folder, const struct value *cluster) {
@@ -104,15 +108,15 @@ static void read_template(struct config *config, const char *folder, const struc
 void cluster_config_read(struct config *config, const char *folder, const struct value *map) {
 	if (!map || !read_keys(map, "cluster",
 	                       WORDS("api", "ca_file", "token_file", "audit_log", "control_node",
-	                             "node_label", "bridge", "networks", "links", "node", "lifelines",
-	                             "benign_secrets", "openshell", "poll"),
+	                             "node_label", "bridge", "networks", "service_network", "links", "node",
+	                             "lifelines", "benign_secrets", "openshell", "poll"),
 	                       NULL))
 		return;
 	struct cluster_config *cluster = config->cluster = must_alloc(sizeof *cluster);
 	read_api(cluster, folder, map);
 	read_identities(cluster, map);
 	read_lifelines(cluster, map);
-	read_networks(cluster, map_get(map, "networks"));
+	read_networks(cluster, map);
 	read_template(config, folder, map);
 	cluster->links = list_or(map, "links", PATTERNS, WORDS(NULL));
 	cluster->benign_secrets = list_or(map, "benign_secrets", PATTERNS, WORDS("os-sandbox-*"));

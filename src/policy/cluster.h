@@ -7,6 +7,7 @@
 
 #define CLUSTER_NODES 256
 #define CLUSTER_EXEMPTIONS 10000
+#define CLUSTER_CHANNEL_PORT 5500 /* where a supervisor calls its workload */
 
 struct cluster_config {
 	char *api, *ca_file, *token_file, *audit_log, *openshell;
@@ -15,6 +16,7 @@ struct cluster_config {
 	char **lifelines, **benign_secrets, **links; /* each ends with NULL */
 	struct range *networks;
 	size_t network_count;
+	struct range service_network;
 	struct node_config node; /* what every node that joins starts from */
 	struct bridge_config *bridge;
 	size_t listed_exemptions; /* the bridge's first so many are the file's */

@@ -11,12 +11,16 @@
 #define PASS_GAP_MS 20
 #define JOIN_AGAIN_MS (5 * SECOND_MS)
 #define JOINS_PER_PASS 16
+#define POLICY_WITHIN_MS (10 * SECOND_MS)
 #define EMPTY_POLICY_BASE64 "dmVyc2lvbjogMQo=" /* "version: 1\n" */
 
 struct pass {
 	struct cluster *cluster;
 	json_t *state;
 	char *fault; /* the first */
+	/* Until when each new supervisor waits for its policy, by id: from the last pass, and for the next.
+	 */
+	json_t *waited, *waiting;
 };
 
 /* Takes the request. */
@@ -137,9 +141,18 @@ static bool agree(const json_t *a, const json_t *b, const char *key) {
 	return json_equal(json_object_get(a, key), json_object_get(b, key));
 }
 
+/* Its first lookups wait while it is unknown, whereas an empty policy would refuse them. */
+static bool waits_for_policy(struct pass *pass, const char *id) {
+	uint64_t until_ms = get_number(pass->waited, id);
+	put_number(pass->waiting, id, until_ms ? until_ms : boot_clock_ms() + POLICY_WITHIN_MS);
+	return !in_state(pass, "contained", id) && boot_clock_ms() < get_number(pass->waiting, id);
+}
+
 static void attach(struct pass *pass, const json_t *pod, const json_t *services, const json_t *policy) {
 	const char *id = get_text(pod, "id");
 	const json_t *has = in_state(pass, "attached", id);
+	if (!has && !policy && waits_for_policy(pass, id))
+		return;
 	AUTO_JSON json_t *stamp = must(json_pack("{sO}", "addresses", json_object_get(pod, "addresses")));
 	json_t *lifelines = put_array(stamp, "lifelines");
 	for (char **lifeline = pass->cluster->config->lifelines; *lifeline; lifeline++)
@@ -167,6 +180,18 @@ static void attach(struct pass *pass, const json_t *pod, const json_t *services,
 	ask(pass, attach_request(pass, pod, stamp, EMPTY_POLICY_BASE64));
 }
 
+/* Those that are Services, which a pod may reach before it is known. */
+static json_t *service_lifelines(const struct cluster_config *config, const json_t *services) {
+	json_t *lifelines = must(json_array());
+	for (char **lifeline = config->lifelines; *lifeline; lifeline++) {
+		size_t before = json_array_size(lifelines);
+		add_lifeline(lifelines, services, *lifeline);
+		if (json_array_size(lifelines) == before + 1)
+			json_array_remove(lifelines, before);
+	}
+	return lifelines;
+}
+
 /* In this order, since an address passes from one pod to the next. */
 static void place_pods(struct pass *pass) {
 	struct cluster *cluster = pass->cluster;
@@ -183,8 +208,11 @@ static void place_pods(struct pass *pass) {
 	json_object_foreach(json_object_get(pass->state, "attached"), id, value)
 		if (!agree(value, json_object_get(supervisors, id), "addresses"))
 			ask(pass, daemon_request("detach", id));
-	if (!json_equal(exempt, json_object_get(pass->state, "exempt"))) {
+	AUTO_JSON json_t *lifelines = service_lifelines(cluster->config, services);
+	if (!json_equal(exempt, json_object_get(pass->state, "exempt")) ||
+	    !json_equal(lifelines, json_object_get(pass->state, "lifelines"))) {
 		json_t *request = daemon_request("cluster_exempt", NULL);
+		json_object_set(request, "lifelines", lifelines);
 		json_object_set(request, "addresses", exempt);
 		ask(pass, request);
 	}
@@ -208,12 +236,16 @@ static void note_hosts(struct pass *pass) {
 }
 
 void reconcile_forever(struct cluster *cluster) {
-	json_t *refused = NULL;
+	json_t *refused = NULL, *waiting = NULL;
 	for (;;) {
 		eventfd_read(cluster->changed_fd, &(eventfd_t){ 0 });
 		AUTO_JSON json_t *state = daemon_state(cluster, NULL);
 		if (state) {
-			struct pass pass = { .cluster = cluster, .state = state };
+			AUTO_JSON json_t *waited = waiting;
+			waiting = must(json_object());
+			struct pass pass = {
+				.cluster = cluster, .state = state, .waited = waited, .waiting = waiting
+			};
 			AUTO_JSON json_t *refused_before = refused;
 			steps_dispatch(cluster, state);
 			refused = join_nodes(&pass, refused_before);
