@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "base/util.h"
 
+#include "base/escape.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
@@ -124,6 +126,7 @@ double unix_time(void) {
 
 int fail(const char *format, ...) {
 	FORMAT_ARGUMENTS(text, format);
-	fprintf(stderr, "egwd: %s\n", text);
+	AUTO_FREE char *shown = escape_text(text, true);
+	fprintf(stderr, "egwd: %s\n", shown);
 	return EXIT_FAILURE;
 }

@@ -181,15 +181,20 @@ static bool next_is_value(int argc, char **argv) {
 
 static int parse_and_run(const struct command *command, struct arguments *arguments, int argc, char **argv) {
 	/* Whatever follows the command of `exec` is that command's own. */
-	const char *letters = command->run == command_exec ? "+h" : "h";
+	const char *letters =
+		command->run == command_exec ? "+:h" : ":h"; /* ":" keeps getopt from printing */
 	for (int option, index = 0; (option = getopt_long(argc, argv, letters, options, &index)) != -1;) {
 		if (option == 'h') {
 			print_usage(stdout, command);
 			printf("  %s\n", command->summary);
 			return EXIT_SUCCESS;
 		}
-		if (option == '?')
+		if (option == '?' || option == ':') {
+			const char letter[] = { '-', (char)optopt, '\0' }, *word = argv[optind - 1];
+			fail(option == ':' ? "%s needs a value" : "cannot use the option \"%s\"",
+			     optopt && strncmp(word, "--", 2) != 0 ? letter : word);
 			return misused(command);
+		}
 		if (!(option & command->options)) {
 			fail("%s takes no --%s", command->name, options[index].name);
 			return misused(command);

@@ -1,18 +1,15 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/show.h"
 
+#include "base/escape.h"
+
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
 static void write_safely(FILE *to, const char *text, bool newlines) {
-	for (const unsigned char *at = (const unsigned char *)text; *at; at++) {
-		bool c1 = at[0] == 0xc2 && at[1] >= 0x80 && at[1] < 0xa0; /* the upper controls, in UTF-8 */
-		if (c1 || *at == 0x7f || (*at < ' ' && !(newlines && *at == '\n')))
-			fprintf(to, "\\x%02x", c1 ? *++at : *at);
-		else
-			fputc(*at, to);
-	}
+	AUTO_FREE char *shown = escape_text(text, newlines);
+	fputs(shown, to);
 }
 
 void show_lines(FILE *to, const char *text) {

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "daemon/output.h"
 
+#include "base/escape.h"
 #include "base/spool.h"
 #include "daemon/hook.h"
 #include "daemon/logbook.h"
@@ -152,6 +153,7 @@ void output_warn(struct daemon *daemon, const char *format, ...) {
 		fail("%s", text);
 		return;
 	}
-	AUTO_FREE char *line = must_format("egwd: %s\n", text);
+	AUTO_FREE char *shown = escape_text(text, true);
+	AUTO_FREE char *line = must_format("egwd: %s\n", shown);
 	spool_write(daemon->output->warnings, line, true);
 }
