@@ -34,6 +34,10 @@ each host, what was refused, and the cause of any quarantine.
 *--learn* [_OUT_]
 	Refuses nothing, and at the end writes a policy as *learn* does, to _OUT_ or
 	stdout. It has every host reached, including those that *--policy* grants.
+	A file that holds something is never changed: the policy then goes to
+	_OUT_.new, or _OUT_.new2 and so on. If no host was reached, and either the
+	command failed or _OUT_ holds something, no file is written. If the file
+	cannot be written, the policy goes to stderr.
 
 # LEARN
 

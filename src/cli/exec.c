@@ -26,6 +26,7 @@ enum { EXIT_NOT_STARTED = 125, EXIT_CANNOT_RUN, EXIT_NOT_FOUND };
 #define LINGER_QUIET_MS SECOND_MS
 #define LINGER_MS (30 * SECOND_MS)
 #define SUMMARY_LINES 20
+#define DRAFTS_BESIDE 1000
 
 struct run {
 	struct enclosure enclosure;
@@ -178,23 +179,30 @@ static void summarize(const struct run *run) {
 	}
 }
 
-static bool is_a_policy(const struct arguments *arguments, const char *path) {
-	struct stat out, policy;
-	EACH(name, arguments->policies, arguments->policy_count)
-		if (stat(path, &out) == 0 && stat(*name, &policy) == 0 && out.st_dev == policy.st_dev &&
-		    out.st_ino == policy.st_ino)
-			return true;
-	return false;
+static bool holds_something(const char *path) {
+	struct stat status;
+	return stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
+}
+
+/* A file may have been edited by hand, so a new policy goes beside it: OUT.new, then OUT.new2 and so on. */
+static char *free_name(const char *path) {
+	char *name = must_copy(path);
+	for (unsigned n = 1; n <= DRAFTS_BESIDE && holds_something(name); n++) {
+		free(name);
+		name = n == 1 ? must_format("%s.new", path) : must_format("%s.new%u", path, n);
+	}
+	return name;
 }
 
 /* Before the work is done, and as the user. */
-static bool may_write(const struct run *run, const char *path) {
+static bool may_write(const struct run *run, const char *out) {
 	int status;
 	pid_t pid = fork();
 	if (!pid) {
-		AUTO_FREE char *copy = must_copy(path);
 		if (!invoker_become(&run->invoker))
 			_exit(EXIT_FAILURE);
+		AUTO_FREE char *path = free_name(out);
+		AUTO_FREE char *copy = must_copy(path);
 		bool writable =
 			access(path, W_OK) == 0 || (errno == ENOENT && access(dirname(copy), W_OK) == 0);
 		_exit(writable ? 0 : fail("%s: %m\n  fix: give --learn a file that you may write", path));
@@ -202,22 +210,48 @@ static bool may_write(const struct run *run, const char *path) {
 	return pid > 0 && waitpid(pid, &status, 0) == pid && status == 0;
 }
 
+/* Never writes to a file that holds something. Returns 0 or an errno. */
+static int write_new(const char *path, const char *text) {
+	AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
+	struct stat status;
+	if (fd < 0 || fstat(fd, &status) < 0)
+		return errno;
+	bool regular = S_ISREG(status.st_mode);
+	if (regular && status.st_size)
+		return EEXIST;
+	signal(SIGXFSZ, SIG_IGN);
+	if (dprintf(fd, "%s", text) >= 0 && (!regular || fsync(fd) == 0))
+		return 0;
+	int error = errno;
+	/* The first part of a policy would grant its hosts without their budgets. */
+	if (regular && ftruncate(fd, 0) < 0)
+		fail("%s is cut short; remove it", path);
+	return error;
+}
+
 /* As the user, since the command may have put a link in the file's place. */
-static bool write_policy(const struct run *run, const char *path) {
-	if (strcmp(path, "-") == 0) {
-		draft_policy(&run->survey, stdout);
-		return fflush(stdout) == 0;
-	}
-	FILE *file = invoker_become(&run->invoker) ? fopen(path, "we") : NULL;
-	if (file)
-		draft_policy(&run->survey, file);
-	if (file && fclose(file) == 0) {
-		fail("wrote %s", path);
+static bool write_policy(const struct run *run, const char *out, bool command_failed) {
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	FILE *draft = must(open_memstream(&text, &size));
+	size_t hosts = draft_policy(&run->survey, draft);
+	fclose(draft);
+	if (strcmp(out, "-") == 0 || strcmp(out, "/dev/stdout") == 0)
+		return fputs(text, stdout) >= 0 && fflush(stdout) == 0;
+	bool as_user = invoker_become(&run->invoker);
+	if (!hosts && (command_failed || holds_something(out))) {
+		fail("nothing was written to %s", out);
 		return true;
 	}
-	fail("%s: %m; here is the policy instead", path);
-	draft_policy(&run->survey, stderr);
-	return false;
+	AUTO_FREE char *path = free_name(out);
+	int error = as_user ? write_new(path, text) : EPERM;
+	if (error)
+		fail("%s: %s; here is the policy instead\n%s", path, strerror(error), text);
+	else if (strcmp(path, out) == 0)
+		fail("wrote %s", path);
+	else
+		fail("wrote %s, and left %s as it was; compare the two", path, out);
+	return !error;
 }
 
 /* A shell tells a command that was interrupted from one that exited with 130. */
@@ -238,8 +272,6 @@ static bool check_arguments(const struct arguments *arguments, struct run *run) 
 	const char *out = arguments->learn;
 	if (!arguments->policy_count && !out)
 		return !fail("exec needs a policy\n  fix: add --policy FILE, or --learn FILE to write one");
-	if (out && is_a_policy(arguments, out))
-		return !fail("--learn would overwrite the policy %s\n  fix: give it another file", out);
 	return invoker_find(&run->invoker) &&
 	       (!out || strcmp(out, "-") == 0 || geteuid() != 0 || may_write(run, out));
 }
@@ -263,7 +295,7 @@ int command_exec(const struct arguments *arguments) {
 		summarize(run);
 	}
 	enclosure_close(&run->enclosure);
-	if (run->ready && arguments->learn && !write_policy(run, arguments->learn) && !status)
+	if (run->ready && arguments->learn && !write_policy(run, arguments->learn, status) && !status)
 		status = W_EXITCODE(EXIT_FAILURE, 0);
 	survey_free(&run->survey);
 	json_decref(run->quarantine);
