@@ -12,9 +12,16 @@ and *egwd explain* shows what it says about a host.
 
 egwd reads *network_policies*, *network_middlewares* and *version* (1, and
 optional). It passes over *filesystem_policy*, *landlock*, *process*, *preset*
-and *metadata*. An unknown key is a warning, or an error if ignoring it could
-lose a budget. Keys and choices match in any letter case, numbers may be quoted,
-and one value may stand for a list of one.
+and *metadata*. Keys and choices match in any letter case, numbers may be
+quoted, and one value may stand for a list of one.
+
+An unknown key may have been meant to restrict, as *action: deny* or a misspelt
+*allowed_ips* would. So an endpoint or a rule that has one grants nothing, and
+gets a warning. The same holds for an *access* other than *read-only*,
+*read-write* or *full*. Elsewhere an unknown key is ignored with a warning. It
+is an error if ignoring it could lose a budget, or if it stands at the top level
+and reads like a denial. egwd shows the first 100 errors and the first 100
+warnings, and counts the rest.
 
 # ENDPOINTS
 
@@ -38,9 +45,9 @@ TCP. There is no way to deny. An endpoint has these keys:
 	or an HTTP Host. *tcp* lifts that. Other values change nothing.
 
 Packets cannot enforce *binaries*, *access*, *rules*, *deny_rules*, *path* or
-the GraphQL, JSON-RPC and MCP settings. A file that has them gets one warning,
-and its hosts are granted to every program. *tls*, *enforcement* and the
-credential settings are passed over.
+the GraphQL, JSON-RPC and MCP settings. The hosts of a file that has them are
+granted to every program, and only *egwd check* warns of that. *tls*,
+*enforcement* and the credential settings are passed over.
 
 ## Wildcards
 

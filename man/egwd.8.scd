@@ -44,6 +44,13 @@ sandbox; the control node may.
 	Runs the daemon in the foreground, with events on standard output. SIGHUP
 	reloads. SIGTERM stops it and leaves the rules in place.
 
+	A fault in the configuration keeps it from starting. A policy that is faulty,
+	missing or unreadable only closes the sandboxes that have it, in audit mode
+	too. Nothing leaves a closed sandbox, *status* shows the fault, and its
+	spending and any quarantine are kept. Mend the policy and *reload*; until
+	then, each *reload* fails. A node that is closed keeps its *control_ports*
+	and its sandboxes, and its own refused connections do not trip the tripwire.
+
 *status* [_NAME_] [*--json*]
 	Shows sandboxes and nodes. See STATUS.
 
@@ -138,6 +145,10 @@ Spending leaves a window at most a sixtieth of its length late, plus a second.
 *state*
 	*active* or *quarantined*; for a node, *connected* or *cut*. While contained:
 	*since* (Unix time), *by*, *reason*, and any *reason_code* and *host*.
+	Otherwise it is *closed* if the policy could not be read at the start.
+
+*policy_fault*
+	The first error in that policy.
 
 *flows*, *refusals*
 	Open connections; and refusals by reason code since the daemon started.
@@ -287,6 +298,9 @@ logged.
 
 *credential_probe*
 	The node used its Kubernetes credential to pry. See *egwd-cluster*(8).
+
+*policy_faulty*
+	The policy could not be read, so the sandbox or node is closed.
 
 # FAULTS
 

@@ -34,6 +34,7 @@ static const struct {
 	[REASON_QUARANTINED] = { "sandbox_quarantined", "the sandbox is quarantined" },
 	[REASON_NODE_CUT] = { "node_cut", "the node is cut off" },
 	[REASON_CREDENTIAL_PROBE] = { "credential_probe", "the node's credential was used to pry" },
+	[REASON_POLICY_FAULTY] = { "policy_faulty", "the policy has a fault, so nothing is allowed" },
 };
 
 const char *reason_code(enum reason reason) {

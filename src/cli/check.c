@@ -67,7 +67,7 @@ static void print_verdict(const char *path, const struct report *report) {
 }
 
 static bool check_policy(const char *path) {
-	struct report report = { .to = stderr };
+	struct report report = { .to = stderr, .notes = true };
 	struct policy *policy = policy_load(&path, 1, &report);
 	if (policy)
 		name_unbudgeted(policy, NULL, &report);
@@ -105,7 +105,7 @@ static void name_all_unbudgeted(const struct config *config, struct report *repo
 }
 
 static bool check_config(const char *path) {
-	struct report report = { .to = stderr };
+	struct report report = { .to = stderr, .notes = true };
 	struct config *config = config_load(path, &report);
 	if (config)
 		name_all_unbudgeted(config, &report);

@@ -40,6 +40,8 @@ int command_teardown(const struct arguments *arguments);
 int command_cluster(const struct arguments *arguments);
 int command_middleware(const struct arguments *arguments);
 
-/* Each gives NULL once it has reported the faults. The second reads only `state_dir` and `socket`. */
+/* Each gives NULL once it has reported the faults. */
 struct config *load_config(const struct arguments *arguments, bool with_warnings);
-struct config *load_paths(const struct arguments *arguments);
+/* For the services, which must run whatever is wrong with one sandbox's policy. */
+struct config *load_config_closing(const struct arguments *arguments, bool with_warnings);
+struct config *load_paths(const struct arguments *arguments); /* only `state_dir` and `socket` */

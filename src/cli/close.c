@@ -3,7 +3,7 @@
 #include "daemon/standin.h"
 
 int command_close(const struct arguments *arguments) {
-	struct config *config = load_config(arguments, false);
+	struct config *config = load_config_closing(arguments, false);
 	if (config)
 		return standin_close(config);
 	/* A mistake in a file must not leave the sandboxes open after a reboot. */

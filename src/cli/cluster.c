@@ -4,7 +4,7 @@
 #include "cli/client.h"
 
 int command_cluster(const struct arguments *arguments) {
-	struct config *config = load_config(arguments, false);
+	struct config *config = load_config_closing(arguments, false);
 	if (!config)
 		return EXIT_USAGE;
 	int status = EXIT_USAGE;

@@ -214,6 +214,13 @@ static bool check_daemon(const struct config *config, bool rules_loaded) {
 	if (*get_text(status, "store_fault"))
 		return diagnose(FAULTY, "daemon", "make room in state_dir", "cannot save: %s",
 		                get_text(status, "store_fault"));
+	for (int node = 0; node <= 1; node++)
+		JSON_EACH(entry, json_object_get(status, node ? "nodes" : "sandboxes"))
+			if (*get_text(entry, "policy_fault"))
+				return diagnose(FAULTY, "daemon",
+				                "`egwd status` shows the fault, and what to do",
+				                "running, but %s is closed by a fault in its policy",
+				                get_text(entry, "name"));
 	check_refusals(status);
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
 		if ((*sandbox)->audit)

@@ -3,15 +3,24 @@
 
 #include <stdlib.h>
 
-struct config *load_config(const struct arguments *arguments, bool with_warnings) {
+static struct config *load(struct config *(*loader)(const char *, struct report *),
+                           const struct arguments *arguments, bool with_warnings) {
 	AUTO_FREE char *said = NULL;
 	size_t size;
 	struct report report = { .to = must(open_memstream(&said, &size)) };
-	struct config *config = config_load(arguments->config ? arguments->config : CONFIG_PATH, &report);
+	struct config *config = loader(arguments->config ? arguments->config : CONFIG_PATH, &report);
 	fclose(report.to);
-	if (!config || with_warnings)
+	if (!config || with_warnings || config->faulty_policies)
 		fputs(said, stderr);
 	return config;
+}
+
+struct config *load_config(const struct arguments *arguments, bool with_warnings) {
+	return load(config_load, arguments, with_warnings);
+}
+
+struct config *load_config_closing(const struct arguments *arguments, bool with_warnings) {
+	return load(config_load_closing, arguments, with_warnings);
 }
 
 struct config *load_paths(const struct arguments *arguments) {

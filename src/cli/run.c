@@ -3,6 +3,6 @@
 #include "daemon/daemon.h"
 
 int command_run(const struct arguments *arguments) {
-	struct config *config = load_config(arguments, true);
+	struct config *config = load_config_closing(arguments, true);
 	return config ? daemon_run(config) : EXIT_USAGE;
 }

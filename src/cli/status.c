@@ -65,10 +65,11 @@ static void show_cluster(const json_t *cluster) {
 
 static void show_entry(const json_t *entry, bool node) {
 	uint64_t since = get_number(entry, "since");
+	const char *fault = get_text(entry, "policy_fault");
 	show_heading(entry, node ? "node" : "sandbox");
 	show(BOLD, "  state");
 	show(PLAIN, ": ");
-	show(since ? BAD : GOOD, "%s", get_text(entry, "state"));
+	show(since || *fault ? BAD : GOOD, "%s", get_text(entry, "state"));
 	if (since)
 		show(PLAIN, " %s, by %s", age_text(since).text, get_text(entry, "by"));
 	puts(json_object_get(entry, "absent") ? " (no longer configured)" : "");
@@ -77,6 +78,10 @@ static void show_entry(const json_t *entry, bool node) {
 	show_field("reason", "%s", get_text(entry, "reason"));
 	if (since)
 		show_field("to lift", "egwd %s %s", node ? "restore" : "release", get_text(entry, "name"));
+	show_field("policy fault", "%s", fault);
+	if (*fault)
+		show_field("to open", "mend the policy, then %s",
+		           json_object_get(entry, "attached") ? "detach and attach it" : "egwd reload");
 	JSON_EACH(step, json_object_get(entry, "steps"))
 		show_step(step);
 	if (*get_text(entry, "node"))

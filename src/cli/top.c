@@ -58,13 +58,17 @@ static double share_used(const json_t *budget) {
 	return (double)get_number(budget, "used") / (double)MAX(get_number(budget, "limit_value"), 1);
 }
 
-/* What is contained comes first, then what is nearest to a limit. */
+static bool is_stopped(const json_t *entry) {
+	return get_number(entry, "since") || json_object_get(entry, "policy_fault");
+}
+
+/* What is stopped comes first, then what is nearest to a limit. */
 static double urgency(const json_t *entry) {
 	double most = 0;
 	JSON_EACH(host, json_object_get(entry, "hosts"))
 		JSON_EACH(budget, json_object_get(host, "budgets"))
 			most = MAX(most, MIN(share_used(budget), 1));
-	return get_number(entry, "since") ? 2 : most;
+	return is_stopped(entry) ? 2 : most;
 }
 
 struct ranked {
@@ -85,7 +89,7 @@ static size_t list_rows(const json_t *status, struct row **rows) {
 	JSON_EACH(sandbox, json_object_get(status, "sandboxes"))
 		*APPEND(entries, entry_count) = (struct ranked){ sandbox, urgency(sandbox) };
 	JSON_EACH(node, json_object_get(status, "nodes"))
-		if (get_number(node, "since") || json_array_size(json_object_get(node, "hosts")))
+		if (is_stopped(node) || json_array_size(json_object_get(node, "hosts")))
 			*APPEND(entries, entry_count) = (struct ranked){ node, urgency(node) };
 	if (entries)
 		qsort(entries, entry_count, sizeof *entries, by_urgency);
@@ -108,7 +112,7 @@ static void draw_heading(struct screen *screen, const json_t *entry) {
 	json_object_foreach(json_object_get(entry, "refusals"), code, count)
 		refused += (uint64_t)json_integer_value(count);
 	screen_put(screen, BOLD, "%s  ", get_text(entry, *get_text(entry, "alias") ? "alias" : "name"));
-	screen_put(screen, since ? BAD : GOOD, "%s", get_text(entry, "state"));
+	screen_put(screen, is_stopped(entry) ? BAD : GOOD, "%s", get_text(entry, "state"));
 	if (since)
 		screen_put(screen, PLAIN, " %s", age_text(since).text);
 	if (json_object_get(entry, "node_cut"))

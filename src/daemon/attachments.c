@@ -12,7 +12,7 @@
 #include <sodium.h>
 
 /* Adds the sandbox that an attach request describes. NULL once a fault has been reported. */
-static const struct sandbox_config *attach_to(struct config *config, const json_t *request,
+static const struct sandbox_config *attach_to(struct config *config, const json_t *request, bool stored,
                                               struct report *report) {
 	const char *node = get_text(request, "node"), *interface = get_text(request, "interface");
 	struct attachment attachment = { .name = get_text(request, "name"),
@@ -25,6 +25,7 @@ static const struct sandbox_config *attach_to(struct config *config, const json_
 			json_is_string(lifeline) ? json_string_value(lifeline) : "";
 	attachment.lifelines = lifelines;
 	attachment.supervised = json_is_true(json_object_get(request, "supervised"));
+	attachment.stored = stored;
 	attachment.alias = get_text(request, "alias");
 	AUTO_FREE struct policy_file *files = NULL;
 	bool sound = true;
@@ -57,7 +58,7 @@ void attachments_extend(const struct daemon *daemon, struct config *config, stru
 	const char *name;
 	json_t *request;
 	json_object_foreach(daemon->state.attachments, name, request)
-		if (!attach_to(config, request, report))
+		if (!attach_to(config, request, true, report))
 			fprintf(report->to,
 			        "%s: error: the attached sandbox %s no longer fits\n  fix: undo that change, "
 			        "or `egwd detach %s`\n",
@@ -99,12 +100,12 @@ void serve_attach(struct call *call) {
 	struct sandbox *replaced = json_is_true(json_object_get(call->request, "replace"))
 	                                   ? take_out(daemon, call_subject(call))
 	                                   : NULL;
-	const struct sandbox_config *config = attach_to(daemon->config, call->request, &report);
+	const struct sandbox_config *config = attach_to(daemon->config, call->request, false, &report);
 	const struct sandbox_config *in_force = config;
 	if (!config && replaced)
 		in_force =
 			attach_to(daemon->config, json_object_get(daemon->state.attachments, replaced->name),
-		                  &(struct report){ 0 });
+		                  true, &(struct report){ 0 });
 	fclose(report.to);
 	struct sandbox *sandbox = in_force ? world_attach(&daemon->world, in_force) : replaced;
 	if (sandbox) {

@@ -128,7 +128,15 @@ static int turn(struct daemon *daemon) {
 	return sd_event_run(daemon->loop, adopting || adoption_is_under_way(daemon) ? 0 : UINT64_MAX);
 }
 
+static void warn_of_closed(struct daemon *daemon) {
+	HASH_EACH(sandbox, daemon->world.sandboxes)
+		if (sandbox_is_closed(sandbox->config))
+			output_warn(daemon, "%s is closed until its policy is mended: %s", sandbox->name,
+			            sandbox->config->policy->fault);
+}
+
 static void announce_ready(struct daemon *daemon) {
+	warn_of_closed(daemon);
 	malloc_trim(0);
 	metrics_tend(daemon);
 	json_t *event = event_new("ready");

@@ -104,7 +104,9 @@ json_t *status_of_sandbox(const struct daemon *daemon, const struct sandbox *san
 	put_text(out, "name", sandbox->name);
 	put_text(out, "alias", sandbox_alias(sandbox));
 	put_text(out, "mode", config && config->audit ? "audit" : NULL);
-	put_text(out, "state", states[sandbox_is_node(sandbox)][sandbox->containment.active]);
+	bool closed = sandbox_is_closed(config), contained = sandbox->containment.active;
+	put_text(out, "state", closed && !contained ? "closed" : states[sandbox_is_node(sandbox)][contained]);
+	put_text(out, "policy_fault", closed ? config->policy->fault : NULL);
 	status_put_containment(out, &sandbox->containment);
 	if (sandbox->node && !sandbox_is_node(sandbox))
 		put_text(out, "node", sandbox->node->name);

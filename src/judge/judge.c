@@ -72,6 +72,9 @@ bool refuse_as(const struct hearing *hearing, struct event event) {
 		excuse(hearing, &event);
 		return false;
 	}
+	/* What the policy would have granted is unknown, so this must not trip the tripwire either. */
+	if (sandbox_is_closed(event.sandbox->config) && was_not_granted(event.refusal))
+		event.refusal = REASON_POLICY_FAULTY;
 	announce(hearing->world, &event);
 	if (sandbox_is_node(event.sandbox) && event.kind == EVENT_FLOW && was_not_granted(event.refusal) &&
 	    ((flow && flow->state == FLOW_PENDING) || starts_flow(hearing)))

@@ -210,7 +210,7 @@ static struct config *unless_faulty(struct config *config, bool faulty) {
 	return NULL;
 }
 
-static struct config *load(const char *path, bool without_policies, struct report *report) {
+static struct config *load(const char *path, enum policy_reading policy_reading, struct report *report) {
 	AUTO(file_release) struct policy_file file = { 0 };
 	AUTO(document_release) struct document document = { 0 };
 	AUTO(report_forget) struct said *said = NULL;
@@ -218,10 +218,10 @@ static struct config *load(const char *path, bool without_policies, struct repor
 		return NULL;
 
 	/* One file may be part of many policies, and its faults are worth telling only once. */
-	struct report once = { .to = report->to, .said = &said };
+	struct report once = { .to = report->to, .said = &said, .notes = report->notes };
 	struct config *config = config_new(file.path);
 	AUTO_FREE char *folder = folder_of(file.path);
-	config->without_policies = without_policies;
+	config->policy_reading = policy_reading;
 	if (document_parse(&document, &file, &limits, &once)) {
 		if (is_given(document.root))
 			read_root(config, folder, document.root);
@@ -229,17 +229,22 @@ static struct config *load(const char *path, bool without_policies, struct repor
 			report_error(&(struct place){ &once, file.path, 1, 1 },
 			             "see egwd.yaml(5) for an example", "the configuration is empty");
 	}
+	report_finish(&once, file.path);
 	report->errors += once.errors;
 	report->warnings += once.warnings;
 	return unless_faulty(config, once.errors);
 }
 
 struct config *config_load(const char *path, struct report *report) {
-	return load(path, false, report);
+	return load(path, POLICIES_STRICT, report);
+}
+
+struct config *config_load_closing(const char *path, struct report *report) {
+	return load(path, POLICIES_CLOSE_FAULTY, report);
 }
 
 struct config *config_load_without_policies(const char *path, struct report *report) {
-	return load(path, true, report);
+	return load(path, POLICIES_UNREAD, report);
 }
 
 /* Whether a key may lie in the part of the file that a syntax error kept from being read. */
@@ -262,6 +267,7 @@ struct config *config_load_paths(const char *path, struct report *report) {
 		/* A default could be another daemon's. Parse again, this time aloud. */
 		document_release(&document);
 		document_parse(&document, &file, &limits, report);
+		report_finish(report, file.path);
 		return NULL;
 	}
 	own = (struct report){ .to = report->to };

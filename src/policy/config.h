@@ -41,6 +41,11 @@ struct sandbox_config {
 	char alias[NAME_SIZE]; /* what people call it, if its name is an id */
 };
 
+/* Closed for want of a sound policy. */
+static inline bool sandbox_is_closed(const struct sandbox_config *sandbox) {
+	return sandbox && sandbox->policy && sandbox->policy->fault;
+}
+
 struct node_config {
 	struct sandbox_config self;
 	bool shared;
@@ -72,7 +77,7 @@ struct config {
 	uint32_t packet_bit;
 	uint32_t flows_per_sandbox;
 	uint32_t wire_factor;
-	bool audit, without_policies;
+	bool audit;
 	struct budget *fleet;     /* may be NULL */
 	uint32_t fleet_sandboxes; /* this many writers to one host are a crowd */
 	struct address metrics_address;
@@ -93,14 +98,18 @@ struct config {
 	struct sandbox_config **sandboxes;
 	size_t sandbox_count;
 	struct cluster_config *cluster; /* may be NULL */
+	size_t faulty_policies;         /* that config_load_closing() passed over */
 
 	/* Private. */
+	enum policy_reading { POLICIES_STRICT, POLICIES_CLOSE_FAULTY, POLICIES_UNREAD } policy_reading;
 	struct claim *claims;
 	struct shelved *shelf;
 };
 
 /* NULL once an error has been reported. */
 struct config *config_load(const char *path, struct report *report);
+/* The same, but a faulty policy closes those who have it: they get an empty one with `fault` set. */
+struct config *config_load_closing(const char *path, struct report *report);
 /* The same with every policy empty, so that a faulty one never keeps the operator from cutting a node. */
 struct config *config_load_without_policies(const char *path, struct report *report);
 void config_free(struct config *config);
@@ -119,6 +128,7 @@ struct attachment {
 	const struct policy_file *files;
 	size_t file_count;
 	bool supervised;
+	bool stored; /* it was accepted once, so a faulty policy closes it instead of refusing it */
 	const char *alias;
 	const char *const *lifelines; /* each "HOST:PORT" */
 	size_t lifeline_count;

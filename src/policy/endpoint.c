@@ -24,7 +24,7 @@ struct reader {
 	struct policy *policy;
 	const struct policy_file *file;
 	const char *rule;
-	bool no_binaries;
+	bool no_binaries, void_rule;
 	const struct value *first_unenforceable;
 	uint32_t unenforceable; /* a bit for each of unenforceable_keys */
 };
@@ -53,18 +53,26 @@ bool read_host(const struct value *value, enum pattern_kind kind, char out[HOST_
 	return !remedy;
 }
 
-static void pass_over(struct reader *reader, const struct value *map, const char *const *unread) {
+/* Returns false if a slip of indentation has put allowed_ips among them, where it would restrict nothing. */
+static bool pass_over(struct reader *reader, const struct value *map, const char *const *unread) {
+	const struct value *buried = NULL;
 	EACH(entry, map->entries, map->count) {
 		if (word_index(entry->key->text, unread) < 0)
 			continue;
 		refuse_buried_budget(entry->value);
+		buried = buried ?: find_key(entry->value, "allowed_ips");
 		int index = word_index(entry->key->text, unenforceable_keys);
 		if (index < 0)
 			continue;
 		reader->unenforceable |= 1U << index;
-		if (!reader->first_unenforceable)
+		if (!reader->first_unenforceable ||
+		    entry->key->at.line < reader->first_unenforceable->at.line)
 			reader->first_unenforceable = entry->key;
 	}
+	if (buried)
+		report_warning(&buried->at, "indent it like the endpoint's host",
+		               "allowed_ips would have no effect here, so what holds it grants nothing");
+	return !buried;
 }
 
 static void read_ports(const struct value *map, struct endpoint *endpoint) {
@@ -125,6 +133,17 @@ static bool is_read_only(const struct value *map) {
 	return is_given(access) && *access->text ? is_one_of(access, WORDS("read-only")) : count > 0;
 }
 
+/* Returns false if the endpoint is void: the value may have been meant to refuse, as "none" would. */
+static bool read_access(const struct value *access) {
+	const char *const *levels = WORDS("read-only", "read-write", "full");
+	if (!is_given(access) || (access->kind == VALUE_TEXT && !*access->text) || is_one_of(access, levels))
+		return true;
+	AUTO_FREE char *advice = word_advice(access->text, levels);
+	report_warning(&access->at, advice, "unknown access \"%.80s\", so the endpoint grants nothing",
+	               access->text);
+	return false;
+}
+
 static void warn_of_host(const struct place *at, const struct endpoint *endpoint) {
 	static const char narrow[] = "list the hosts that are needed";
 	struct address literal;
@@ -144,11 +163,13 @@ static void warn_of_host(const struct place *at, const struct endpoint *endpoint
 static void read_endpoint(struct reader *reader, const struct value *map) {
 	const struct report *report = map->at.report;
 	unsigned errors = report->errors;
-	if (!read_keys(map, "an endpoint",
-	               WORDS("host", "port", "ports", "allowed_ips", "protocol", REQUEST_KEYS, IDLE_KEYS),
-	               stray_key))
+	const char *const *keys =
+		WORDS("host", "port", "ports", "allowed_ips", "protocol", REQUEST_KEYS, IDLE_KEYS);
+	if (!read_keys(map, "an endpoint", keys, stray_key_in_endpoint))
 		return;
-	pass_over(reader, map, WORDS(REQUEST_KEYS, IDLE_KEYS));
+	bool usable = !reader->void_rule && !has_stray_key(map, keys);
+	usable &= pass_over(reader, map, WORDS(REQUEST_KEYS, IDLE_KEYS));
+	usable &= read_access(map_get(map, "access"));
 
 	struct endpoint endpoint = { .rule = reader->rule, .file = reader->file, .line = map->at.line };
 	const struct value *host = map_get(map, "host"), *protocol = map_get(map, "protocol");
@@ -157,7 +178,7 @@ static void read_endpoint(struct reader *reader, const struct value *map) {
 	if (named)
 		read_host(host, PATTERN_ENDPOINT, pattern);
 	endpoint.host = must_copy(pattern);
-	bool usable = read_allowed_ips(map_get(map, "allowed_ips"), &endpoint);
+	usable &= read_allowed_ips(map_get(map, "allowed_ips"), &endpoint);
 	if (!named && !endpoint.allowed_ip_count)
 		report_error(&map->at, "add a host, or allowed_ips", "the endpoint has no host");
 	read_ports(map, &endpoint);
@@ -196,15 +217,17 @@ void rules_read(struct policy *policy, const struct policy_file *file, const str
 		return;
 	struct reader reader = { .policy = policy, .file = file };
 	EACH(rule, rules->entries, rules->count) {
-		if (!read_keys(rule->value, "a rule", WORDS("name", "endpoints", "binaries"), stray_key))
+		const char *const *keys = WORDS("name", "endpoints", "binaries");
+		if (!read_keys(rule->value, "a rule", keys, stray_key_in_rule))
 			continue;
+		reader.void_rule = !pass_over(&reader, rule->value, WORDS("name", "binaries")) ||
+		                   has_stray_key(rule->value, keys);
 		reader.rule = keep_rule(policy, rule->key->text);
 		const struct value *binaries = map_get(rule->value, "binaries");
 		reader.no_binaries = !binaries || (!binaries->count && binaries->kind != VALUE_TEXT);
 		const struct value *endpoints = map_get(rule->value, "endpoints");
 		for (size_t i = 0, n = read_list(endpoints, "endpoints", LIST_ITEMS); i < n; i++)
 			read_endpoint(&reader, list_item(endpoints, i));
-		pass_over(&reader, rule->value, WORDS("name", "binaries"));
 	}
 	if (!reader.first_unenforceable)
 		return;
@@ -212,9 +235,8 @@ void rules_read(struct policy *policy, const struct policy_file *file, const str
 	for (size_t i = 0; unenforceable_keys[i]; i++)
 		if (reader.unenforceable >> i & 1)
 			list_word(&keys, unenforceable_keys[i]);
-	report_warning(&reader.first_unenforceable->at, NULL,
-	               "packets cannot enforce %s: any program may send any request to the listed hosts",
-	               keys);
+	report_note(&reader.first_unenforceable->at,
+	            "packets cannot enforce %s: any program may send any request to the listed hosts", keys);
 }
 
 void endpoint_add(struct policy *policy, const struct place *at, const char *text, bool udp) {
@@ -225,6 +247,8 @@ void endpoint_add(struct policy *policy, const struct place *at, const char *tex
 		report_error(at, remedy, "\"%.80s\" is not a valid host and port", text);
 		return;
 	}
+	if (policy->fault)
+		return;
 	if (!policy->origin.path)
 		policy->origin.path = must_copy(at->path);
 	struct endpoint *endpoint = APPEND(policy->endpoints, policy->endpoint_count);

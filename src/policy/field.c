@@ -9,6 +9,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+#define KNOWN_KEYS 64 /* in one map */
+
 const struct entry *map_find(const struct value *map, const char *key) {
 	if (!map || map->kind != VALUE_MAP)
 		return NULL;
@@ -53,23 +55,24 @@ bool read_keys(const struct value *value, const char *what, const char *const *k
                unknown_key_fn *on_unknown) {
 	if (!read_map(value, what))
 		return false;
-	uint64_t seen = 0;
+	const struct value *first[KNOWN_KEYS] = { 0 };
 	EACH(entry, value->entries, value->count) {
 		const struct value *key = entry->key;
 		int index = word_index(key->text, known);
-		if (index >= 0) {
-			if (seen >> index & 1)
-				report_error(&key->at, "keep one of them",
-				             "duplicate key \"%s\"; the first is on line %u", key->text,
-				             map_find(value, key->text)->key->at.line);
-			seen |= UINT64_C(1) << index;
-			continue;
-		}
-		AUTO_FREE char *advice = word_advice(key->text, known);
-		if (on_unknown)
-			on_unknown(entry, advice);
-		else
+		if (index >= 0 && first[index]) {
+			report_error(&key->at, "keep one of them",
+			             "duplicate key \"%s\"; the first is on line %u", key->text,
+			             first[index]->at.line);
+		} else if (index >= 0) {
+			first[index] = key;
+		} else if (on_unknown) {
+			on_unknown(entry, known);
+		} else {
+			/* Advice is most of the work, and there may be a million keys. */
+			AUTO_FREE char *advice =
+				report_shows_errors(key->at.report) ? word_advice(key->text, known) : NULL;
 			report_error(&key->at, advice, "unknown key \"%.80s\" in %s", key->text, what);
+		}
 	}
 	return true;
 }

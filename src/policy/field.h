@@ -17,7 +17,7 @@ bool is_given(const struct value *value); /* neither absent nor null */
 /* Whether it is a map. A null passes for an empty one. */
 bool read_map(const struct value *value, const char *what);
 /* Also checks the keys. An unknown one goes to `on_unknown`, or without that is an error. */
-typedef void unknown_key_fn(const struct entry *entry, const char *advice);
+typedef void unknown_key_fn(const struct entry *entry, const char *const *known);
 bool read_keys(const struct value *value, const char *what, const char *const *known,
                unknown_key_fn *on_unknown);
 

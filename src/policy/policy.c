@@ -22,7 +22,7 @@ static void read_root(struct policy *policy, const struct policy_file *file, con
 	if (!read_keys(root, "a policy",
 	               WORDS("version", "network_policies", "network_middlewares", "filesystem_policy",
 	                     "landlock", "process", "preset", "metadata"),
-	               stray_key))
+	               stray_key_at_top))
 		return;
 	read_number(map_get(root, "version"), "version", 1, 1, 1);
 	pass_over_sections(root);
@@ -87,6 +87,8 @@ struct policy *policy_load(const char *const *paths, size_t count, struct report
 	struct policy *policy = policy_parse(files, readable, report);
 	EACH(file, files, readable)
 		file_release(file);
+	if (count)
+		report_finish(report, paths[count - 1]);
 	if (readable == count)
 		return policy;
 	policy_free(policy);
@@ -105,6 +107,7 @@ void policy_free(struct policy *policy) {
 	EACH(rule, policy->rules, policy->rule_count)
 		free(*rule);
 	file_release(&policy->origin);
+	free(policy->fault);
 	free(policy->files);
 	free(policy->endpoints);
 	free(policy->budgets);

@@ -16,6 +16,13 @@ struct report {
 	FILE *to;
 	unsigned errors, warnings;
 	struct said **said; /* if set, no message is written twice */
+	bool notes;         /* also tell what packets cannot enforce, which is no fault of the file */
+	char **first_error; /* if set, takes the first error as a line to be freed */
+
+	/* Private. */
+	struct message_count {
+		unsigned shown, left_out;
+	} error_count, warning_count;
 };
 
 struct policy_file {
@@ -46,6 +53,7 @@ struct policy {
 	size_t endpoint_count;
 	struct budget *budgets;
 	size_t budget_count;
+	char *fault; /* if set, this stands in for a policy that could not be read, and allows nothing */
 
 	/* Private. */
 	char **rules;

@@ -5,6 +5,8 @@
 
 #include <stdarg.h>
 
+#define MESSAGES_SHOWN 100
+
 struct said {
 	char *message;
 	UT_hash_handle hh;
@@ -48,20 +50,30 @@ void report_forget(struct said **said) {
 	}
 }
 
-/* Returns whether the message was news. */
-PRINTF(4, 0)
-static bool say(const struct place *at, const char *severity, const char *remedy, const char *format,
-                va_list arguments) {
+PRINTF(3, 0)
+static char *compose(const struct place *at, const char *severity, const char *format, va_list arguments) {
 	char cause[1024], position[32] = "";
 	vsnprintf(cause, sizeof cause, format, arguments);
 	if (at->line)
 		snprintf(position, sizeof position, ":%u:%u", at->line, at->column);
 	AUTO_FREE char *raw = must_format("%s%s: %s: %s", at->path, position, severity, cause);
-	if (at->report->said && said_before(at->report->said, raw))
+	return printable(raw);
+}
+
+/* Returns whether the message was news. One that is left out passes for news. */
+PRINTF(5, 0)
+static bool say(const struct place *at, struct message_count *count, const char *severity, const char *remedy,
+                const char *format, va_list arguments) {
+	if (count->shown == MESSAGES_SHOWN) {
+		count->left_out++;
+		return true;
+	}
+	AUTO_FREE char *message = compose(at, severity, format, arguments);
+	if (at->report->said && said_before(at->report->said, message))
 		return false;
+	count->shown++;
 	if (!at->report->to)
 		return true;
-	AUTO_FREE char *message = printable(raw);
 	fprintf(at->report->to, "%s\n", message);
 	if (remedy) {
 		AUTO_FREE char *fix = printable(remedy);
@@ -71,17 +83,46 @@ static bool say(const struct place *at, const char *severity, const char *remedy
 }
 
 void report_error(const struct place *at, const char *remedy, const char *cause, ...) {
+	struct report *report = at->report;
 	va_list arguments;
+	if (report->first_error && !*report->first_error) {
+		va_start(arguments, cause);
+		*report->first_error = compose(at, "error", cause, arguments);
+		va_end(arguments);
+	}
 	va_start(arguments, cause);
-	say(at, "error", remedy, cause, arguments);
+	say(at, &report->error_count, "error", remedy, cause, arguments);
 	va_end(arguments);
 	/* A repeat counts too: readers tell failure by this number's growth. */
-	at->report->errors++;
+	report->errors++;
 }
 
 void report_warning(const struct place *at, const char *remedy, const char *cause, ...) {
 	va_list arguments;
 	va_start(arguments, cause);
-	at->report->warnings += say(at, "warning", remedy, cause, arguments);
+	at->report->warnings += say(at, &at->report->warning_count, "warning", remedy, cause, arguments);
 	va_end(arguments);
+}
+
+void report_note(const struct place *at, const char *cause, ...) {
+	FORMAT_ARGUMENTS(text, cause);
+	if (at->report->notes)
+		report_warning(at, NULL, "%s", text);
+}
+
+bool report_shows_errors(const struct report *report) {
+	return report->error_count.shown < MESSAGES_SHOWN;
+}
+
+static void tell_left_out(FILE *to, const char *path, struct message_count *count, const char *noun) {
+	AUTO_FREE char *shown = printable(path);
+	if (to && count->left_out)
+		fprintf(to, "%s: %u more %s%s not shown\n", shown, count->left_out, noun,
+		        count->left_out == 1 ? " is" : "s are");
+	count->left_out = 0;
+}
+
+void report_finish(struct report *report, const char *path) {
+	tell_left_out(report->to, path, &report->warning_count, "warning");
+	tell_left_out(report->to, path, &report->error_count, "error");
 }

@@ -44,8 +44,14 @@ bool endpoint_is_open(const struct endpoint *endpoint); /* "*", or no host at al
 
 /* stray.c */
 
-/* For read_keys(): a warning, or an error if passing over the key could lose a budget. */
-void stray_key(const struct entry *entry, const char *advice);
+/* For read_keys(). Each gives a warning, or an error if the key could hold a budget. */
+void stray_key(const struct entry *entry, const char *const *known);
+void stray_key_at_top(const struct entry *entry, const char *const *known); /* a denial is an error too */
+void stray_key_in_rule(const struct entry *entry, const char *const *known);
+void stray_key_in_endpoint(const struct entry *entry, const char *const *known);
+bool has_stray_key(const struct value *map, const char *const *known);
+/* The first key with this name, at any depth; or NULL. */
+const struct value *find_key(const struct value *value, const char *name);
 /* For a value that is otherwise not read. */
 void refuse_buried_budget(const struct value *value);
 /* The first key, at any depth, that only a budget would have; or NULL. */

@@ -36,6 +36,12 @@ static struct label label_of_text(const struct policy_file *files, size_t count,
 	return label;
 }
 
+static struct label label_of_fault(const char *fault) {
+	struct label label = { "fault" };
+	label_add(&label, fault, strlen(fault));
+	return label;
+}
+
 static struct shelved *find(const struct config *config, struct label label) {
 	struct shelved *shelved;
 	HASH_FIND(hh, config->shelf, &label, sizeof label, shelved);
@@ -49,21 +55,40 @@ static struct shelved *add(struct config *config, struct label label, struct pol
 	return shelved;
 }
 
+/* What stands in for a faulty policy. */
+static struct policy *closed_policy(const char *fault) {
+	struct policy *policy = must(policy_parse(NULL, 0, &(struct report){ 0 }));
+	policy->fault = must_copy(fault);
+	return policy;
+}
+
 struct source {
 	char *path;
 	const struct place *named_at;
 };
 
-static struct policy *load(const struct source *sources, size_t count) {
+static struct policy *load(struct config *config, const struct source *sources, size_t count) {
+	if (config->policy_reading == POLICIES_UNREAD)
+		count = 0;
 	struct report quiet = { 0 }, *report = count ? sources->named_at->report : &quiet;
 	struct policy_file files[POLICY_FILES];
+	AUTO_FREE char *fault = NULL;
+	unsigned errors = report->errors;
 	size_t readable = 0;
+	report->first_error = &fault;
 	EACH(source, sources, count)
 		readable += file_read(source->path, POLICY_FILE_SIZE, source->named_at, &files[readable]);
 	struct policy *policy = policy_parse(readable ? files : NULL, readable, report);
+	report->first_error = NULL;
 	EACH(file, files, readable)
 		file_release(file);
-	return policy;
+	if (!fault || config->policy_reading != POLICIES_CLOSE_FAULTY)
+		return policy;
+	/* The sound files of a list go too, since the faulty one may have held their budget. */
+	policy_free(policy);
+	report->errors = errors;
+	config->faulty_policies++;
+	return closed_policy(fault);
 }
 
 const struct policy *shelf_load(struct config *config, const char *folder, const struct value *paths,
@@ -88,7 +113,7 @@ const struct policy *shelf_load(struct config *config, const char *folder, const
 	}
 	struct shelved *shelved = find(config, label);
 	if (!shelved)
-		shelved = add(config, label, load(sources, config->without_policies ? 0 : count));
+		shelved = add(config, label, load(config, sources, count));
 	if (udp && shelved->policy)
 		udp_read(shelved->policy, udp);
 	EACH(source, sources, count)
@@ -96,25 +121,34 @@ const struct policy *shelf_load(struct config *config, const char *folder, const
 	return shelved->policy;
 }
 
-const struct policy *shelf_take(struct config *config, const struct policy_file *files, size_t count,
-                                bool supervised, struct report *report) {
-	struct label label = label_of_text(files, count, supervised);
+const struct policy *shelf_take(struct config *config, const struct attachment *attachment,
+                                struct report *report) {
+	struct label label = label_of_text(attachment->files, attachment->file_count, attachment->supervised);
 	struct shelved *shelved = find(config, label);
 	if (!shelved) {
-		struct policy *policy = policy_parse(files, count, report);
-		if (!policy)
+		AUTO_FREE char *fault = NULL;
+		struct report stored = { .first_error = &fault };
+		struct policy *policy = policy_parse(attachment->files, attachment->file_count,
+		                                     attachment->stored ? &stored : report);
+		if (fault) {
+			label = label_of_fault(fault);
+			shelved = find(config, label) ?: add(config, label, closed_policy(fault));
+		} else if (policy) {
+			if (attachment->supervised)
+				endpoints_require_binaries(policy);
+			shelved = add(config, label, policy);
+		} else {
 			return NULL;
-		if (supervised)
-			endpoints_require_binaries(policy);
-		shelved = add(config, label, policy);
+		}
 	}
 	shelved->takers++;
 	return shelved->policy;
 }
 
 void shelf_return(struct config *config, const struct policy *policy) {
-	struct shelved *shelved =
-		find(config, label_of_text(policy->files, policy->file_count, policy->supervised));
+	struct shelved *shelved = find(
+		config, policy->fault ? label_of_fault(policy->fault)
+				      : label_of_text(policy->files, policy->file_count, policy->supervised));
 	if (!shelved || --shelved->takers)
 		return;
 	HASH_DEL(config->shelf, shelved);

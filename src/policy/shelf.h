@@ -7,14 +7,14 @@
 
 /*
  * The policy that a `policy` key names, which may be absent. With `udp`, the result is the caller's alone.
- * It stays until shelf_clear(). NULL if faulty.
+ * It stays until shelf_clear(). If it is faulty, NULL, or under POLICIES_CLOSE_FAULTY a closed one.
  */
 const struct policy *shelf_load(struct config *config, const char *folder, const struct value *paths,
                                 const struct value *udp);
 
-/* The policy with this text. It stays until each taker has returned it. NULL if faulty. */
-const struct policy *shelf_take(struct config *config, const struct policy_file *files, size_t count,
-                                bool supervised, struct report *report);
+/* The policy with the attachment's text. It stays until each taker has returned it. NULL if refused. */
+const struct policy *shelf_take(struct config *config, const struct attachment *attachment,
+                                struct report *report);
 void shelf_return(struct config *config, const struct policy *policy);
 
 void shelf_clear(struct config *config);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * A policy's unknown keys only warn, since OpenShell's schema keeps growing. But a misspelt or misplaced
+ * A policy's unknown keys are not errors, since OpenShell's schema keeps growing. But such a key may have
+ * been meant to restrict, so the rule or endpoint that has one grants nothing. And a misspelt or misplaced
  * budget must never mean no budget, so whatever egwd passes over is searched for one first.
  */
 #include "policy/schema.h"
@@ -42,12 +43,62 @@ static bool holds_budget(const struct entry *entry) {
 	       map_find(entry->value, "budget") || map_find(entry->value, "middleware");
 }
 
-void stray_key(const struct entry *entry, const char *advice) {
+static void tell(const struct entry *entry, const char *const *known, const char *outcome) {
 	const struct value *key = entry->key;
-	if (!holds_budget(entry)) {
-		report_warning(&key->at, advice, "unknown key \"%.80s\" is ignored", key->text);
-		return;
+	AUTO_FREE char *advice = word_advice(key->text, known);
+	if (holds_budget(entry))
+		report_error(&key->at, strchr(advice, '?') ? advice : where_it_belongs,
+		             "unknown key \"%.80s\"; ignoring it could lose a budget", key->text);
+	else
+		report_warning(&key->at, advice, "unknown key \"%.80s\"%s", key->text, outcome);
+}
+
+void stray_key(const struct entry *entry, const char *const *known) {
+	tell(entry, known, " is ignored");
+}
+
+static bool may_restrict(const char *key) {
+	const char *const *parts = WORDS("deny", "denied", "block", "forbid", "exclu", "except", "disable",
+	                                 "enabled", "allowed_ip");
+	for (; *parts; parts++)
+		if (strcasestr(key, *parts))
+			return true;
+	return false;
+}
+
+void stray_key_at_top(const struct entry *entry, const char *const *known) {
+	if (may_restrict(entry->key->text))
+		report_error(&entry->key->at,
+		             "remove it, and list under network_policies only what is to be allowed",
+		             "unknown key \"%.80s\"; ignoring it could allow what it forbids",
+		             entry->key->text);
+	else
+		stray_key(entry, known);
+}
+
+void stray_key_in_rule(const struct entry *entry, const char *const *known) {
+	tell(entry, known, ", so the rule grants nothing");
+}
+
+void stray_key_in_endpoint(const struct entry *entry, const char *const *known) {
+	tell(entry, known, ", so the endpoint grants nothing");
+}
+
+bool has_stray_key(const struct value *map, const char *const *known) {
+	EACH(entry, map->entries, map->count)
+		if (word_index(entry->key->text, known) < 0)
+			return true;
+	return false;
+}
+
+/* NOLINTNEXTLINE(misc-no-recursion): no deeper than DOCUMENT_DEPTH */
+const struct value *find_key(const struct value *value, const char *name) {
+	EACH(entry, value->entries, value->count) {
+		const struct value *key = entry->key;
+		if (!key || strcasecmp(key->text, name) != 0)
+			key = find_key(entry->value, name);
+		if (key)
+			return key;
 	}
-	report_error(&key->at, strchr(advice, '?') ? advice : where_it_belongs,
-	             "unknown key \"%.80s\"; ignoring it could lose a budget", key->text);
+	return NULL;
 }

@@ -105,6 +105,7 @@ void node_settings_read(struct config *config, const char *folder, const struct 
 		               APPEND(node->overlays, node->overlay_count));
 	read_control_ports(node, map_get(map, "control_ports"));
 	self->policy = shelf_load(config, folder, map_get(map, "policy"), map_get(map, "udp"));
+	self->audit &= !sandbox_is_closed(self);
 
 	const struct value *budget = map_get(map, "budget");
 	if (budget) {
@@ -188,7 +189,7 @@ static void read_sandbox(struct config *config, const char *folder, const struct
 	               CONFIG_ADDRESSES, sandbox->name, &sandbox->addresses, &sandbox->address_count);
 	sandbox->policy = shelf_load(config, folder,
 	                             map_need(map, "policy", "the sandbox", "name its policy file"), NULL);
-	sandbox->audit = mode_is_audit(map, config->audit);
+	sandbox->audit = mode_is_audit(map, config->audit) && !sandbox_is_closed(sandbox);
 
 	sandbox->cut_on_quarantine = read_on_quarantine(map, sandbox->cut_on_quarantine);
 	if (sandbox->cut_on_quarantine && bridge)
@@ -247,9 +248,9 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 		if (claim_address(config, &at, &address, attachment->name))
 			*APPEND(sandbox->addresses, sandbox->address_count) = address;
 	}
-	sandbox->policy =
-		shelf_take(config, attachment->files, attachment->file_count, attachment->supervised, report);
-	sandbox->audit = config->audit;
+	sandbox->policy = shelf_take(config, attachment, report);
+	report_finish(report, subject);
+	sandbox->audit = config->audit && !sandbox_is_closed(sandbox);
 	text_copy(sandbox->alias, sizeof sandbox->alias, attachment->alias ? attachment->alias : "");
 	if (attachment->supervised) {
 		sandbox->lifelines = must(policy_parse(NULL, 0, report));

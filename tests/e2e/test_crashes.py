@@ -284,7 +284,7 @@ def test_close_shuts_the_link_despite_a_fault(lab, fault, shared):
     FAULTS[fault](lab)
     result = lab.egwd("close", check=False)
     assert_shut(lab, lab.node, *lab.sandboxes.values())
-    assert result.returncode == (1 if fault == "damaged_store" else 2)
+    assert result.returncode == {"damaged_store": 1, "misspelt_key": 2}.get(fault, 0)
     assert ("state.db" if fault == "damaged_store" else ".yaml") in result.stderr
 
 

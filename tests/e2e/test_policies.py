@@ -107,3 +107,15 @@ def test_manual_examples_load(page, options, tmp_path):
         (tmp_path / "example.yaml").write_text(textwrap.dedent(example))
         checked = egwd("check", *options, tmp_path / "example.yaml")
         assert (checked.returncode, checked.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("command, keys, last", [
+    (["check", "--config"], 900000, "899900 more errors are not shown"),
+    (["run", "--config"], 900000, "899900 more errors are not shown"),
+    (["check"], 40000, "39900 more warnings are not shown")], ids=["check", "run", "policy"])
+def test_a_flood_of_faults_shows_the_first_hundred_and_a_count(command, keys, last, tmp_path):
+    path = tmp_path / "flood.yaml"
+    path.write_text("".join(f"key{number}: 1\n" for number in range(keys)))
+    said = egwd(*command, path).stderr
+    assert said.count("unknown key") == 100 and '"key99"' in said
+    assert said.splitlines()[-1] == f"{path}: {last}"

@@ -144,6 +144,42 @@ TEST(the_socket_is_found_despite_other_faults) {
 	assert_null(load_with(config_load_paths, "a: b: c\nsocket: /s"));
 }
 
+TEST(a_faulty_policy_closes_only_those_who_have_it) {
+	static const char text[] = "mode: audit\n"
+				   "nodes: {n: {interface: sb0, policy: broken, udp: ['ntp.example:123']}}\n"
+				   "sandboxes:\n"
+				   "  sound: {node: n, addresses: [192.0.2.10], policy: p}\n"
+				   "  broken: {node: n, addresses: [192.0.2.11], policy: [p, broken]}\n"
+				   "  missing: {node: n, addresses: [192.0.2.12], policy: [p, missing]}\n";
+	write_file("broken", "network_policies: [");
+	assert_null(load_with(config_load, text));
+	struct config *config = load_with(config_load_closing, text);
+	struct sandbox_config **sandboxes = config->sandboxes;
+	assert_true(sandboxes[0]->audit && policy_lists(sandboxes[0]->policy, "a.example"));
+	assert_false(sandbox_is_closed(sandboxes[0]));
+	assert_non_null(strstr(sandboxes[1]->policy->fault, "broken:2:1: error: not valid YAML"));
+	assert_non_null(strstr(sandboxes[2]->policy->fault, "missing: No such file"));
+
+	struct address address = address_of("192.0.2.13");
+	struct attachment attachment = { .name = "attached",
+		                         .node = "n",
+		                         .addresses = &address,
+		                         .address_count = 1,
+		                         .files = &(struct policy_file){ (char *)"old", (char *)"version: 2",
+		                                                         10 },
+		                         .file_count = 1 };
+	assert_null(config_attach(config, &attachment, &(struct report){ 0 }));
+	attachment.stored = true;
+	const struct sandbox_config *closed[] = { &config->nodes[0]->self, sandboxes[1], sandboxes[2],
+		                                  config_attach(config, &attachment, &(struct report){ 0 }) };
+	EACH(each, closed, COUNT(closed))
+		assert_true(sandbox_is_closed(*each) && !(*each)->audit && !(*each)->policy->endpoint_count);
+	config_detach(config, closed[3]);
+	config_free(config);
+	assert_null(load_with(config_load_closing, NODE("policy: broken, udp: [nonsense]")));
+	unlink("broken");
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(faults_say_where_and_what),
@@ -151,6 +187,7 @@ int main(void) {
 		cmocka_unit_test(ten_thousand_sandboxes_share_one_policy),
 		cmocka_unit_test(attaching_is_all_or_nothing),
 		cmocka_unit_test(the_socket_is_found_despite_other_faults),
+		cmocka_unit_test(a_faulty_policy_closes_only_those_who_have_it),
 	};
 	char folder[] = "/tmp/egwd-test-XXXXXX";
 	if (!mkdtemp(folder) || chdir(folder) < 0)

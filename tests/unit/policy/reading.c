@@ -62,6 +62,8 @@ TEST(faults_say_where_and_what) {
 		{ "network_middlewares: [{middleware: egwd}]", "p:1:23: error: the entry has no name" },
 		{ "network_middlewares: {w: {middleware: Egress_Watchdog}}",
 		  "p:1:39: error: the middleware" },
+		{ "deny: [a.example]", "p:1:1: error: unknown key \"deny\"; ignoring it could allow" },
+		{ "enabled: false", "p:1:1: error: unknown key \"enabled\"; ignoring it could allow" },
 		{ "network_budgets: {}",
 		  "p:1:1: error: unknown key \"network_budgets\"; ignoring it could lose" },
 		{ "process:\n network_middlewares: {}",
@@ -76,8 +78,8 @@ TEST(faults_say_where_and_what) {
 
 TEST(doubtful_policies_load_with_a_warning) {
 	static const char *const rows[][2] = {
-		{ ENDPOINT("host: a, port: 1, acess: full"),
-		  "p:2:20: warning: unknown key \"acess\" is ignored\n  fix: did you mean access?" },
+		{ "proces: {}",
+		  "p:1:1: warning: unknown key \"proces\" is ignored\n  fix: did you mean process?" },
 		{ ENDPOINT("host: '*.github.io', port: 1"), "p:2:8: warning: anyone can get a name" },
 		{ ENDPOINT("host: '*', port: 1"), "p:2:8: warning: \"*\" allows every public host" },
 		{ ENDPOINT("port: 1, allowed_ips: ['::ffff:0:0/96']"),
@@ -202,6 +204,34 @@ TEST(an_endpoint_may_limit_its_host_to_reading) {
 	}
 }
 
+TEST(what_may_have_been_meant_to_restrict_voids_its_endpoint_or_rule) {
+	static const struct {
+		const char *in_endpoint, *in_rule, *message;
+	} rows[] = {
+		{ "action: deny", "", "unknown key \"action\", so the endpoint grants nothing" },
+		{ "enabled: false", "", "unknown key \"enabled\", so the endpoint grants nothing" },
+		{ "allowed_ip: 192.0.2.1", "", "grants nothing\n  fix: did you mean allowed_ips?" },
+		{ "access: none", "", "unknown access \"none\", so the endpoint grants nothing" },
+		{ "access: readonly", "", "grants nothing\n  fix: did you mean read-only?" },
+		{ "rules: [{allow: {}, allowed_ips: [192.0.2.1]}]", "", "allowed_ips would have no effect" },
+		{ "", "enabled: false", "unknown key \"enabled\", so the rule grants nothing" },
+		{ "", "allowed_ips: [192.0.2.1]", "unknown key \"allowed_ips\", so the rule grants nothing" },
+		{ "", "binaries: [{path: /a, allowed_ips: []}]", "allowed_ips would have no effect" },
+	};
+	EACH(row, rows, COUNT(rows)) {
+		AUTO_FREE char *text =
+			must_format("network_policies:\n"
+		                    "  first: {endpoints: [{host: a, port: 1, %s}, {host: b, port: 1}], %s}\n"
+		                    "  second: {endpoints: [{host: c, port: 1}]}",
+		                    row->in_endpoint, row->in_rule);
+		AUTO_POLICY struct policy *policy = parse(text);
+		expect_message(text, row->message);
+		assert_false(policy_lists(policy, "a"));
+		assert_true(policy_lists(policy, "b") == !*row->in_rule);
+		assert_true(policy_lists(policy, "c"));
+	}
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(faults_say_where_and_what),
@@ -211,6 +241,7 @@ int main(void) {
 		cmocka_unit_test(size_and_depth_are_bounded),
 		cmocka_unit_test(files_add_up),
 		cmocka_unit_test(an_endpoint_may_limit_its_host_to_reading),
+		cmocka_unit_test(what_may_have_been_meant_to_restrict_voids_its_endpoint_or_rule),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

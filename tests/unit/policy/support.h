@@ -22,7 +22,7 @@ static inline void release_policy(struct policy **policy) {
 
 static inline struct report report_open(void) {
 	messages[0] = '\0';
-	return (struct report){ .to = must(fmemopen(messages, sizeof messages - 1, "w")) };
+	return (struct report){ .to = must(fmemopen(messages, sizeof messages - 1, "w")), .notes = true };
 }
 
 static inline struct policy *parse_bytes(const char *text, size_t size) {
