@@ -5,7 +5,6 @@ Nothing schedules or runs pods: the lab writes their objects as a scheduler and 
 """
 
 import contextlib
-import fcntl
 import http.client
 import json
 import os
@@ -14,14 +13,14 @@ import shutil
 import signal
 import ssl
 import subprocess
-import uuid
 from pathlib import Path
-from typing import Any, Iterable, Iterator, Optional
+from typing import Any, Iterable, Optional
 
 import yaml
 
 from . import policies
 from .daemon import SANITIZER_OPTIONS, SANITIZER_REPORT
+from .gateway import Gateway
 from .host import PATH, Addresses, Host, wait_until
 from .k3s import K3sLab
 from .lab import EGWD, ROOT, UNENFORCED, merge
@@ -174,56 +173,6 @@ class Api:
         lines = self.do("GET", "/metrics").splitlines()
         return sum(int(line.split()[-1]) for line in lines if line.startswith("apiserver_request_total") and
                    f'resource="{resource}"' in line and 'verb="LIST"' in line)
-
-
-class Gateway:
-    """The state behind tests/lab/openshell."""
-
-    def __init__(self, home: Path) -> None:
-        self.home, self.file = home, home / "gateway.json"
-        home.mkdir()
-        (home / "calls.jsonl").touch()
-        self.file.write_text(json.dumps({"sandboxes": {}, "trouble": {}, "wraps_providers": True,
-                                         "stop_times_out": False}))
-
-    @contextlib.contextmanager
-    def edit(self) -> Iterator[Object]:
-        with (self.home / "lock").open("w") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)
-            state = json.loads(self.file.read_text())
-            yield state
-            self.file.write_text(json.dumps(state))
-
-    def __getitem__(self, identity: str) -> Any:
-        with self.edit() as state:
-            return state["sandboxes"][identity]
-
-    def add(self, name: str, policy: Object, workspace: str = "default",
-            providers: Optional[Object] = None) -> str:
-        identity = str(uuid.uuid4())
-        with self.edit() as state:
-            state["sandboxes"][identity] = {"id": identity, "name": name, "workspace": workspace,
-                                            "phase": "Ready", "current_policy_version": 1, "policy": policy,
-                                            "providers": providers or {}}
-        return identity
-
-    def remove(self, identity: str) -> None:
-        with self.edit() as state:
-            del state["sandboxes"][identity]
-
-    def set_policy(self, identity: str, policy: Object) -> None:
-        with self.edit() as state:
-            state["sandboxes"][identity]["policy"] = policy
-            state["sandboxes"][identity]["current_policy_version"] += 1
-
-    def trouble(self, calls: dict[str, str]) -> None:
-        """Calls that contain these words now "fail" or "hang", and the others work."""
-        with self.edit() as state:
-            state["trouble"] = calls
-
-    def calls(self, words: str) -> int:
-        lines = (self.home / "calls.jsonl").read_text().split("\n")[:-1]
-        return sum(words in " ".join(json.loads(line)) for line in lines)
 
 
 class KubeLab(K3sLab):
