@@ -18,7 +18,10 @@ either can be stopped or killed at any time.
 
 While it is stopped, what is governed stays so. New pods get no egress, and
 policy changes, the audit log and the steps below wait. *egwd status* shows
-whether it runs and what it cannot do.
+whether it runs and what it cannot do, and so does *egwd doctor*.
+
+It supports OpenShell 0.1.4 and later 0.1 releases. With any other gateway it
+goes on working, and reports the version as a fault.
 
 ## Nodes
 
@@ -41,7 +44,8 @@ Only pods bound to the control node count, and never mirror pods.
 
 A supervisor pod becomes a sandbox. Its name is the sandbox id, and commands
 also take _WORKSPACE_--_NAME_. It has the effective policy that *openshell*
-reports; until that is known, or if egwd cannot read it, it has an empty one.
+reports. It has an empty one until that is known, or if egwd cannot read it, or
+if the policy has a section that egwd does not know.
 Its lifelines are those under *lifelines* and port 5500 of its os-boundary
 Service. Once the gateway no longer lists a sandbox, only its evidence is kept,
 and its quarantine if it has one.
@@ -69,7 +73,9 @@ cluster* was stopped is read when it starts.
 
 ## Steps
 
-Each step is retried until it is done, and *egwd status* lists them.
+Each step is retried until it is done, and *egwd status* lists them, with the
+reason for any that is pending or skipped. A step that keeps failing is tried
+less often, down to once a minute. A stop is always retried after 2 seconds.
 
 After a quarantine
 	*save_policy* adds the live policy to the evidence. *deny_all* sets that
@@ -77,19 +83,29 @@ After a quarantine
 	detach every provider. The sandbox keeps running.
 
 After a release
-	*restore_policy* sets the saved policy, unless someone has set another.
+	*attach_provider* attaches each of those providers again. If its
+	credentials need replacing, do that before the release. *restore_policy*
+	sets the saved policy, unless someone has set another.
 
 After a cut
 	*cordon* cordons the node. *stop* stops each sandbox whose workload ran
-	there, and is done once the gateway says Stopping: a node that is cut off
-	cannot confirm more.
+	there and whose phase is Ready. Up to 128 stops run at once. Each is done
+	once the gateway says Stopping, since a node that is cut off cannot confirm
+	more. OpenShell refuses to stop a sandbox that is Provisioning or Starting,
+	so the step waits. A sandbox that has ended is skipped.
 
 After a restore
-	*uncordon* and *start* undo those, where egwd made the change.
+	*uncordon* and *start* undo those, where egwd made the change. *start*
+	waits until the sandbox is Stopped, and is done once it is Ready. It gives
+	up on one whose phase is Error.
 
-Providers stay detached, since their credentials may need replacing, and a
-stopped sandbox's processes are lost. *egwd release*, *egwd restore* and *egwd
-status* name each.
+*deny_all* and *restore_policy* are done once the supervisor has loaded that
+revision, or at once if the sandbox is not running. egwd changes no policy
+whose version is not 1, or that has a section which it does not know.
+
+A stopped sandbox's processes are lost, and OpenShell runs its command from the
+beginning when it is started. *egwd restore* and *egwd status* name each such
+sandbox. egwd never starts a sandbox whose command had ended.
 
 # SETTINGS
 

@@ -197,6 +197,21 @@ static void check_refusals(const json_t *status) {
 	}
 }
 
+/* `egwd cluster` alone holds the credentials, so this repeats what it has found. */
+static bool check_cluster(const json_t *cluster) {
+	const char *part;
+	json_t *faults = json_object_get(cluster, "faults"), *fault;
+	if (!cluster)
+		return false;
+	if (strcmp(get_text(cluster, "state"), "running") != 0)
+		return diagnose(FAULTY, "cluster", "systemctl restart egwd-cluster",
+		                "`egwd cluster` is not running");
+	json_object_foreach(faults, part, fault)
+		diagnose(FAULTY, "cluster", NULL, "%s: %s", part, get_text(faults, part));
+	return json_object_size(faults) ||
+	       diagnose(HEALTHY, "cluster", NULL, "`egwd cluster` is running, and reports no fault");
+}
+
 static bool check_daemon(const struct config *config, bool rules_loaded) {
 	AUTO_JSON json_t *request = request_new(&(struct arguments){ .command = "status" });
 	AUTO_JSON json_t *reply = NULL;
@@ -222,11 +237,13 @@ static bool check_daemon(const struct config *config, bool rules_loaded) {
 				                "running, but %s is closed by a fault in its policy",
 				                get_text(entry, "name"));
 	check_refusals(status);
+	bool faulty = check_cluster(json_object_get(status, "cluster"));
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
 		if ((*sandbox)->audit)
 			return diagnose(DOUBTFUL, "daemon", "remove `mode: audit` once the policy is right",
-			                "running, but it only audits %s", (*sandbox)->name);
-	return diagnose(HEALTHY, "daemon", NULL, "running, with its rules loaded");
+			                "running, but it only audits %s", (*sandbox)->name) ||
+			       faulty;
+	return diagnose(HEALTHY, "daemon", NULL, "running, with its rules loaded") || faulty;
 }
 
 static bool check_all(struct daemon *daemon, bool configured) {

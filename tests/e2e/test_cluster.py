@@ -43,7 +43,7 @@ def test_pods_are_classified_and_policies_followed(kube):
     wait_until(lambda: "listing sandboxes" in kube.faults() and len(kube.faults()) == 1, "the fault")
     assert reaches(supervisor, "elsewhere.example.com") and reaches(other) and not reaches(unknown)
     assert kube.names("nodes") == {"box1"}
-    assert "the gateway did not answer" in kube.egwd("status").stdout
+    assert "transport error: tcp connect error: Connection refused" in kube.egwd("status").stdout
 
     kube.gateway.trouble({})
     kube.gateway.set_policy(identity, WEB | {"network_policies": {"bad": {"endpoints": [{"port": "no"}]}}})

@@ -106,9 +106,7 @@ def test_a_trip_cuts_then_cordons_and_stops(kube):
         ("running", "box1"), ("hidden", "box1"), ("idle", "box1"), ("elsewhere", "box2")))
     wait_until(lambda: reaches(kube.pods["elsewhere"]), "the sandboxes")
     api.delete_pod(f"workload-{hidden}", user="box1")
-    with gateway.edit() as state:
-        state["sandboxes"][idle]["phase"] = "Stopped"
-        state["stop_times_out"] = True
+    gateway.update(idle, phase="Stopped")
 
     # The cut waits for neither the API server nor the gateway.
     gateway.trouble({"sandbox get": "hang", "sandbox stop": "fail"})
@@ -132,11 +130,13 @@ def test_a_trip_cuts_then_cordons_and_stops(kube):
     kube.stop_follower()
     kube.daemon.restart()
     gateway.trouble({})
+    gateway.cut(running, hidden, idle)
     kube.start_follower()
     wait_steps(kube, "box1", {f"stop {running}": "done", f"stop {hidden}": "done", f"stop {idle}": "skipped"})
     phases = [gateway[each]["phase"] for each in (running, hidden, elsewhere)]
     assert phases == ["Stopping", "Stopping", "Ready"]
 
+    gateway.cut()
     assert "cannot be undone: the processes of sandbox running" in kube.egwd("restore", "box1").stdout
     wait_steps(kube, "box1", {"uncordon": "done", f"start {running}": "done", f"start {hidden}": "done"})
     assert not api.is_cordoned("box1")
@@ -177,19 +177,18 @@ def test_stage_two(kube):
     kube.daemon.start()
     kube.start_follower()
     wait_steps(kube, identity, {"deny_all": "done", "detach_provider llm": "done"})
-    denying = {key: live[key] for key in live if key != "network_middlewares"} | {"network_policies": {}}
+    denying = {key: live[key] for key in live if not key.startswith("network_")}
     assert [gateway[identity][key] for key in ("policy", "providers", "phase")] == [denying, {}, "Ready"]
     assert gateway[namesake]["policy"] == live and gateway[namesake]["providers"]
 
     # Quarantined again before the policy is back: the deny-all must not be saved in its place.
     gateway.trouble({"policy set": "fail"})
-    said = kube.egwd("release", identity).stdout
-    assert "cannot be undone: the provider github" in said and "the provider llm" in said
-    wait_steps(kube, identity, {"restore_policy": "pending"})
-    assert "cannot be undone: the provider llm" in kube.egwd("status", identity).stdout
+    kube.egwd("release", identity)
+    wait_steps(kube, identity, {"attach_provider llm": "done", "restore_policy": "pending"})
     with gateway.edit() as state:
         state["wraps_providers"] = False
         state["sandboxes"][identity]["providers"] = {"again": rule}
+        state["providers"]["again"] = rule
     kube.egwd("quarantine", identity)
     wait_steps(kube, identity, {"save_policy": "done", "detach_provider again": "done"})
     evidence = json.loads(kube.egwd("report", identity, "--json").stdout)["evidence"]
@@ -197,8 +196,8 @@ def test_stage_two(kube):
     gateway.trouble({})
     kube.egwd("release", identity)
     wait_steps(kube, identity, {"restore_policy": "done"})
-    assert gateway[identity]["policy"] == live
-    wait_until(lambda: reaches(supervisor) and not reaches(supervisor, "httpbin.org"), "the policy")
+    assert gateway[identity]["policy"] == live and gateway[identity]["providers"] == {"again": rule}
+    wait_until(lambda: reaches(supervisor) and reaches(supervisor, "httpbin.org"), "the policy")
 
     kube.egwd("quarantine", identity)
     wait_steps(kube, identity, {"deny_all": "done"})

@@ -10,7 +10,7 @@
 #include <sys/eventfd.h>
 #include <unistd.h>
 
-#define FAULT_SIZE 400
+#define FAULT_SIZE 2200
 
 void sleep_ms(uint64_t ms) {
 	poll(NULL, 0, (int)ms);

@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "openshell/cluster/cluster.h"
 #include "openshell/cluster/gateway.h"
+#include "openshell/cluster/output.h"
 #include "openshell/cluster/plan.h"
 #include "policy/file.h"
 
@@ -32,6 +33,12 @@ static char *fetch(struct cluster *cluster, const char *id, const json_t *sandbo
 	char *fault = gateway_run(cluster->config, call, &text);
 	if (fault)
 		return fault;
+	AUTO_JSON json_t *sections = output_sections(text);
+	AUTO_FREE char *unknown = policy_check_form(sections);
+	if (unknown) {
+		free(text);
+		text = must_copy("version: 1\n");
+	}
 	size_t size = strlen(text);
 	if (size > POLICY_FILE_SIZE)
 		return must_format("the policy of %s is too large", id);
@@ -44,6 +51,7 @@ static char *fetch(struct cluster *cluster, const char *id, const json_t *sandbo
 	sodium_bin2base64(base64, room, (const uint8_t *)text, size, sodium_base64_VARIANT_ORIGINAL);
 	json_t *policy = json_pack("{sOssss}", "version", json_object_get(sandbox, "version"), "digest",
 	                           digest, "base64", base64);
+	put_text(policy, "unknown", unknown);
 	pthread_mutex_lock(&cluster->lock);
 	json_object_set_new(cluster->policies, id, policy);
 	pthread_mutex_unlock(&cluster->lock);
@@ -81,6 +89,10 @@ static void fetch_policies(struct cluster *cluster, const json_t *state, const j
 		else
 			first_fault = fault;
 	}
+	json_object_foreach(known, id, value)
+		if (!first_fault && json_object_get(value, "unknown"))
+			first_fault =
+				must_format("%s has an empty policy: %s", id, get_text(value, "unknown"));
 	cluster_fault(cluster, "reading policies", first_fault);
 }
 
@@ -127,6 +139,7 @@ static void rest(struct cluster *cluster, const json_t *supervisors) {
 static void *run(void *argument) {
 	struct cluster *cluster = argument;
 	json_t *missed = NULL;
+	bool listed_before = false;
 	for (unsigned round = 0;; round++) {
 		/* These before the listing, so that it cannot be older than a sandbox that they name. */
 		AUTO_JSON json_t *state = daemon_state(cluster, NULL);
@@ -140,6 +153,12 @@ static void *run(void *argument) {
 			fetch_policies(cluster, state, listing, supervisors, round);
 			missed = forget_deleted(cluster, state, listing, supervisors, missed_before);
 		}
+		/* An upgrade interrupts the gateway, and may be why its list cannot be read. */
+		if (round % REREAD_EVERY_ROUNDS == 0 || !listing != !listed_before) {
+			AUTO_FREE char *unsupported = gateway_check_version(cluster->config);
+			cluster_fault(cluster, "the gateway's version", unsupported);
+		}
+		listed_before = listing;
 		rest(cluster, supervisors);
 	}
 	return NULL;

@@ -3,6 +3,7 @@
 
 #include "base/child.h"
 #include "openshell/cluster/digest.h"
+#include "openshell/cluster/output.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -12,7 +13,7 @@
 #include <unistd.h>
 
 #define OUTPUT_SIZE (16 * MIB)
-#define COMPLAINT_SIZE 200
+#define COMPLAINT_SIZE 2048
 #define LIMIT_MS (90 * SECOND_MS)
 #define PAGES 10000
 
@@ -33,12 +34,13 @@ static char *captured(int fd, size_t most) {
 }
 
 static char *describe(const struct gateway_call *call, int status, int error_fd) {
-	AUTO_FREE char *complaint = captured(error_fd, COMPLAINT_SIZE);
-	complaint[strcspn(complaint, "\n")] = '\0';
+	AUTO_FREE char *said = captured(error_fd, COMPLAINT_SIZE), *complaint = output_complaint(said);
 	AUTO_FREE char *cause = status == -ETIMEDOUT ? must_copy("no answer in time")
 	                        : status < 0         ? must_copy(strerror(-status))
 	                                             : must_format("exit status %d: %s", status, complaint);
-	return must_format("openshell %s %s: %s", call->arguments[0], call->arguments[1], cause);
+	const char *const *words = call->arguments;
+	return must_format("openshell %s%s%s: %s", words[0], words[1] ? " " : "", words[1] ? words[1] : "",
+	                   cause);
 }
 
 char *gateway_run(const struct cluster_config *config, struct gateway_call call, char **output) {
@@ -52,6 +54,8 @@ char *gateway_run(const struct cluster_config *config, struct gateway_call call,
 	size_t count = 0;
 	*APPEND(argv, count) = "env";
 	*APPEND(argv, count) = "NO_COLOR=1";
+	/* Otherwise each of many calls at once would start a thread for each core. */
+	*APPEND(argv, count) = "TOKIO_WORKER_THREADS=2";
 	if (workspace)
 		*APPEND(argv, count) = workspace;
 	*APPEND(argv, count) = config->openshell;
@@ -72,7 +76,7 @@ char *gateway_read(const struct cluster_config *config, struct gateway_call call
 	char *fault = gateway_run(config, call, &text);
 	if (fault)
 		return fault;
-	*output = json_loads(text, JSON_ALLOW_NUL, NULL);
+	*output = output_json(text);
 	return *output ? NULL
 	               : must_format("openshell %s %s: its output is not JSON", call.arguments[0],
 	                             call.arguments[1]);
@@ -88,6 +92,20 @@ static void take_sandbox(json_t *listing, const json_t *sandbox) {
 	put_text(entry, "phase", get_text(sandbox, "phase"));
 	json_array_append(version, json_object_get(sandbox, "current_policy_version"));
 	json_array_append(version, json_object_get(sandbox, "resource_version"));
+}
+
+char *gateway_check_version(const struct cluster_config *config) {
+	AUTO_FREE char *text = NULL;
+	AUTO_FREE char *fault =
+		gateway_run(config, (struct gateway_call){ .arguments = WORDS("status") }, &text);
+	if (fault)
+		return NULL;
+	AUTO_FREE char *version = output_version(text);
+	if (!version)
+		return must_copy("`openshell status` does not give it");
+	return version_is_supported(version)
+	               ? NULL
+	               : must_format("it is %.40s, and egwd supports " SUPPORTED_VERSIONS, version);
 }
 
 char *gateway_list(const struct cluster_config *config, json_t **listing) {

@@ -15,5 +15,7 @@ struct gateway_call {
 /* `output` may be NULL. The caller frees it. */
 char *gateway_run(const struct cluster_config *config, struct gateway_call call, char **output);
 char *gateway_read(const struct cluster_config *config, struct gateway_call call, json_t **output);
+/* A gateway that does not answer is no fault here, since every other call reports that. */
+char *gateway_check_version(const struct cluster_config *config);
 /* Every sandbox, by id: {name, workspace, phase, version}. */
 char *gateway_list(const struct cluster_config *config, json_t **listing);

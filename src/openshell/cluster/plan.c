@@ -1,11 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "openshell/cluster/plan.h"
 
+#include "policy/spelling.h"
+
 #include <string.h>
 
+/* In the order of undoing: a policy may need its providers, and a sandbox needs a node that takes pods. */
 static const struct {
 	const char *step, *undoing;
-} undoings[] = { { "deny_all", "restore_policy" }, { "cordon", "uncordon" }, { "stop", "start" } };
+} undoings[] = {
+	{ "detach_provider", "attach_provider" },
+	{ "deny_all", "restore_policy" },
+	{ "cordon", "uncordon" },
+	{ "stop", "start" },
+};
 
 bool step_is(const json_t *step, const char *state) {
 	return strcmp(get_text(step, "state"), state) == 0;
@@ -52,7 +60,7 @@ static void inherit(json_t *job, const json_t *earlier) {
 	JSON_EACH(step, json_object_get(earlier, "steps")) {
 		const char *undoing = undoing_of(step), *target = get_text(step, "target");
 		const json_t *undone = undoing ? job_step(earlier, undoing, target) : NULL;
-		if (!undoing || (undone && !step_is(undone, "pending")))
+		if (!undoing || (!get_number(earlier, "since") && !step_is(undone, "pending")))
 			continue;
 		json_t *again = job_need(job, get_text(step, "step"), target);
 		json_object_set_new(again, "begun", json_true());
@@ -69,10 +77,12 @@ static json_t *plan_undoing(const json_t *earlier) {
 		if (step_is(step, "pending")) {
 			put_text(step, "state", "skipped");
 			put_text(step, "note", "lifted before this was done");
+			json_object_del(step, "retry_at");
 		}
-	JSON_EACH(step, json_object_get(earlier, "steps"))
-		if (undoing_of(step))
-			job_need(job, undoing_of(step), get_text(step, "target"));
+	EACH(kind, undoings, COUNT(undoings))
+		JSON_EACH(step, json_object_get(earlier, "steps"))
+			if (undoing_of(step) == kind->undoing)
+				job_need(job, kind->undoing, get_text(step, "target"));
 	return job;
 }
 
@@ -107,6 +117,19 @@ bool job_is_finished(const json_t *job) {
 bool job_awaits_undoing(const json_t *job) {
 	const json_t *restoring = job_step(job, "restore_policy", "");
 	return get_number(job, "since") || (step_is(restoring, "pending") && !*get_text(restoring, "note"));
+}
+
+char *policy_check_form(json_t *policy) {
+	const char *key;
+	json_t *section;
+	if (get_number(policy, "version") != 1)
+		return must_copy("the policy is not of version 1, the only form that egwd knows");
+	json_object_foreach(policy, key, section)
+		if (word_index(key, WORDS("version", "filesystem_policy", "landlock", "process",
+		                          "network_policies", "network_middlewares")) < 0)
+			return must_format("the policy has the section \"%.80s\", which egwd does not know",
+			                   key);
+	return NULL;
 }
 
 /* The rest cannot change while a sandbox runs, and must be repeated exactly. */

@@ -6,8 +6,10 @@
  *   step, target   what to do, and to which sandbox or provider
  *   state          pending, done or skipped
  *   note           why it is still pending, or was skipped
- *   begun          saved before egwd changes anything, so that a crash cannot hide the change from its
- * undoing lasting        what cannot be undone
+ *   begun          saved before egwd changes anything, so that no crash hides a change from its undoing
+ *   lasting        what cannot be undone
+ *   failures       how often it has failed
+ *   retry_at       when it is next tried, in seconds since 1970
  */
 #pragma once
 
@@ -25,6 +27,8 @@ json_t *job_step(const json_t *job, const char *step, const char *target);
 json_t *job_need(json_t *job, const char *step, const char *target);
 bool step_is(const json_t *step, const char *state);
 
+/* A fault for the caller to free, unless egwd knows every section, and so what the policy allows. */
+char *policy_check_form(json_t *policy);
 /* A policy that allows nothing, and that OpenShell accepts in place of this one. */
 json_t *policy_denying_all(const json_t *policy);
 bool policy_denies_all(const json_t *policy);

@@ -2,11 +2,13 @@
 /* Takes a job's steps. Each is safe to repeat, and a thread makes one pass over those that are pending. */
 #include "base/thread.h"
 #include "openshell/cluster/api.h"
+#include "openshell/cluster/background.h"
 #include "openshell/cluster/cluster.h"
 #include "openshell/cluster/digest.h"
 #include "openshell/cluster/gateway.h"
 #include "openshell/cluster/plan.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -14,7 +16,7 @@
 #define RETRY_MS (2 * SECOND_MS)
 #define NEVER INT64_MAX
 #define PATCH_SECONDS 15
-#define STOP_LIMIT_MS (10 * SECOND_MS)
+#define LONGEST_RETRY_SECONDS UINT64_C(60)
 #define HTTP_NOT_FOUND 404
 
 struct work {
@@ -23,7 +25,11 @@ struct work {
 	json_t *job, *step;
 	json_t *saved;   /* the live policy, from before the deny-all */
 	json_t *listing; /* read when a step first needs it */
+	int listings;
+	char *listing_fault;
+	json_t *busy;    /* background_running(), from just before the listing */
 	json_t *sandbox; /* the step's, in the listing */
+	bool waiting;    /* whether the step's fault is only that it is too early */
 };
 
 /* A step returns a fault, to be tried again, or NULL. */
@@ -56,6 +62,12 @@ static char *skip(struct work *work, const char *why) {
 	return NULL;
 }
 
+/* Takes the text. */
+static char *waits(struct work *work, char *why) {
+	work->waiting = true;
+	return why;
+}
+
 static const char *sandbox_name(const struct work *work) {
 	return get_text(work->sandbox, "name");
 }
@@ -68,7 +80,8 @@ static struct gateway_call call_of(const struct work *work, const char *const *a
 	return (struct gateway_call){ arguments, .workspace = get_text(work->sandbox, "workspace") };
 }
 
-static char *read_live_policy(struct work *work, json_t **policy) {
+/* The latest revision, which the supervisor may not have loaded. `version` may be NULL. */
+static char *read_live_policy(struct work *work, json_t **policy, uint64_t *version) {
 	AUTO_JSON json_t *output = NULL;
 	char *fault = gateway_read(
 		work->cluster->config,
@@ -81,21 +94,51 @@ static char *read_live_policy(struct work *work, json_t **policy) {
 	if (!json_is_object(json_object_get(output, "policy")))
 		return must_copy("openshell policy get: its output has no \"policy\"");
 	*policy = json_incref(json_object_get(output, "policy"));
-	return NULL;
+	if (version)
+		*version = get_number(output, "version");
+	return policy_check_form(*policy);
 }
 
-static char *set_policy(struct work *work, const json_t *policy) {
+/* Gives the latest revision afterwards, which may be someone else's. */
+static char *set_policy(struct work *work, const json_t *policy, json_t **live, uint64_t *version) {
 	AUTO_FREE char *text = must(json_dumps(policy, JSON_INDENT(2)));
-	const char *const *arguments =
-		WORDS("policy", "set", sandbox_name(work), "--policy", "/dev/stdin", "--wait");
+	const char *const *arguments = WORDS("policy", "set", sandbox_name(work), "--policy", "/dev/stdin");
 	struct gateway_call call = call_of(work, arguments);
 	call.input = text;
-	return gateway_run(work->cluster->config, call, NULL);
+	char *fault = begin(work, NULL);
+	if (!fault)
+		fault = gateway_run(work->cluster->config, call, NULL);
+	json_decref(*live);
+	*live = NULL;
+	return fault ? fault : read_live_policy(work, live, version);
+}
+
+static bool has_ended(const struct work *work) {
+	return has_phase(work, "Completed") || has_phase(work, "Error") || has_phase(work, "Deleting");
+}
+
+/* `policy set --wait` would not do: it succeeds at once for the same text again, loaded or not. */
+static char *confirm_loaded(struct work *work, uint64_t version) {
+	/* It has no supervisor, and the next one begins with the latest revision. */
+	if (has_ended(work) || has_phase(work, "Stopping") || has_phase(work, "Stopped"))
+		return NULL;
+	AUTO_FREE char *number = must_format("%" PRIu64, version);
+	AUTO_JSON json_t *revision = NULL;
+	char *fault = gateway_read(work->cluster->config,
+	                           call_of(work, WORDS("policy", "get", sandbox_name(work), "--rev", number,
+	                                               "--output", "json")),
+	                           &revision);
+	if (fault || strcmp(get_text(revision, "status"), "loaded") == 0)
+		return fault;
+	if (strcmp(get_text(revision, "status"), "failed") == 0)
+		return must_format("revision %s failed to load: %.1000s", number,
+		                   get_text(revision, "load_error"));
+	return waits(work, must_format("waits for the supervisor to load revision %s", number));
 }
 
 static char *save_policy(struct work *work) {
 	AUTO_JSON json_t *live = NULL;
-	char *fault = read_live_policy(work, &live);
+	char *fault = read_live_policy(work, &live, NULL);
 	if (fault)
 		return fault;
 	bool ours = policy_denies_all(live) && json_object_get(job_step(work->job, "deny_all", ""), "begun");
@@ -112,31 +155,30 @@ static char *save_policy(struct work *work) {
 
 static char *deny_all(struct work *work) {
 	if (!step_is(job_step(work->job, "save_policy", ""), "done"))
-		return must_copy("waits for save_policy");
+		return waits(work, must_copy("waits for save_policy"));
 	AUTO_JSON json_t *live = NULL;
-	AUTO_JSON json_t *after = NULL;
-	char *fault = read_live_policy(work, &live);
+	uint64_t version = 0;
+	char *fault = read_live_policy(work, &live, &version);
+	if (!fault && !(policy_denies_all(live) && json_object_get(work->step, "begun"))) {
+		AUTO_JSON json_t *denying = policy_denying_all(live);
+		fault = set_policy(work, denying, &live, &version);
+	}
 	if (fault)
 		return fault;
-	AUTO_JSON json_t *denying = policy_denying_all(live);
-	fault = begin(work, NULL);
-	if (!fault)
-		fault = set_policy(work, denying);
-	/* The command also succeeds when another revision has overtaken this one. */
-	if (!fault)
-		fault = read_live_policy(work, &after);
-	return fault || policy_denies_all(after) ? fault : must_copy("another policy was set meanwhile");
+	return policy_denies_all(live) ? confirm_loaded(work, version)
+	                               : must_copy("another policy was set meanwhile");
 }
 
 static char *restore_policy(struct work *work) {
 	AUTO_JSON json_t *live = NULL;
-	char *fault = read_live_policy(work, &live);
-	if (fault || json_equal(live, work->saved))
+	uint64_t version = 0;
+	char *fault = read_live_policy(work, &live, &version);
+	if (!fault && work->saved && policy_denies_all(live) && !json_equal(live, work->saved))
+		fault = set_policy(work, work->saved, &live, &version);
+	if (fault)
 		return fault;
-	if (!work->saved || !policy_denies_all(live))
-		return skip(work, "someone has set another policy, which stays");
-	fault = begin(work, NULL);
-	return fault ? fault : set_policy(work, work->saved);
+	return json_equal(live, work->saved) ? confirm_loaded(work, version)
+	                                     : skip(work, "someone has set another policy, which stays");
 }
 
 static char *list_providers(struct work *work) {
@@ -159,17 +201,29 @@ static char *list_providers(struct work *work) {
 	return fault;
 }
 
+static char *change_provider(struct work *work, const char *verb) {
+	char *fault = begin(work, NULL);
+	return fault ? fault
+	             : gateway_run(work->cluster->config,
+	                           call_of(work, WORDS("sandbox", "provider", verb, sandbox_name(work),
+	                                               get_text(work->step, "target"))),
+	                           NULL);
+}
+
 static char *detach_provider(struct work *work) {
+	return change_provider(work, "detach");
+}
+
+static char *attach_provider(struct work *work) {
 	const char *provider = get_text(work->step, "target");
-	AUTO_FREE char *lasting = must_format(
-		"the provider %s stays detached; replace its credentials if need be, then attach it",
-		provider);
-	char *fault = begin(work, lasting);
+	AUTO_FREE char *fault = change_provider(work, "attach");
 	if (fault)
-		return fault;
-	return gateway_run(
-		work->cluster->config,
-		call_of(work, WORDS("sandbox", "provider", "detach", sandbox_name(work), provider)), NULL);
+		return must_format(
+			"%s; to do it by hand: openshell sandbox provider attach %s %s --workspace %s", fault,
+			sandbox_name(work), provider, get_text(work->sandbox, "workspace"));
+	/* A job that an earlier version of egwd saved says that the provider stays detached. */
+	json_object_del(job_step(work->job, "detach_provider", provider), "lasting");
+	return NULL;
 }
 
 static char *patch_node(struct work *work, const char *patch) {
@@ -197,38 +251,82 @@ static char *uncordon(struct work *work) {
 	return fault ? fault : patch_node(work, "{\"spec\":{\"unschedulable\":null}}");
 }
 
-/* The command waits for the workload's pod to go, which a node that is cut off cannot confirm. */
-static char *stop(struct work *work) {
-	if (has_phase(work, "Stopped") || has_phase(work, "Stopping"))
-		return json_object_get(work->step, "begun") ? NULL : skip(work, "it was not running");
-	AUTO_FREE char *lasting =
-		must_format("the processes of sandbox %s are lost; its files are kept", sandbox_name(work));
-	const char *const *arguments = WORDS("sandbox", "stop", sandbox_name(work));
-	struct gateway_call call = call_of(work, arguments);
-	call.limit_ms = STOP_LIMIT_MS;
+static char *wait_in_phase(struct work *work) {
+	return waits(work, must_format("waits while it is %.40s", get_text(work->sandbox, "phase")));
+}
+
+static bool is_busy(const struct work *work) {
+	return json_object_get(work->busy, get_text(work->step, "target"));
+}
+
+static char *change_phase(struct work *work, const char *verb, const char *lasting) {
+	if (is_busy(work))
+		return wait_in_phase(work);
 	char *fault = begin(work, lasting);
-	return fault ? fault : gateway_run(work->cluster->config, call, NULL);
+	if (!fault)
+		fault = background_call(work->cluster->config, verb, get_text(work->step, "target"),
+		                        work->sandbox);
+	return fault ? fault : wait_in_phase(work);
+}
+
+/*
+ * Only a sandbox that was Ready is begun, and so started again. OpenShell would also agree to stop one whose
+ * command has ended, but to start that one is to run the command a second time.
+ */
+static char *stop(struct work *work) {
+	if (has_phase(work, "Ready")) {
+		AUTO_FREE char *lasting = must_format(
+			"the processes of sandbox %s are lost; its files are kept", sandbox_name(work));
+		return change_phase(work, "stop", lasting);
+	}
+	if (has_ended(work)) {
+		AUTO_FREE char *why = must_format("it was not running: its phase is %.40s",
+		                                  get_text(work->sandbox, "phase"));
+		json_object_del(work->step, "begun");
+		json_object_del(work->step, "lasting");
+		return skip(work, why);
+	}
+	if (is_busy(work) && has_phase(work, "Stopped")) /* the call may be a start that has yet to arrive */
+		return wait_in_phase(work);
+	if (has_phase(work, "Stopping") || has_phase(work, "Stopped"))
+		return json_object_get(work->step, "begun") ? NULL : skip(work, "it was not running");
+	return wait_in_phase(work);
 }
 
 static char *start(struct work *work) {
-	char *fault = begin(work, NULL);
-	return fault ? fault
-	             : gateway_run(work->cluster->config,
-	                           call_of(work, WORDS("sandbox", "start", sandbox_name(work))), NULL);
+	if (has_phase(work, "Stopped"))
+		return change_phase(work, "start", NULL);
+	if (has_phase(work, "Completed") && json_object_get(work->step, "begun"))
+		return NULL;
+	if (has_ended(work)) {
+		AUTO_FREE char *why = must_format("its phase is %.40s; see `openshell sandbox get %s`",
+		                                  get_text(work->sandbox, "phase"), sandbox_name(work));
+		return skip(work, why);
+	}
+	/* While it is busy, the call may be a stop that has yet to arrive. */
+	return has_phase(work, "Ready") && !is_busy(work) ? NULL : wait_in_phase(work);
 }
 
-/* Commands go by name, and a name can be used again, so the id is looked up afresh. */
-static char *on_sandbox(struct work *work, const char *id, step_fn *take) {
-	char *fault = work->listing ? NULL : gateway_list(work->cluster->config, &work->listing);
-	if (!fault && !json_object_get(work->listing, id)) { /* a paged list can miss one */
-		json_decref(work->listing);
-		work->listing = NULL;
-		fault = gateway_list(work->cluster->config, &work->listing);
+/* A paged list can miss a sandbox, so a second one is added to the first. */
+static void read_listing(struct work *work) {
+	AUTO_JSON json_t *listing = NULL;
+	if (!work->listings++) {
+		work->busy = background_running();
+		work->listing = must(json_object());
 	}
-	if (fault)
-		return fault;
+	work->listing_fault = gateway_list(work->cluster->config, &listing);
+	json_object_update_missing(work->listing, listing);
+}
+
+/* Commands go by name, and a name can be used again, so each pass looks the id up afresh. */
+static char *on_sandbox(struct work *work, const char *id, step_fn *take) {
+	while (!json_object_get(work->listing, id) && !work->listing_fault && work->listings < 2)
+		read_listing(work);
 	work->sandbox = json_object_get(work->listing, id);
-	return work->sandbox ? take(work) : skip(work, "OpenShell has no such sandbox");
+	if (work->sandbox)
+		return take(work);
+	return work->listing_fault ? must_copy(work->listing_fault)
+	                           : skip(work, "OpenShell has no such sandbox");
 }
 
 static char *take_step(struct work *work) {
@@ -241,6 +339,7 @@ static char *take_step(struct work *work) {
 		{ "deny_all", deny_all, ON_SANDBOX },
 		{ "list_providers", list_providers, ON_SANDBOX },
 		{ "detach_provider", detach_provider, ON_SANDBOX },
+		{ "attach_provider", attach_provider, ON_SANDBOX },
 		{ "restore_policy", restore_policy, ON_SANDBOX },
 		{ "cordon", cordon, ON_NODE },
 		{ "uncordon", uncordon, ON_NODE },
@@ -264,19 +363,47 @@ static bool save(struct work *work) {
 	return !fault;
 }
 
+static bool is_due(const json_t *step) {
+	uint64_t now = (uint64_t)unix_time(), retry_at = get_number(step, "retry_at");
+	return step_is(step, "pending") && (retry_at <= now || retry_at > now + LONGEST_RETRY_SECONDS);
+}
+
+/* A stop never backs off: OpenShell refuses it once the sandbox of a cut node has left Ready. */
+static void back_off(json_t *step) {
+	uint64_t failures = get_number(step, "failures") + 1;
+	put_number(step, "failures", failures);
+	if (strcmp(get_text(step, "step"), "stop") != 0)
+		put_number(step, "retry_at",
+		           (uint64_t)unix_time() + MIN(failures * failures, LONGEST_RETRY_SECONDS));
+}
+
+static void note_outcome(struct work *work, const char *fault) {
+	if (fault) {
+		put_text(work->step, "note", fault);
+		if (!work->waiting)
+			back_off(work->step);
+		return;
+	}
+	if (step_is(work->step, "pending")) {
+		put_text(work->step, "state", "done");
+		json_object_del(work->step, "note");
+	}
+	json_object_del(work->step, "failures");
+	/* This may be what the others lacked. */
+	JSON_EACH(other, json_object_get(work->job, "steps"))
+		json_object_del(other, "retry_at");
+}
+
 static void take_steps(struct work *work) {
 	JSON_EACH(step, json_object_get(work->job, "steps")) {
-		if (!step_is(step, "pending"))
+		if (!is_due(step))
 			continue;
+		AUTO_JSON json_t *before = must(json_copy(step));
 		work->step = step;
+		work->waiting = false;
 		AUTO_FREE char *fault = take_step(work);
-		if (fault) {
-			put_text(step, "note", fault);
-		} else if (step_is(step, "pending")) {
-			put_text(step, "state", "done");
-			json_object_del(step, "note");
-		}
-		if (!save(work))
+		note_outcome(work, fault);
+		if (!json_equal(step, before) && !save(work))
 			return;
 	}
 }
@@ -300,6 +427,8 @@ static void *run(void *argument) {
 	json_decref(work->job);
 	json_decref(work->saved);
 	json_decref(work->listing);
+	json_decref(work->busy);
+	free(work->listing_fault);
 	free(work->name);
 	return NULL;
 }
