@@ -56,8 +56,21 @@ uint64_t get_number(const json_t *object, const char *key) {
 	return (uint64_t)MAX(json_integer_value(json_object_get(object, key)), 0);
 }
 
+char *json_printable(const json_t *value) {
+	char *text = must(json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY |
+	                                            JSON_REAL_PRECISION(13)));
+	if (!strchr(text, '\x7f'))
+		return text;
+	/* The one control character that jansson leaves as it is. */
+	char *copy = must_alloc(6 * strlen(text) + 1), *to = copy;
+	for (const char *at = text; *at; at++)
+		to = *at == '\x7f' ? stpcpy(to, "\\u007f") : mempcpy(to, at, 1);
+	free(text);
+	return copy;
+}
+
 char *json_line(const json_t *value) {
-	char *text = must(json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_REAL_PRECISION(13)));
+	char *text = json_printable(value);
 	size_t length = strlen(text);
 	text = must(realloc(text, length + 2));
 	memcpy(text + length, "\n", 2);

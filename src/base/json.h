@@ -33,3 +33,5 @@ uint64_t get_number(const json_t *object, const char *key);
 
 /* One line, with its newline. Times keep their milliseconds. The caller frees it. */
 char *json_line(const json_t *value);
+/* Compact, and in printable ASCII only. The caller frees it. */
+char *json_printable(const json_t *value);

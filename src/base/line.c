@@ -35,7 +35,7 @@ static void add_digits(struct line *line, uint64_t number, int at_least) {
 }
 
 void line_json(struct line *line, const char *key, const json_t *value) {
-	AUTO_FREE char *text = must(json_dumps(value, JSON_COMPACT | JSON_ENSURE_ASCII | JSON_ENCODE_ANY));
+	AUTO_FREE char *text = json_printable(value);
 	add_key(line, key);
 	add(line, text);
 }

@@ -6,7 +6,7 @@ import pytest
 from lab import budget, policy
 from offline import egwd
 
-HIDDEN = "\u202e\u2066\u200b\u2028\U000e0041\x9b\x1b"
+HIDDEN = "\u202e\u2066\u200b\u2028\U000e0041\x9b\x1b\x7f"
 
 
 def assert_plain(text):
