@@ -19,6 +19,11 @@ groups:
         labels: {severity: critical}
         annotations:
           summary: "{{ $labels.node }} is cut off. See: egwd report {{ $labels.node }}"
+      - alert: EgwdPolicyFaulty
+        expr: egwd_policy_faulty == 1
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.sandbox }} is closed by a fault in its policy. See: egwd status"
       - alert: EgwdFinding
         expr: increase(egwd_events_total{event=~"finding|tripwire|hook_failed"}[10m]) > 0
         labels: {severity: warning}

@@ -116,6 +116,10 @@ void serve_attach(struct call *call) {
 		call_finish(call, EXIT_USAGE, "%scannot attach %.63s", faults, call_subject(call));
 		return;
 	}
+	/* `egwd attach` has shown these itself. Nobody has seen those of a policy from the cluster. */
+	if (*faults && call->role == ROLE_CLUSTER)
+		output_warn(daemon, "the policy of %s has warnings:\n%.*s", config->name, (int)size - 1,
+		            faults);
 	tell_of(call, "attach", sandbox);
 	json_object_set(daemon->state.attachments, config->name, call->request);
 	store_put(daemon->state.store, TABLE_ATTACHMENTS,

@@ -15,6 +15,7 @@ enum family {
 	BUILD,
 	QUARANTINED,
 	CUT,
+	CLOSED,
 	CONNECTIONS,
 	SENT,
 	RECEIVED,
@@ -36,6 +37,7 @@ static const struct {
 	[BUILD] = { "egwd_build_info", "The running version." },
 	[QUARANTINED] = { "egwd_sandbox_quarantined", "1 while the sandbox is quarantined." },
 	[CUT] = { "egwd_node_cut", "1 while the node is cut off." },
+	[CLOSED] = { "egwd_policy_faulty", "1 while a fault in its policy closes the sandbox or node." },
 	[CONNECTIONS] = { "egwd_open_connections", "Connections that are open now." },
 	[SENT] = { "egwd_sent_bytes_total", "Bytes sent, with headers." },
 	[RECEIVED] = { "egwd_received_bytes_total", "Bytes received, with headers." },
@@ -126,6 +128,8 @@ static void add_sandbox(struct samples *samples, const struct world *world, cons
 		open++;
 	}
 	add(samples, CONNECTIONS, LABELS("sandbox", sandbox->name), open);
+	if (sandbox_is_closed(sandbox->config))
+		add(samples, CLOSED, LABELS("sandbox", sandbox->name), 1);
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
 		add_budgets(samples, world, meter);
 	for (enum reason reason = REASON_NONE + 1; reason < REASON_COUNT; reason++)

@@ -68,12 +68,13 @@ def test_spending_quarantine_and_bindings_wait_for_the_mend(lab):
 def test_a_closed_node_does_not_trip_and_its_sandboxes_run(lab):
     api = lab.sink(6443, host=lab.control)
     node = {"policy": str(lab.write_policy("node", BROKEN)), "on_trip": "cut", "control_ports": ["6443/tcp"]}
-    agent = lab.start(nodes={"box1": node})
+    agent = lab.start(nodes={"box1": node}, metrics="127.0.0.1:9471")
     assert not reaches_web(lab, lab.node)
     lab.node.connect(lab.control.address[4], 6443).sendall(b"alive")
     api.wait_received(5)
     assert reaches_web(lab, agent)
     assert lab.status("box1")["state"] == "closed" and lab.events("tripwire") == []
+    assert 'egwd_policy_faulty{sandbox="box1"} 1' in lab.control.curl("http://127.0.0.1:9471/metrics").stdout
 
 
 def test_boot_with_no_stored_state_is_closed(lab):
