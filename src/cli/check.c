@@ -3,6 +3,7 @@
 #include "base/hash.h"
 #include "cli/cli.h"
 #include "policy/config.h"
+#include "policy/overlap.h"
 #include "policy/pattern.h"
 #include "policy/report.h"
 
@@ -69,8 +70,11 @@ static void print_verdict(const char *path, const struct report *report) {
 static bool check_policy(const char *path) {
 	struct report report = { .to = stderr, .notes = true };
 	struct policy *policy = policy_load(&path, 1, &report);
-	if (policy)
+	if (policy) {
 		name_unbudgeted(policy, NULL, &report);
+		overlap_review(policy, NULL, NULL, &report);
+		report_finish(&report, path);
+	}
 	print_verdict(path, &report);
 	if (policy) {
 		print_count(policy->endpoint_count, "endpoint", "s");
@@ -82,10 +86,13 @@ static bool check_policy(const char *path) {
 	return !report.errors;
 }
 
-/* Once for each policy, however many share it. A node's budget covers all that is behind its link. */
-static void name_all_unbudgeted(const struct config *config, struct report *report) {
+/* Once for each policy and node budget, however many share them. */
+static void review_budgets(const struct config *config, struct report *report) {
 	struct seen {
-		const struct policy *policy;
+		struct {
+			const struct policy *policy;
+			const struct budget *of_node; /* covers all that is behind its link */
+		} key;
 		UT_hash_handle hh;
 	} *table = NULL, *seen;
 	size_t count = config->node_count + config->sandbox_count;
@@ -94,13 +101,17 @@ static void name_all_unbudgeted(const struct config *config, struct report *repo
 		const struct sandbox_config *user = i < config->node_count
 		                                            ? &config->nodes[i]->self
 		                                            : config->sandboxes[i - config->node_count];
-		HASH_FIND_PTR(table, &user->policy, seen);
-		if (seen || (user->node && user->node->budget))
+		slots[i].key.policy = user->policy;
+		slots[i].key.of_node = user->node ? user->node->budget : NULL;
+		HASH_FIND(hh, table, &slots[i].key, sizeof seen->key, seen);
+		if (seen)
 			continue;
-		slots[i].policy = user->policy;
-		HASH_ADD_PTR(table, policy, &slots[i]);
-		name_unbudgeted(user->policy, config, report);
+		HASH_ADD(hh, table, key, sizeof seen->key, &slots[i]);
+		if (!slots[i].key.of_node)
+			name_unbudgeted(user->policy, config, report);
+		overlap_review(user->policy, config, user->node, report);
 	}
+	report_finish(report, config->path);
 	HASH_CLEAR(hh, table);
 }
 
@@ -108,7 +119,7 @@ static bool check_config(const char *path) {
 	struct report report = { .to = stderr, .notes = true };
 	struct config *config = config_load(path, &report);
 	if (config)
-		name_all_unbudgeted(config, &report);
+		review_budgets(config, &report);
 	print_verdict(path, &report);
 	if (config) {
 		print_count(config->node_count, "node", "s");

@@ -119,3 +119,33 @@ def test_a_flood_of_faults_shows_the_first_hundred_and_a_count(command, keys, la
     said = egwd(*command, path).stderr
     assert said.count("unknown key") == 100 and '"key99"' in said
     assert said.splitlines()[-1] == f"{path}: {last}"
+
+
+@pytest.mark.parametrize("deny, throttle, named", [
+    ("bytes_per_minute: 1MiB", "bytes_per_minute: 4MiB", "bytes_per_minute 1 MiB"),
+    ("bytes_per_hour: 4MiB", "bytes_per_minute: 4MiB", "bytes_per_hour 4 MiB"),
+    ("bytes_per_minute: 5MiB, scope: sandbox", "bytes_per_minute: 4MiB", "bytes_per_minute 5 MiB"),
+    ("connections_per_minute: 9", "connections_per_minute: 10", "connections_per_minute 9"),
+    ("bytes_per_minute: 5MiB", "bytes_per_minute: 4MiB", None),
+    ("bytes_per_minute: 9MiB, scope: sandbox", "bytes_per_minute: 4MiB", None),
+    ("bytes_per_minute: 5MiB, scope: sandbox", "bytes_per_minute: 4MiB, scope: sandbox", None),
+    ("bytes_per_minute: 1MiB", "bytes_per_hour: 4MiB", None),
+    ("bytes_total: 1GiB", "bytes_per_minute: 4MiB", None),
+    ("bytes_per_minute: 1MiB, exclude: ['*.example']", "bytes_per_minute: 4MiB", None)])
+def test_check_names_a_deny_that_comes_before_a_throttle(deny, throttle, named, tmp_path):
+    (tmp_path / "p.yaml").write_text(f"""
+        network_policies: {{r: {{endpoints: [{{host: a.example, port: 80}}, {{host: b.example, port: 80}},
+                                             {{host: a.example, port: 443}}]}}}}
+        network_middlewares:
+          slow:
+            middleware: egwd
+            endpoints: {{include: ["**"]}}
+            config: {{budget: {{{throttle}, on_exceed: throttle}}}}""")
+    (tmp_path / "egwd.yaml").write_text(f"""
+        resolvers: [198.51.100.53]
+        budgets: [{{{deny}}}]
+        sandboxes: {{s: {{interface: br0, addresses: [192.0.2.10], policy: p.yaml}}}}""")
+    checked = egwd("check", "--config", tmp_path / "egwd.yaml")
+    assert checked.returncode == 0, checked.stderr
+    found = re.findall(r'"budgets\[0\]" denies at (.*), before "slow" throttles a.example', checked.stderr)
+    assert found == [named] * bool(named)

@@ -1,11 +1,15 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
+import random
+
 import pytest
+import yaml
 
 from lab import ROOT
 from lab.servers import SINK, WEB
 from offline import egwd
 
 PRESETS = sorted((ROOT / "policy/presets").glob("*.yaml"))
+POLICY = ROOT / "policy"
 WEB_HOSTS = ["api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "api.github.com"]
 
 
@@ -25,3 +29,43 @@ def test_presets_add_up(lab):
     agent.curl("https://allowed.example.com/", check=False)
     assert sink.settled(at_least=14) == 14
     assert [request["host"] for request in lab.web.requests()] == WEB_HOSTS
+
+
+def start_example(lab, *files):
+    """Under the ceiling of the example configuration, too."""
+    ceiling = yaml.safe_load((POLICY / "egwd.yaml").read_text())["budgets"]
+    return lab.start(budgets=ceiling, sandboxes={"agent-1": {"policy": [str(POLICY / f) for f in files]}})
+
+
+@pytest.mark.lab(names={"deb.debian.org": [WEB[4]]})
+def test_an_install_of_many_packages_passes(lab):
+    agent = start_example(lab, "coding-agent.yaml", "packages.yaml")
+    agent.curl("-H", "Connection: close", "http://deb.debian.org/?[1-320]", check=False)
+    assert len(lab.web.requests()) == 320
+    assert lab.status("agent-1")["state"] == "active"
+
+
+@pytest.mark.lab(names={"github.com": [WEB[4]]})
+@pytest.mark.parametrize("files", [["coding-agent.yaml", "packages.yaml"],
+                                   ["presets/github.yaml", "presets/github-ssh.yaml"]], ids=lambda f: f[0])
+def test_a_large_push_passes(lab, files):
+    lab.serve_ssh()
+    remote, agent = lab.serve_git(), start_example(lab, *files)
+    agent.run("git", "clone", f"git@github.com:{remote}")
+    (agent.home / "project/data").write_bytes(random.Random(1).randbytes(6 << 20))
+    agent.run("sh", "-ec", """cd project; git add data
+        git -c user.name=agent -c user.email=agent@example.com commit -m data; git push origin HEAD:data""")
+    size = lab.internet.run("git", "--git-dir", remote, "cat-file", "-s", "data:data")
+    assert int(size.stdout) == 6 << 20
+    assert lab.status("agent-1")["state"] == "active"
+
+
+@pytest.mark.lab(names={"api.anthropic.com": [WEB[4]]})
+@pytest.mark.parametrize("file", ["coding-agent.yaml", "presets/anthropic.yaml"])
+def test_a_busy_minute_with_the_model_passes(lab, file):
+    """A gigabyte an hour is five of the largest requests a minute."""
+    agent = start_example(lab, file)
+    (agent.home / "request").write_bytes(bytes(3_500_000))
+    agent.curl("--data-binary", "@request", "https://api.anthropic.com/post?[1-5]")
+    assert len(lab.web.requests()) == 5
+    assert lab.status("agent-1")["state"] == "active"
