@@ -78,8 +78,8 @@ and changes no rule or setting. Without a configuration it makes the first three
 	Accounting and events are on, and the table has room.
 
 *marks*
-	No other nftables rule uses egwd's mark bits or offloads flows. Rules of
-	iptables-legacy, routing rules and BPF programs are not read.
+	No other nftables rule uses egwd's mark bits. Rules of iptables-legacy,
+	routing rules and BPF programs are not read.
 
 *interface*, *forwarding*, *br_netfilter*
 	Each interface exists and forwards, and traffic within a bridge is seen.
@@ -115,10 +115,18 @@ egwd replay --policy agent.yaml agent.pcap
 
 # CAVEATS
 
-*exec* confines only the network. The command keeps the user's files, terminal
-and processes, and can ask an unconfined one to send for it: Docker,
-*systemd-run*(1), a shell's start-up file. Run by root itself, it still owns root's files.
-The sockets of nscd, systemd-resolved, Avahi and the system bus are hidden.
+*exec* confines only the network. The command keeps the user's files, terminal,
+display and processes, so one that sets out to can still have an unconfined
+program send for it, for example through a shell's start-up file or _/proc_. Run
+by root itself, it still owns root's files.
+
+The usual ways to run something outside are hidden, so *docker run* and
+*systemd-run*(1) fail. The command sees no socket directly in _/run_,
+_/run/systemd_ or a user's runtime folder, except the one in SSH_AUTH_SOCK. Nor
+does it see those of Docker, Podman, containerd, CRI-O, BuildKit, LXD, Incus,
+libvirt, D-Bus, nscd, systemd-resolved, Avahi, tmux and screen, in their usual
+places or where variables such as DOCKER_HOST point. What it makes directly in
+those three folders goes when it ends.
 
 Under *exec*, this machine's addresses other than loopback count as any other
 host's, nothing can connect in, and 192.0.0.128/25 and fd00::/64 are out of

@@ -41,7 +41,10 @@ void enclosure_close(struct enclosure *enclosure);
 /* names.c */
 /* The daemon's configuration, with this machine's resolvers and /etc/hosts. NULL after a reported fault. */
 struct config *enclosure_configure(const struct arguments *arguments, char **resolv_conf);
-/* Gives this process its own resolv.conf, and hides the services that would look names up for it. */
+/* Gives this process its own resolv.conf, and hides the services that would send or look names up for it. */
 bool enclosure_mount_names(const char *resolv_conf);
 /* So that nothing mounted from now on shows elsewhere. */
 bool unshare_mounts(void);
+
+/* sockets.c. Needs a mount namespace of its own. Returns false once it has said what failed. */
+bool enclosure_hide_sockets(void);

@@ -5,7 +5,6 @@
 #include "policy/pattern.h"
 #include "policy/reach.h"
 
-#include <errno.h>
 #include <fcntl.h>
 #include <sched.h>
 #include <stdlib.h>
@@ -136,18 +135,14 @@ static bool write_file(const char *path, const char *text) {
 }
 
 bool enclosure_mount_names(const char *resolv_conf) {
-	/* systemd-resolved and Avahi also answer on the system bus. */
-	static const char *const hidden[] = { "/run/nscd", "/run/systemd/resolve", "/run/avahi-daemon",
-		                              "/run/dbus" };
 	AUTO_FREE char *target = realpath(RESOLV_CONF, NULL);
 	if (!target)
 		return !fail(RESOLV_CONF ": %m\n  fix: make that file, and name a DNS server in it");
 	if (!unshare_mounts())
 		return !fail("cannot make a mount namespace: %m");
-	EACH(folder, hidden, COUNT(hidden))
-		if (mount("egwd", *folder, "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") < 0 && errno != ENOENT)
-			return !fail("cannot hide %s: %m", *folder);
-	/* If the file was in one of those, there is room for ours. Otherwise /proc lends its place for a
+	if (!enclosure_hide_sockets())
+		return false;
+	/* If the file was in a hidden folder, there is room for ours. Otherwise /proc lends its place for a
 	 * moment. */
 	bool placed = access(target, F_OK) < 0
 	                      ? write_file(target, resolv_conf)
