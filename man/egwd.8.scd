@@ -112,8 +112,8 @@ work while the daemon is down, when their event goes to syslog.
 	governed. _egwd-close.service_ runs it before the network comes up.
 
 *teardown*
-	Removes the rules, after which everything may leave. The daemon must be
-	stopped. Saved state is kept.
+	Removes the rules, after which everything may leave, and stops
+	_egwd-guard.socket_. The daemon must be stopped. Saved state is kept.
 
 *exec*, *learn*, *replay*, *doctor*
 	See *egwd-exec*(8).
@@ -310,8 +310,22 @@ them over. Connections that were opened before egwd governed them are reset, and
 a crash, are those that had sent nothing yet or were under 50 ms old.
 
 After *nft flush ruleset*, table *egwd_guard* drops governed traffic until the
-daemon has put its rules back. The guard lives as long as the daemon, or under
-systemd as long as the service, crashes and restarts included.
+daemon has put its rules back. The guard lives as long as the daemon. Under
+systemd, _egwd-guard.socket_ keeps it from the service's first start until
+*egwd teardown*, also while the service is stopped. *systemctl stop egwd* warns
+that this socket can activate the service, but nothing sends to it.
+
+A link is closed when it is renamed or put into a bridge or a bond. So is a VLAN
+or a macvlan on top of it, unless that is governed too. The kernel does this by
+itself, and counts the packets in *wrong_interface*. It holds for every source
+on a link that was up while egwd last ran or closed. On other links, and on
+shared ones, it holds for the configured addresses. To open a renamed link,
+rename it back, or put its new name in the configuration and reload.
+
+An address that a detach, a reload or a restart took from a sandbox or a node is
+refused as an unknown source, but does not trip the tripwire. egwd remembers up
+to 65,536 of them, each until it has tried nothing for a day. On a shared
+interface such an address is no longer governed.
 
 Quarantines and cuts are saved before a command returns, and the rest within a
 second. If the kernel's counters are lost, by a flush or a reboot, open quotas
@@ -337,11 +351,14 @@ After *nft reset counters*, open quotas count as used. The kernel does not tell
 of a reset quota, or of one meter's counter reset alone: each can let one more
 quota's worth through.
 
+Another table's flowtable does not take the connections that egwd admits. The
+guard's *ct expectation* sees to that; it matches no packet.
+
 With nft 1.0.6, *nft --json list ruleset* misprints any table that has the owner
 flag, as the guard does. List *table inet egwd* instead.
 
-egwd needs Linux 6.1 or later with nf_tables (inet, arp, netdev with egress; ct,
-fib, limit, quota, reject), nfnetlink_queue, nf_conntrack_netlink, and either
+egwd needs Linux 6.1 or later with nf_tables (inet, arp, bridge, netdev with
+egress; ct, fib, limit, quota, reject), nfnetlink_queue, nf_conntrack_netlink, and either
 nft_queue or nft_compat with xt_NFQUEUE. A bridge needs br_netfilter. It uses the
 default conntrack zone, and turns conntrack accounting on. It does not set up
 forwarding or NAT.

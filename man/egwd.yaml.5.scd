@@ -81,7 +81,12 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 *nodes* maps a name to a machine whose traffic arrives on a link.
 
 *interface*
-	The link. Required.
+	The link, by the name that *ip link* shows first. Required. A start or a
+	reload is refused if this is an alternative name or a port of a bridge or
+	a bond. It is also refused if there is no such interface and the node's or
+	its sandboxes' addresses are routed through an ungoverned one, other than
+	the default route's. Otherwise a missing interface may appear later, and
+	those addresses are closed until it does.
 
 *addresses*
 	Up to 16 addresses of the node itself. Default none.
@@ -97,7 +102,8 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 
 *overlay*
 	Up to 16 tunnel interfaces from which only replies pass. Required with
-	8472/udp. Several nodes may name the same one.
+	8472/udp. Several nodes may name the same one. What the node sends to a UDP
+	control port is dropped if it comes out of a tunnel that is not governed.
 
 *policy*
 	A file or a list of files: what the node itself may reach. Default nothing.

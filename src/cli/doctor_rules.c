@@ -54,11 +54,6 @@ static struct mark_use use_of(const char *rule, const char *mark) {
 static enum health weigh_rule(const struct config *config, const char *rule, const char **cause,
                               const char **remedy) {
 	struct mark_use conntrack = use_of(rule, "ct mark "), packet = use_of(rule, "meta mark ");
-	if (strstr(rule, "flow add @") || strstr(rule, "flow offload @")) {
-		*cause = "offloads connections, which then pass unmetered";
-		*remedy = "take the sandboxes' interfaces out of that flowtable";
-		return FAULTY;
-	}
 	if (conntrack.bits & config->conntrack_mask) {
 		*cause = "uses egwd's bits of the conntrack mark";
 		*remedy = "move `marks: {conntrack: ...}` to eight free bits in a row";
@@ -93,7 +88,8 @@ bool check_other_rules(const struct config *config) {
 		const char *cause, *remedy;
 		line[strcspn(line, "\n")] = '\0';
 		if (sscanf(line, "table %*s %255s", table) == 1 || strcmp(table, NFT_TABLE) == 0 ||
-		    strcmp(table, NFT_GUARD_TABLE) == 0)
+		    strcmp(table, NFT_GUARD_TABLE) == 0 || strcmp(table, NFT_LINKS_TABLE) == 0 ||
+		    strcmp(table, NFT_LINKS_GUARD_TABLE) == 0)
 			continue;
 		enum health health = weigh_rule(config, line, &cause, &remedy);
 		if (health && found[health]++ < SHOWN_AT_MOST)

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "daemon/lockout.h"
 
+#include "daemon/links.h"
+
 #define SSH_PORT 22
 
 /* "CLIENT PORT SERVER PORT". Neither sudo nor systemd passes it on, so port 22 is checked in any case. */
@@ -54,19 +56,39 @@ static void check_interface(struct check *check, const struct interface *interfa
 	check->report->errors++;
 }
 
+/* What arrives through a link is dropped on a bridge, bond or VLAN on top of it. */
+static void check_link(struct check *check, const struct interface *interface, const char *remedy) {
+	check_interface(check, interface, remedy);
+	const struct device *link = machine_device_named(check->machine, interface->name);
+	if (!link)
+		return;
+	EACH(element, check->governed.items, check->governed.count)
+		if (element->set == SET_DEVICES && element->mark == link->index)
+			return;
+	EACH(device, check->machine->devices, check->machine->device_count) {
+		struct interface upper;
+		text_copy(upper.name, sizeof upper.name, device->name);
+		if (device->lower != link->index && device != machine_master(check->machine, link))
+			continue;
+		AUTO_FREE char *both = must_format("it lies on top of %s; %s", interface->name, remedy);
+		check_interface(check, &upper, both);
+	}
+}
+
 bool lockout_check(struct daemon *daemon, const struct config *config, struct report *report) {
 	static const enum set whole[] = { SET_LINKS, SET_BRIDGES, SET_OVERLAYS };
 	struct check check = { .machine = &daemon->machine, .config = config, .report = report };
 	unsigned errors = report->errors;
 	EACH(set, whole, COUNT(whole))
 		elements_read(&daemon->nft, *set, &check.governed);
+	links_read(daemon, &check.governed);
 	EACH(node, config->nodes, config->node_count) {
 		if (!(*node)->shared)
-			check_interface(&check, &(*node)->self.interface,
-			                "give the node a link of its own, or set `shared: true` to govern "
-			                "only its addresses");
+			check_link(&check, &(*node)->self.interface,
+			           "give the node a link of its own, or set `shared: true` to govern "
+			           "only its addresses");
 		EACH(overlay, (*node)->overlays, (*node)->overlay_count)
-			check_interface(&check, overlay, "name under `overlay` only the tunnel to the node");
+			check_link(&check, overlay, "name under `overlay` only the tunnel to the node");
 	}
 	EACH(bridge, config->bridges, config->bridge_count)
 		check_interface(

@@ -7,10 +7,12 @@
 #include "daemon/backlog.h"
 #include "daemon/cluster.h"
 #include "daemon/leases.h"
+#include "daemon/links.h"
 #include "daemon/lockout.h"
 #include "daemon/metrics.h"
 #include "daemon/output.h"
 #include "daemon/rules.h"
+#include "daemon/sources.h"
 #include "daemon/tracking.h"
 
 #include <errno.h>
@@ -106,6 +108,7 @@ static void apply(struct daemon *daemon, struct config *config) {
 	daemon->config = config;
 	world_configure(world, config);
 	rules_update(daemon);
+	sources_save_configured(daemon);
 	HASH_EACH(sandbox, world->sandboxes) {
 		if (!sandbox->review_due)
 			tracking_review(daemon, sandbox);
@@ -125,6 +128,7 @@ static bool take_configuration(struct daemon *daemon) {
 		check_fixed(daemon->config, reload->config, &reload->report);
 		cluster_extend(daemon, reload->config, &reload->report);
 		attachments_extend(daemon, reload->config, &reload->report);
+		links_check(daemon, reload->config, &reload->report);
 		lockout_check(daemon, reload->config, &reload->report);
 	}
 	fclose(reload->report.to);

@@ -3,7 +3,9 @@
 
 #include "daemon/adoption.h"
 #include "daemon/leases.h"
+#include "daemon/links.h"
 #include "daemon/output.h"
+#include "daemon/sources.h"
 #include "daemon/state.h"
 #include "judge/judge.h"
 
@@ -22,6 +24,7 @@ static void govern(struct elements *layout, enum set set, const struct interface
 static void plan_sources(struct elements *layout, const struct sandbox_config *sandbox) {
 	EACH(address, sandbox->addresses, sandbox->address_count) {
 		elements_add(layout, SET_SOURCES, sandbox->interface.name, address, sandbox->name);
+		elements_add(layout, SET_ADDRESSES, NULL, address, "");
 		if (sandbox->lifelines)
 			elements_add(layout, SET_SUPERVISED, NULL, address, sandbox->name);
 		if (sandbox->node && sandbox->node->shared)
@@ -44,10 +47,12 @@ static void plan_node(struct elements *layout, const struct node_config *node) {
 	EACH(overlay, node->overlays, node->overlay_count)
 		govern(layout, SET_OVERLAYS, overlay, "");
 	plan_sources(layout, self);
-	if (node->overlay_count)
+	if (node->overlay_count) {
+		elements_add(layout, SET_CARRIED, NULL, NULL, self->name)->mark = carrier_of(node);
 		EACH(address, self->addresses, self->address_count)
 			elements_add(layout, MAP_CARRIERS, NULL, address, self->name)->mark =
 				carrier_of(node);
+	}
 	EACH(port, node->control_ports, node->control_port_count) {
 		EACH(address, self->addresses, self->address_count)
 			plan_control_port(layout, node, address, port);
@@ -109,8 +114,11 @@ static void replace(struct elements *current, struct elements next) {
 }
 
 void rules_plan(struct daemon *daemon) {
-	replace(&daemon->rules.layout, plan_layout(daemon->config));
+	AUTO(elements_free) struct elements followed = { 0 };
+	links_read(daemon, &followed);
 	replace(&daemon->rules.containment, plan_containment(&daemon->world));
+	replace(&daemon->rules.layout, plan_layout(daemon->config));
+	links_plan(daemon, &daemon->rules.layout, &followed);
 }
 
 static char *script_for(const struct daemon *daemon, const struct elements *layout, const char *witness) {
@@ -126,37 +134,24 @@ static void save_closing(struct daemon *daemon) {
 	EACH(element, daemon->rules.layout.items, daemon->rules.layout.count) {
 		if (element->set == SET_LINKS || element->set == SET_BRIDGES || element->set == SET_OVERLAYS)
 			*APPEND(closing.items, closing.count) = *element;
-		if (element->set == SET_GUARDED_SOURCES)
+		if (element->set == SET_GUARDED_SOURCES) {
 			elements_add(&closing, SET_SOURCES, element->interface, &element->address, "");
+			elements_add(&closing, SET_ADDRESSES, NULL, &element->address, "");
+		}
 	}
+	elements_finish(&closing);
 	AUTO_FREE char *script = script_for(daemon, &closing, NULL);
 	state_set_closing(daemon, script);
 }
 
-static unsigned cut_devices(const struct daemon *daemon) {
-	unsigned digest = 0;
-	EACH(element, daemon->rules.containment.items, daemon->rules.containment.count) {
-		unsigned index = element->set == SET_CUT_LINKS ? if_nametoindex(element->interface) : 0;
-		digest ^= index ? hash_bytes(&index, sizeof index) : 0;
-	}
-	return digest;
-}
-
-/* The other tables go by name. This one hangs on the device itself, and goes when that does. */
 void rules_sever(struct daemon *daemon) {
-	daemon->rules.severed = cut_devices(daemon);
-	int error = ruleset_sever(&daemon->nft, &daemon->rules.containment, daemon->serving);
-	if (error && daemon->rules.severed)
-		output_warn(daemon,
-		            "the cut stops IP and ARP, but not other frames: %s\n"
-		            "  fix: use a kernel with CONFIG_NF_TABLES_NETDEV and CONFIG_NETFILTER_EGRESS",
-		            strerror(-error));
+	daemon->rules.severed = links_digest(daemon);
+	links_hang_chains(daemon);
 }
 
-/* A device that visited another namespace has the index that it had, but may have lost its chains. */
 void rules_follow_devices(struct daemon *daemon) {
-	if (daemon->rules.severed || cut_devices(daemon))
-		rules_sever(daemon);
+	if (links_digest(daemon) != daemon->rules.severed)
+		rules_update(daemon);
 }
 
 char *rules_run(const char *script) {
@@ -219,13 +214,15 @@ void rules_update_containment(struct daemon *daemon) {
 		daemon->rules.retry_ms = 0;
 		rules_tend(daemon);
 	}
-	if (cut_devices(daemon) != daemon->rules.severed)
+	if (links_digest(daemon) != daemon->rules.severed)
 		rules_sever(daemon);
 	save_closing(daemon);
 }
 
 void rules_update(struct daemon *daemon) {
 	struct elements layout = plan_layout(daemon->config);
+	links_plan(daemon, &layout, &daemon->rules.layout);
+	sources_note_departures(daemon, &layout);
 	elements_change(&daemon->nft, &daemon->rules.layout, &layout);
 	replace(&daemon->rules.layout, layout);
 	rules_update_containment(daemon);

@@ -4,7 +4,7 @@
 
 #include "daemon/daemon.h"
 
-/* Sets `rules.layout` and `rules.containment` from the world, without touching the kernel. */
+/* Sets `rules.layout` and `rules.containment` from the world, and changes nothing in the kernel. */
 void rules_plan(struct daemon *daemon);
 /* Replaces the tables with what is planned. Returns a fault for the caller to free, or NULL. */
 char *rules_load(struct daemon *daemon);
@@ -18,7 +18,7 @@ bool rules_commit(struct daemon *daemon);
 
 /* What the kernel's sets contain now. */
 void rules_read_containment(struct daemon *daemon, struct elements *out);
-/* Puts the netdev chains on the devices that are cut. */
+/* Renews the chains that hang on devices, cut or not. */
 void rules_sever(struct daemon *daemon);
 /* Call when the interfaces have changed. */
 void rules_follow_devices(struct daemon *daemon);

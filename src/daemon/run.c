@@ -5,12 +5,14 @@
 #include "daemon/control.h"
 #include "daemon/enact.h"
 #include "daemon/leases.h"
+#include "daemon/links.h"
 #include "daemon/lockout.h"
 #include "daemon/metrics.h"
 #include "daemon/output.h"
 #include "daemon/packets.h"
 #include "daemon/reload.h"
 #include "daemon/rules.h"
+#include "daemon/sources.h"
 #include "daemon/standin.h"
 #include "daemon/state.h"
 #include "daemon/tracking.h"
@@ -179,7 +181,8 @@ static int serve(struct daemon *daemon) {
 	return error < 0 ? fail("the event loop failed: %s", strerror(-error)) : EXIT_SUCCESS;
 }
 
-/* systemd keeps the socket between daemons, and with it the guard table. */
+/* systemd keeps the socket between daemons, and with it the guard table: in egwd-guard.socket, or else in
+ * the file descriptor store of a unit that has one. */
 static int open_nft(struct daemon *daemon) {
 	int inherited = sd_listen_fds(true) > 0 && sd_is_socket(SD_LISTEN_FDS_START, AF_NETLINK, 0, -1) > 0
 	                        ? SD_LISTEN_FDS_START
@@ -220,6 +223,7 @@ static int open_kernel(struct daemon *daemon) {
 static int take_over(struct daemon *daemon) {
 	struct ledger_facts *facts = &daemon->state.facts;
 	AUTO(elements_free) struct elements in_kernel = { 0 };
+	sources_load(daemon);
 	rules_read_containment(daemon, &in_kernel);
 	enact_from_kernel(daemon, &in_kernel);
 	rules_plan(daemon);
@@ -254,6 +258,9 @@ static int start(struct daemon *daemon) {
 		return EXIT_FAILURE;
 	if (!lockout_check(daemon, daemon->config, &(struct report){ .to = stderr }))
 		return EXIT_USAGE;
+	int status = links_check(daemon, daemon->config, &(struct report){ .to = stderr });
+	if (status)
+		return status;
 	output_open(daemon);
 	if (daemon_load(daemon) || take_over(daemon)) {
 		if (daemon->state.lock_fd != -EWOULDBLOCK)

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Sorts packets by sender and protocol, and refuses what no other part would take. */
+#include "judge/departures.h"
 #include "judge/exchanges.h"
 #include "judge/hearing.h"
 
@@ -207,8 +208,9 @@ static void judge_stranger(const struct hearing *hearing) {
 	hearing->ruling->excused = event.audit;
 	if (event.audit)
 		hearing->ruling->verdict = VERDICT_ACCEPT;
-	if (arrival->well_formed && starts_flow(hearing) && !is_for_a_service(hearing) &&
-	    !config_bridge(hearing->world->config, arrival->interface))
+	if (arrival->well_formed && starts_flow(hearing) &&
+	    !departure_hear(hearing->world, arrival->interface, &event.tuple->source) &&
+	    !is_for_a_service(hearing) && !config_bridge(hearing->world->config, arrival->interface))
 		tripwire(hearing->world, node, &event);
 }
 

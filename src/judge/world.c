@@ -3,6 +3,7 @@
 
 #include "judge/bindings.h"
 #include "judge/containment.h"
+#include "judge/departures.h"
 #include "judge/exchanges.h"
 #include "judge/fleet.h"
 #include "judge/flows.h"
@@ -32,6 +33,7 @@ void world_free(struct world *world) {
 	HASH_EACH(sandbox, world->sandboxes)
 		sandbox_forget(world, sandbox);
 	fleet_clear(world);
+	departures_clear(world);
 	free(world->dropped);
 }
 

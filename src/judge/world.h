@@ -127,6 +127,7 @@ struct world {
 
 	struct sandbox *sandboxes;
 	struct source *sources;
+	struct departure *departures; /* the longest silent first */
 	struct flow *flows;
 	struct meter *meters; /* by id */
 	uint64_t last_meter_id;

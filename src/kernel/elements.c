@@ -37,6 +37,13 @@ static const struct {
 	[SET_ARP_CUT] = { "cut", .fields = ADDRESS, .arp = true },
 	[SET_GUARDED_INTERFACES] = { "interfaces", .fields = INTERFACE, .guard = true },
 	[SET_GUARDED_SOURCES] = { "sources", .fields = INTERFACE | ADDRESS, .guard = true },
+	[SET_ADDRESSES] = { "addresses", .fields = ADDRESS },
+	[SET_CARRIED] = { "carried", .fields = MARK },
+	[SET_DEVICES] = { "indexes", .fields = MARK },
+	[SET_DEVICE_NAMES] = { "index_names", .fields = MARK | INTERFACE },
+	[SET_ARP_DEVICES] = { "indexes", .fields = MARK, .arp = true },
+	[SET_ARP_DEVICE_NAMES] = { "index_names", .fields = MARK | INTERFACE, .arp = true },
+	[SET_GUARDED_DEVICES] = { "indexes", .fields = MARK, .guard = true },
 	[MAP_CARRIERS] = { "carriers", .fields = ADDRESS },
 	[MAP_LEASES] = { "leases", .fields = MARK | ADDRESS },
 	[MAP_METERS] = { "meters", .fields = MARK | ADDRESS },
@@ -90,13 +97,17 @@ void elements_free(struct elements *elements) {
 	*elements = (struct elements){ 0 };
 }
 
-static bool elements_hold(const struct elements *elements, const struct element *element) {
+bool elements_hold(const struct elements *elements, const struct element *element) {
 	return elements->count &&
 	       bsearch(element, elements->items, elements->count, sizeof *element, by_key_and_owner);
 }
 
 static void write_element(const struct element *element, FILE *script) {
 	unsigned fields = sets[element->set].fields;
+	if (element->set == SET_CARRIED)
+		fprintf(script, "%x:%x", element->mark >> 16, element->mark & 0xffff);
+	else if (fields & MARK)
+		fprintf(script, "%u%s", element->mark, fields & INTERFACE ? " . " : "");
 	if (fields & INTERFACE)
 		fprintf(script, "\"%s\"%s", element->interface, fields & ADDRESS ? " . " : "");
 	if (fields & ADDRESS)
@@ -226,6 +237,8 @@ static int read_element(struct nftnl_set_elem *entry, void *context) {
 	memcpy(key, bytes, MIN(size, IFNAMSIZ));
 	struct address address = address_from(listing->family, key);
 	struct element *element = elements_add(listing->out, listing->set, key, &address, "");
+	if (sets[listing->set].fields & MARK)
+		memcpy(&element->mark, key, sizeof element->mark);
 	bytes = nftnl_set_elem_get(entry, NFTNL_SET_ELEM_USERDATA, &size);
 	if (bytes)
 		nftnl_udata_parse(bytes, size, read_owner, element);

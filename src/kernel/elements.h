@@ -24,6 +24,14 @@ enum set {
 	SET_ARP_CUT,
 	SET_GUARDED_INTERFACES,
 	SET_GUARDED_SOURCES,
+	SET_ADDRESSES,
+	SET_CARRIED, /* a carrier's number, in `mark` */
+	/* A device's index, in `mark`. The owner is the name that the configuration has for it. */
+	SET_DEVICES,
+	SET_DEVICE_NAMES,
+	SET_ARP_DEVICES,
+	SET_ARP_DEVICE_NAMES,
+	SET_GUARDED_DEVICES,
 	MAP_CARRIERS, /* from an address to `mark` */
 	MAP_LEASES,
 	MAP_METERS,
@@ -50,6 +58,7 @@ struct element *elements_add(struct elements *elements, enum set set, const char
 /* Sorts them and drops repeated keys. The functions below take finished lists. */
 void elements_finish(struct elements *elements);
 void elements_free(struct elements *elements);
+bool elements_hold(const struct elements *elements, const struct element *element);
 
 /* Leaves out the guard's, which only its owner can change. */
 void elements_write(const struct elements *elements, FILE *script);

@@ -30,12 +30,33 @@ static int dump(struct machine *machine, uint16_t type, size_t header_size, netl
 	                   start_request(&request, type, NLM_F_DUMP, &anything, header_size), read, context);
 }
 
+static unsigned device_attribute(const struct nlmsghdr *message, uint16_t type) {
+	const struct nlattr *index = netlink_attribute(message, sizeof(struct ifinfomsg), type);
+	return index ? mnl_attr_get_u32(index) : 0;
+}
+
+static bool is_of_kind(const struct nlmsghdr *message, const char *kind) {
+	const struct nlattr *info = netlink_attribute(message, sizeof(struct ifinfomsg), IFLA_LINKINFO),
+			    *part;
+	if (!info)
+		return false;
+	mnl_attr_for_each_nested(part, info)
+		if (mnl_attr_get_type(part) == IFLA_INFO_KIND)
+			return strcmp(mnl_attr_get_str(part), kind) == 0;
+	return false;
+}
+
 static void read_device(const struct nlmsghdr *message, void *context) {
 	struct machine *machine = context;
 	const struct ifinfomsg *header = mnl_nlmsg_get_payload(message);
 	const struct nlattr *name = netlink_attribute(message, sizeof *header, IFLA_IFNAME);
 	struct device *device = APPEND(machine->devices, machine->device_count);
 	device->index = (unsigned)header->ifi_index;
+	device->up = header->ifi_flags & IFF_UP;
+	device->is_vrf = is_of_kind(message, "vrf");
+	device->master = device_attribute(message, IFLA_MASTER);
+	if (!is_of_kind(message, "veth") && !netlink_attribute(message, sizeof *header, IFLA_LINK_NETNSID))
+		device->lower = device_attribute(message, IFLA_LINK);
 	text_copy(device->name, sizeof device->name, name ? mnl_attr_get_str(name) : "");
 }
 
@@ -59,8 +80,7 @@ static int by_address(const void *a, const void *b) {
 	return memcmp(a, b, sizeof(struct address));
 }
 
-void machine_refresh(struct machine *machine) {
-	netlink_drain(machine->changes, 4096, NULL, NULL);
+static void read_all(struct machine *machine) {
 	for (int tries = 0; tries < DUMP_TRIES; tries++) {
 		machine->device_count = machine->address_count = 0;
 		if (dump(machine, RTM_GETLINK, sizeof(struct ifinfomsg), read_device, machine) != -EINTR &&
@@ -73,6 +93,15 @@ void machine_refresh(struct machine *machine) {
 		qsort(machine->addresses, machine->address_count, sizeof *machine->addresses, by_address);
 }
 
+static void read_change(const struct nlmsghdr *message, void *machine) {
+	((struct machine *)machine)->removals += message->nlmsg_type == RTM_DELLINK;
+}
+
+void machine_refresh(struct machine *machine) {
+	machine->removals += netlink_drain(machine->changes, 4096, read_change, machine) != 0;
+	read_all(machine);
+}
+
 int machine_open(struct machine *machine) {
 	machine->requests = netlink_open(NETLINK_ROUTE, 0);
 	if (machine->requests)
@@ -80,7 +109,7 @@ int machine_open(struct machine *machine) {
 			netlink_open(NETLINK_ROUTE, RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
 	if (!machine->changes)
 		return -errno;
-	machine_refresh(machine);
+	read_all(machine);
 	return 0;
 }
 
@@ -92,18 +121,30 @@ void machine_close(struct machine *machine) {
 	*machine = (struct machine){ 0 };
 }
 
-static const struct device *find_device(const struct machine *machine, unsigned index) {
+const struct device *machine_device(const struct machine *machine, unsigned index) {
 	if (!machine->device_count)
 		return NULL;
 	return bsearch(&(struct device){ .index = index }, machine->devices, machine->device_count,
 	               sizeof *machine->devices, by_index);
 }
 
+const struct device *machine_device_named(const struct machine *machine, const char *name) {
+	EACH(device, machine->devices, machine->device_count)
+		if (strcmp(device->name, name) == 0)
+			return device;
+	return machine_device(machine, if_nametoindex(name));
+}
+
+const struct device *machine_master(const struct machine *machine, const struct device *device) {
+	const struct device *master = machine_device(machine, device->master);
+	return master && !master->is_vrf ? master : NULL;
+}
+
 const char *machine_interface(struct machine *machine, unsigned index) {
 	/* A new interface's first packet can overtake the news of it. */
-	if (index && !find_device(machine, index))
-		machine_refresh(machine);
-	const struct device *device = find_device(machine, index);
+	if (index && !machine_device(machine, index))
+		read_all(machine);
+	const struct device *device = machine_device(machine, index);
 	return device ? device->name : "";
 }
 

@@ -10,12 +10,14 @@
 struct machine {
 	struct mnl_socket *requests, *changes;
 	struct device {
-		unsigned index;
+		unsigned index, master, lower; /* 0 where it has none */
+		bool up, is_vrf;
 		char name[IFNAMSIZ];
 	} * devices; /* sorted by index */
 	size_t device_count;
 	struct address *addresses; /* sorted */
 	size_t address_count;
+	unsigned removals; /* grows whenever a device may have left */
 };
 
 int machine_open(struct machine *machine);
@@ -25,6 +27,12 @@ void machine_refresh(struct machine *machine);
 
 /* "" if there is no such interface. */
 const char *machine_interface(struct machine *machine, unsigned index);
+/* These give NULL if there is none. The result lasts until the next refresh. */
+const struct device *machine_device(const struct machine *machine, unsigned index);
+/* Also by an alternative name. */
+const struct device *machine_device_named(const struct machine *machine, const char *name);
+/* The bridge, bond or the like on which its packets arrive in its place. A VRF is none. */
+const struct device *machine_master(const struct machine *machine, const struct device *device);
 bool machine_has_address(const struct machine *machine, const struct address *address);
 
 bool machine_default_route_uses(struct machine *machine, const char *interface);

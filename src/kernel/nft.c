@@ -107,6 +107,7 @@ void nft_add_chain(struct nft *nft, const struct base_chain *wanted) {
 struct nftnl_rule *nft_rule(const char *table, const char *chain, const char *comment) {
 	struct nftnl_rule *rule = must(nftnl_rule_alloc());
 	struct nftnl_udata_buf *notes = must(nftnl_udata_buf_alloc(NFT_USERDATA_MAXLEN));
+	nftnl_rule_set_u32(rule, NFTNL_RULE_FAMILY, NFPROTO_INET);
 	nftnl_rule_set_str(rule, NFTNL_RULE_TABLE, table);
 	nftnl_rule_set_str(rule, NFTNL_RULE_CHAIN, chain);
 	if (comment && nftnl_udata_put_strz(notes, NFTNL_UDATA_RULE_COMMENT, comment))
@@ -123,7 +124,8 @@ struct nftnl_expr *nft_expression(struct nftnl_rule *rule, const char *name) {
 }
 
 void nft_add_rule(struct nft *nft, struct nftnl_rule *rule, uint16_t flags) {
-	struct nlmsghdr *message = nft_start(nft, NFT_MSG_NEWRULE, NFPROTO_INET, NLM_F_CREATE | flags);
+	uint16_t family = (uint16_t)nftnl_rule_get_u32(rule, NFTNL_RULE_FAMILY);
+	struct nlmsghdr *message = nft_start(nft, NFT_MSG_NEWRULE, family, NLM_F_CREATE | flags);
 	nftnl_rule_nlmsg_build_payload(message, rule);
 	nft_finish(nft, message);
 	nftnl_rule_free(rule);

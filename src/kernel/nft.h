@@ -9,6 +9,8 @@
 
 #define NFT_TABLE "egwd"
 #define NFT_GUARD_TABLE "egwd_guard"
+#define NFT_LINKS_TABLE "egwd_links"
+#define NFT_LINKS_GUARD_TABLE "egwd_links_guard"
 #define NFT_NAME_SIZE 256
 
 struct nft {

@@ -16,8 +16,9 @@
 
 #define NFT_TIME_LIMIT_MS (2 * MINUTE_MS)
 
-/* The file that is installed for reading is the very one that is loaded. */
-__asm__(".pushsection .rodata\nruleset_text: .incbin \"" RULESET_PATH "\"\n.byte 0\n.popsection");
+/* The files that are installed for reading are the very ones that are loaded. */
+__asm__(".pushsection .rodata\nruleset_text: .incbin \"" RULESET_PATH "\"\n"
+        ".incbin \"" LINKS_RULESET_PATH "\"\n.byte 0\n.popsection");
 extern const char ruleset_text[] __attribute__((visibility("hidden")));
 
 char *ruleset_script(const struct ruleset_options *options, const struct elements *const *lists,
@@ -101,34 +102,19 @@ int ruleset_connect(struct nft *nft, uint16_t number) {
 	return connect_by(nft, number, true) ? connect_by(nft, number, false) : 0;
 }
 
-static void sever(struct nft *nft, const char *table, const char *interface, uint32_t hook) {
-	char name[64];
-	snprintf(name, sizeof name, "cut/%s/%s", interface, hook == NF_NETDEV_INGRESS ? "in" : "out");
-	nft_add_chain(nft, &(struct base_chain){ NFPROTO_NETDEV, table, name, interface, hook, -500, true });
-}
-
-static void sever_all(struct nft *nft, const char *table, uint32_t flags,
-                      const struct elements *containment) {
-	nft_remove_table(nft, NFPROTO_NETDEV, table);
-	EACH(element, containment->items, containment->count)
-		if (element->set == SET_CUT_LINKS && if_nametoindex(element->interface)) {
-			nft_add_table(nft, NFPROTO_NETDEV, table, flags);
-			sever(nft, table, element->interface, NF_NETDEV_INGRESS);
-			sever(nft, table, element->interface, NF_NETDEV_EGRESS);
-		}
-}
-
-int ruleset_sever(struct nft *nft, const struct elements *containment, bool guarded) {
-	sever_all(nft, NFT_TABLE, 0, containment);
-	if (guarded)
-		sever_all(nft, NFT_GUARD_TABLE, NFT_TABLE_F_OWNER, containment);
-	return nft_commit(nft);
-}
-
-int ruleset_remove(struct nft *nft) {
+static int remove_tables(struct nft *nft) {
 	nft_remove_table(nft, NFPROTO_INET, NFT_GUARD_TABLE);
 	nft_remove_table(nft, NFPROTO_INET, NFT_TABLE);
 	nft_remove_table(nft, NFPROTO_ARP, NFT_TABLE);
 	nft_remove_table(nft, NFPROTO_NETDEV, NFT_TABLE);
 	return nft_commit(nft);
+}
+
+int ruleset_remove(struct nft *nft) {
+	int error = remove_tables(nft);
+	if (error == -EPERM && guard_release())
+		error = remove_tables(nft);
+	if (!error)
+		ruleset_unstamp(nft);
+	return error;
 }

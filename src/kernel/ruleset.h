@@ -19,12 +19,18 @@ int ruleset_run(const char *script, char **complaint);
 bool ruleset_list(int output);
 /* Leads the judge's packets to queue `number` and those beyond a lease to the next. */
 int ruleset_connect(struct nft *nft, uint16_t number);
-/*
- * Drops every frame on the interfaces of SET_CUT_LINKS that exist now, and on no others. `guarded` adds a
- * twin that, like the guard table, outlives a flush but not this socket.
- */
-int ruleset_sever(struct nft *nft, const struct elements *containment, bool guarded);
 int ruleset_remove(struct nft *nft);
+
+/*
+ * Drops every frame on the interfaces of SET_CUT_LINKS that exist now, and on no others. `guard_bit` is 0, or
+ * the packet bit to add a twin that, like the guard table, outlives a flush but not this socket.
+ */
+int ruleset_sever(struct nft *nft, const struct elements *containment, uint32_t guard_bit);
+/* Stamps what arrives on these devices, which must exist, and on no others. `guarded` adds such a twin. */
+int ruleset_stamp(struct nft *nft, const struct elements *links, uint32_t packet_bit, bool guarded);
+void ruleset_unstamp(struct nft *nft);
 
 /* The table that outlives `nft flush ruleset`. -EPERM if another process owns it. */
 int guard_install(struct nft *nft, uint32_t packet_bit, const struct elements *layout);
+/* Has systemd drop the guard, if it holds one for a service that is stopped. Returns whether it did. */
+bool guard_release(void);

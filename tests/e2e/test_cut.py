@@ -29,13 +29,13 @@ def mac_of(host, interface):
 class Probe:
     """Sends one frame of each kind each way over sb0, and tells which the far side's stack took."""
 
-    def __init__(self, lab):
-        self.lab, control, node = lab, lab.control, lab.node
-        macs = mac_of(control, "sb0"), mac_of(node, "eth0")
+    def __init__(self, lab, link="sb0"):
+        self.lab, self.link, control, node = lab, link, lab.control, lab.node
+        macs = mac_of(control, link), mac_of(node, "eth0")
         self.control_mac, self.node_mac = (bytes.fromhex(mac.replace(":", "")) for mac in macs)
-        control.ip(*(f"neigh replace {each} lladdr {macs[1]} dev sb0" for each in node.address.values()))
+        control.ip(*(f"neigh replace {each} lladdr {macs[1]} dev {link}" for each in node.address.values()))
         self.raw = {}
-        for host, interface in (control, "sb0"), (node, "eth0"):
+        for host, interface in (control, link), (node, "eth0"):
             self.raw[host] = host.open_socket(socket.AF_PACKET, socket.SOCK_DGRAM)
             self.raw[host].bind((interface, ETH_P_EXPERIMENT))
         self.listeners = {"other in": self.raw[control]}
@@ -68,19 +68,19 @@ class Probe:
     def send_out(self):
         control = self.lab.control
         with control.inside():
-            on_link = ("ff02::1", PORT, 0, socket.if_nametoindex("sb0"))
+            on_link = ("ff02::1", PORT, 0, socket.if_nametoindex(self.link))
         # Nobody has 192.0.2.5, so it takes an ARP request.
         for to in on_link, ("192.0.2.5", PORT), *((each, PORT) for each in self.lab.node.address.values()):
             with contextlib.suppress(OSError), self.udp(control, to[0]) as sock:
                 sock.sendto(b"probe", to)
         with contextlib.suppress(OSError):
-            self.raw[control].sendto(b"probe", ("sb0", ETH_P_EXPERIMENT, 0, 0, EVERYONE))
+            self.raw[control].sendto(b"probe", (self.link, ETH_P_EXPERIMENT, 0, 0, EVERYONE))
 
     @contextlib.contextmanager
     def watching(self):
         """Gives a set, and on leaving fills it with what crossed meanwhile."""
         control, crossed = self.lab.control, set()
-        control.ip("neigh flush dev sb0")
+        control.ip(f"neigh flush dev {self.link}")
         capture = self.lab.capture(self.lab.node)
         yield crossed
         time.sleep(0.1)
@@ -88,7 +88,7 @@ class Probe:
             while select.select([sock], [], [], 0)[0]:
                 sock.recv(100)
                 crossed.add(name)
-        neighbours = control.run("ip", "neigh", "show", "dev", "sb0").stdout
+        neighbours = control.run("ip", "neigh", "show", "dev", self.link).stdout
         senders = {"arp in": "192.0.2.6", "link-local in": "fe80::6"}
         crossed |= {name for name, sender in senders.items() if f"{sender} lladdr" in neighbours}
         for kind, body in capture.frames():
@@ -217,10 +217,10 @@ def test_cut_holds_over_a_reboot(lab, probe, fault):
         assert probe.crossings() == set() and lab.status("box1")["state"] == "cut"
 
 
-def configure_link(lab):
-    lab.control.ip("link set sb0 up", f"addr add {CONTROL[4]}/29 dev sb0",
-                   f"addr add {CONTROL[6]}/125 dev sb0")
-    wait_until(lambda: "fe80" in lab.control.run("ip", "addr", "show", "sb0").stdout, "sb0 to come up")
+def configure_link(lab, link="sb0"):
+    lab.control.ip(f"link set {link} up", f"addr replace {CONTROL[4]}/29 dev {link}",
+                   f"addr replace {CONTROL[6]}/125 dev {link}")
+    wait_until(lambda: "fe80" in lab.control.run("ip", "addr", "show", link).stdout, f"{link} to come up")
 
 
 def replace_link(lab):
@@ -246,6 +246,23 @@ def test_cut_holds_when_the_interface_comes_back(lab, probe, change):
     assert probe.crossings() <= {"other in", "other out"}
     lab.daemon.signal(signal.SIGCONT)
     wait_until(lambda: not probe.crossings(), "other frames to be stopped too")
+    lab.egwd("restore", "box1")
+    assert probe.crossings() == EVERYTHING
+
+
+def test_cut_holds_when_the_interface_is_renamed(lab, probe):
+    lab.egwd("cut", "box1")
+    probe.close()
+    lab.daemon.kill()
+    lab.control.ip("link set sb0 down", "link set sb0 name other0")
+    configure_link(lab, "other0")
+    probe = Probe(lab, "other0")
+    assert probe.crossings() <= {"other in", "other out"}
+    lab.daemon.start()
+    assert probe.crossings() == set()
+    lab.configure(nodes={"box1": {"interface": "other0"}})
+    lab.egwd("reload")
+    assert probe.crossings() == set()
     lab.egwd("restore", "box1")
     assert probe.crossings() == EVERYTHING
 

@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Addresses that were a sandbox's or a node's until a detach, a reload or a restart took them away. What
+ * still runs there is refused like any unknown source, but is no sign of an escape, so it trips nothing.
+ */
+#pragma once
+
+#include "judge/world.h"
+
+#define DEPARTURES_AT_MOST 65536
+#define DEPARTURE_SILENCE_MS (24 * HOUR_MS)
+
+struct departure {
+	UT_hash_handle hh;
+	struct departure_key {
+		struct interface interface;
+		struct address address;
+	} key;
+	uint64_t heard_ms;
+};
+
+/* At the cap, the one that has been silent longest makes way. */
+void departure_add(struct world *world, const char *interface, const struct address *address);
+/* Whether it is a departure. One that has sent nothing for a day is forgotten. */
+bool departure_hear(struct world *world, const char *interface, const struct address *address);
+void departures_expire(struct world *world);
+void departures_clear(struct world *world);
