@@ -235,7 +235,8 @@ static int read_element(struct nftnl_set_elem *entry, void *context) {
 	if (!bytes)
 		return 0;
 	memcpy(key, bytes, MIN(size, IFNAMSIZ));
-	struct address address = address_from(listing->family, key);
+	bool both = sets[listing->set].fields == (INTERFACE | ADDRESS) && size > IFNAMSIZ;
+	struct address address = address_from(listing->family, both ? (const char *)bytes + IFNAMSIZ : key);
 	struct element *element = elements_add(listing->out, listing->set, key, &address, "");
 	if (sets[listing->set].fields & MARK)
 		memcpy(&element->mark, key, sizeof element->mark);

@@ -65,7 +65,7 @@ void elements_write(const struct elements *elements, FILE *script);
 void elements_guard(struct nft *nft, const struct elements *elements);
 /* Adds to the open transaction what turns `from` into `to`. */
 void elements_change(struct nft *nft, const struct elements *from, const struct elements *to);
-/* Appends what the kernel has in a set whose key is one field. */
+/* Appends what the kernel has in a set whose key is one field, or an interface and an address. */
 void elements_read(struct nft *nft, enum set which, struct elements *out);
 
 void map_add(struct nft *nft, enum set map, uint32_t mark, const struct address *address, const char *object);
