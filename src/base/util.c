@@ -94,12 +94,18 @@ struct words duration_text(uint64_t seconds) {
 
 int make_folders(const char *path, unsigned mode) {
 	AUTO_FREE char *parent = must_copy(path);
+	int cause = ENOENT; /* of a parent's absence */
 	for (char *slash = strchr(parent, '/'); slash && slash[1]; slash = strchr(slash + 1, '/')) {
 		*slash = '\0';
-		mkdir(parent, 0755);
+		if (mkdir(parent, 0755) < 0 && errno != EEXIST && errno != ENOENT)
+			cause = errno;
 		*slash = '/';
 	}
-	return mkdir(path, mode) < 0 && errno != EEXIST ? -1 : 0;
+	if (mkdir(path, mode) == 0 || errno == EEXIST)
+		return 0;
+	if (errno == ENOENT)
+		errno = cause;
+	return -1;
 }
 
 struct words file_words(const char *path) {

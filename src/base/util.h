@@ -7,6 +7,7 @@
 #include <stdint.h>
 #include <stdio.h>
 #include <sys/param.h>
+#include <sys/stat.h>
 
 #define COUNT(array) (sizeof(array) / sizeof *(array))
 #define EACH(item, array, count)                                                                             \
@@ -62,6 +63,9 @@ struct words duration_text(uint64_t seconds); /* "4 minutes" */
 
 /* Like mkdir -p; `mode` is for the last folder. Returns 0, or -1 with errno set. */
 int make_folders(const char *path, unsigned mode);
+static inline bool is_same_file(const struct stat *a, const struct stat *b) {
+	return a->st_dev == b->st_dev && a->st_ino == b->st_ino;
+}
 /* The start of a small file, less its final newline; "" if it cannot be read. */
 struct words file_words(const char *path);
 

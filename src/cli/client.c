@@ -42,10 +42,10 @@ static int connect_to(const char *path) {
 }
 
 int client_exchange(const char *socket_path, const json_t *request, json_t **reply) {
+	AUTO_FREE char *line = json_line(request);
 	int fd = connect_to(socket_path);
 	if (fd < 0)
 		return fd;
-	AUTO_FREE char *line = json_line(request);
 	/* If this is cut short, the daemon's reply says why. */
 	send(fd, line, strlen(line), MSG_NOSIGNAL);
 	FILE *stream = must(fdopen(fd, "r"));

@@ -170,7 +170,7 @@ int command_report(const struct arguments *arguments) {
 	AUTO_JSON json_t *evidence = must(json_array());
 	struct dossier dossier = { .name = arguments->operands[0], .evidence = evidence };
 	AUTO_FREE char *fault = NULL;
-	struct store *store = store_open(paths->state_dir, false, &fault);
+	struct store *store = store_open_reader(paths->state_dir, &fault);
 	if (store)
 		fault = store_read_evidence(store, dossier.name, take_evidence, &dossier);
 	AUTO_FREE char *live_policy = must_format("%s" EVIDENCE_OF_LIVE_POLICY, dossier.name);

@@ -2,15 +2,18 @@
 #include "daemon/control.h"
 
 #include "daemon/calls.h"
+#include "daemon/output.h"
 
 #include <errno.h>
 #include <libgen.h>
 #include <pwd.h>
+#include <sys/ioctl.h>
 #include <sys/stat.h>
 #include <sys/un.h>
 #include <unistd.h>
 
 #define READ_SIZE (64 * KIB)
+#define GRACE_MS SECOND_MS /* in which a client does not count as idle */
 
 struct client {
 	struct call call; /* first, so that an answer finds its client */
@@ -37,15 +40,23 @@ struct control {
 	char *path;
 	uid_t guest; /* admitted beside root and the daemon's own */
 	int fd;
+	struct stat bound; /* what was at the path when it began to listen */
+	bool paused, lost;
 	sd_event_source *source;
 	TAILQ_HEAD(, client) clients;
 	size_t count;
 };
 
+static void resume(struct control *control) {
+	if (!control->paused)
+		sd_event_source_set_enabled(control->source, SD_EVENT_ON);
+}
+
 static void hang_up(struct client *client) {
 	struct control *control = &client->call.daemon->control[client->call.role];
 	TAILQ_REMOVE(&control->clients, client, link);
 	control->count--;
+	resume(control);
 	sd_event_source_disable_unref(client->source);
 	close(client->fd);
 	json_decref(client->call.request);
@@ -158,16 +169,19 @@ static bool is_trusted(int fd, const struct ucred *peer) {
 	return false;
 }
 
-static void make_room(struct control *control) {
-	struct client *client;
-	if (control->count < CONTROL_CLIENTS)
-		return;
-	/* Idle connections must not keep an operator out. */
-	TAILQ_FOREACH(client, &control->clients, link)
-		if (!client->waiting) {
+static bool is_idle(const struct client *client, uint64_t for_ms) {
+	int unread = 0;
+	/* A request may be waiting for the loop to get to it. */
+	return !client->waiting && client->call.daemon->world.now_ms > client->active_ms + for_ms &&
+	       (client->out || ioctl(client->fd, FIONREAD, &unread) < 0 || !unread);
+}
+
+/* Idle connections must not keep an operator out. */
+static bool make_room(struct control *control) {
+	TAILQ_EACH_SAFE(client, &control->clients, link)
+		if (control->count >= CONTROL_CLIENTS && is_idle(client, GRACE_MS))
 			hang_up(client);
-			return;
-		}
+	return control->count < CONTROL_CLIENTS;
 }
 
 static void refuse_connection(int fd, const char *why) {
@@ -180,7 +194,11 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
 	struct daemon *daemon = control->daemon;
 	struct ucred peer;
 	socklen_t size = sizeof peer;
-	(void)source, (void)events;
+	(void)events;
+	daemon_read_clock(daemon);
+	/* The rest wait their turn in the listener's backlog. */
+	if (!make_room(control))
+		return sd_event_source_set_enabled(source, SD_EVENT_OFF);
 	int fd = accept4(listener, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK);
 	if (fd < 0)
 		return 0;
@@ -188,11 +206,6 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
 	    !(peer.uid == control->guest || is_trusted(fd, &peer))) {
 		refuse_connection(fd, "permission denied: only root and the daemon's own user and group may "
 		                      "use this socket");
-		return 0;
-	}
-	make_room(control);
-	if (control->count >= CONTROL_CLIENTS) {
-		refuse_connection(fd, "too many requests are waiting; try again");
 		return 0;
 	}
 	struct client *client = must_alloc(sizeof *client);
@@ -212,24 +225,34 @@ static int on_connection(sd_event_source *source, int listener, uint32_t events,
 static int listen_on(struct control *control) {
 	struct sockaddr_un address = { .sun_family = AF_UNIX };
 	struct stat existing;
-	control->fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
 	if (strlen(control->path) >= sizeof address.sun_path)
 		return -ENAMETOOLONG;
 	text_copy(address.sun_path, sizeof address.sun_path, control->path);
 	if (lstat(control->path, &existing) == 0 && S_ISSOCK(existing.st_mode))
 		unlink(control->path);
 	/* A guest is in no group of the daemon's, so there only the peer's credentials decide. */
-	if (control->fd < 0 || bind(control->fd, (struct sockaddr *)&address, sizeof address) < 0 ||
-	    chmod(control->path, control->guest ? 0666 : 0660) < 0 ||
-	    listen(control->fd, CONTROL_CLIENTS) < 0)
+	if (fd < 0 || bind(fd, (struct sockaddr *)&address, sizeof address) < 0 ||
+	    chmod(control->path, control->guest ? 0666 : 0660) < 0 || listen(fd, SOMAXCONN) < 0 ||
+	    lstat(control->path, &control->bound) < 0)
 		return -errno;
-	return sd_event_add_io(control->daemon->loop, &control->source, control->fd, EPOLLIN, on_connection,
-	                       control);
+	control->source = sd_event_source_disable_unref(control->source);
+	release_fd(&control->fd);
+	control->fd = fd;
+	fd = -1;
+	int error = sd_event_add_io(control->daemon->loop, &control->source, control->fd, EPOLLIN,
+	                            on_connection, control);
+	return error < 0 || !control->paused ? error
+	                                     : sd_event_source_set_enabled(control->source, SD_EVENT_OFF);
+}
+
+static char *folder_of(const struct daemon *daemon) {
+	AUTO_FREE char *copy = must_copy(daemon->config->socket);
+	return must_copy(dirname(copy));
 }
 
 int control_open(struct daemon *daemon) {
-	AUTO_FREE char *copy = must_copy(daemon->config->socket);
-	const char *folder = dirname(copy);
+	AUTO_FREE char *folder = folder_of(daemon);
 	int error = make_folders(folder, 0755) < 0 ? -errno : 0;
 	daemon->control = must_alloc(ROLE_COUNT * sizeof *daemon->control);
 	for (enum caller_role role = 0; role < ROLE_COUNT; role++) {
@@ -246,15 +269,55 @@ int control_open(struct daemon *daemon) {
 
 void control_take_commands(struct daemon *daemon, bool on) {
 	for (enum caller_role role = 0; role < ROLE_COUNT; role++)
-		if (role != ROLE_MIDDLEWARE)
+		if (role != ROLE_MIDDLEWARE) {
+			daemon->control[role].paused = !on;
 			sd_event_source_set_enabled(daemon->control[role].source,
 			                            on ? SD_EVENT_ON : SD_EVENT_OFF);
+		}
+}
+
+static bool is_in_place(const struct control *control) {
+	struct stat found;
+	return lstat(control->path, &found) == 0 && is_same_file(&found, &control->bound);
+}
+
+/* Two daemons that share a folder must not take a socket from each other for ever. */
+static bool someone_listens(const char *path) {
+	struct sockaddr_un address = { .sun_family = AF_UNIX };
+	AUTO_FD int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+	text_copy(address.sun_path, sizeof address.sun_path, path);
+	return connect(fd, (struct sockaddr *)&address, sizeof address) == 0 || errno == EAGAIN;
+}
+
+static void put_back(struct control *control) {
+	struct daemon *daemon = control->daemon;
+	AUTO_FREE char *folder = folder_of(daemon);
+	int error = make_folders(folder, 0755) < 0 ? -errno : 0;
+	const char *systemds = getenv("RUNTIME_DIRECTORY");
+	if (error && systemds && strcmp(systemds, folder) == 0) {
+		output_warn(daemon, "%s was removed; stopping, so that systemd makes it again", folder);
+		sd_event_exit(daemon->loop, 0);
+		return;
+	}
+	if (!error)
+		error = someone_listens(control->path) ? -EADDRINUSE : listen_on(control);
+	if (error >= 0)
+		output_warn(daemon, "%s was removed or replaced; listening there again", control->path);
+	else if (!control->lost)
+		output_warn(daemon, "cannot listen on %s any more: %s\n  fix: clear the way, or restart egwd",
+		            control->path, strerror(-error));
+	control->lost = error < 0;
 }
 
 void control_tend(struct daemon *daemon) {
 	TAILQ_EACH_SAFE(client, &daemon->control[ROLE_OPERATOR].clients, link)
-		if (!client->waiting && daemon->world.now_ms > client->active_ms + CONTROL_IDLE_MS)
+		if (is_idle(client, CONTROL_IDLE_MS))
 			hang_up(client);
+	EACH(control, daemon->control, ROLE_COUNT) {
+		if (!is_in_place(control))
+			put_back(control);
+		resume(control);
+	}
 }
 
 void control_close(struct daemon *daemon) {
@@ -264,7 +327,7 @@ void control_close(struct daemon *daemon) {
 				send_some(client);
 			hang_up(client);
 		}
-		if (control->source)
+		if (is_in_place(control))
 			unlink(control->path);
 		sd_event_source_disable_unref(control->source);
 		release_fd(&control->fd);

@@ -14,5 +14,5 @@ int control_open(struct daemon *daemon);
 /* While it is off, all callers but the middleware wait. */
 void control_take_commands(struct daemon *daemon, bool on);
 void control_close(struct daemon *daemon);
-/* Hangs up on idle clients. */
+/* Hangs up on idle clients, and puts back a socket that was removed. */
 void control_tend(struct daemon *daemon);

@@ -10,6 +10,8 @@
 #include <sys/syscall.h>
 #include <unistd.h>
 
+#define AWAIT_LOCK_MS (5 * SECOND_MS) /* a command that works without the daemon may hold it */
+
 void daemon_init(struct daemon *daemon, struct config *config) {
 	*daemon =
 		(struct daemon){ .config = config, .injector = { .v4 = -1, .v6 = -1 }, .state.lock_fd = -1 };
@@ -45,21 +47,24 @@ int daemon_open_nft(struct daemon *daemon, int inherited) {
 	return error ? fail("cannot list the interfaces: %s", strerror(-error)) : 0;
 }
 
-int daemon_load(struct daemon *daemon) {
+char *daemon_try_load(struct daemon *daemon) {
 	const char *folder = daemon->config->state_dir;
-	if (daemon->state.lock_fd < 0)
-		daemon->state.lock_fd = store_lock(folder);
+	if (daemon->state.lock_fd == -1)
+		daemon->state.lock_fd = store_lock(folder, AWAIT_LOCK_MS);
 	if (daemon->state.lock_fd == -EWOULDBLOCK)
-		return fail(
+		return must_format(
 			"another egwd is already running with %s\n  fix: stop it first, or use `egwd reload`",
 			folder);
 	if (daemon->state.lock_fd < 0)
-		return fail("%s: %s\n  fix: set state_dir to a folder that this user may write", folder,
-		            strerror(-daemon->state.lock_fd));
-	AUTO_FREE char *fault = NULL;
-	daemon->state.store = store_open(folder, true, &fault);
-	if (!fault)
-		fault = state_load(daemon);
+		return must_format("%s: %s\n  fix: set state_dir to a folder that this user may write",
+		                   folder, strerror(-daemon->state.lock_fd));
+	char *fault = NULL;
+	daemon->state.store = store_open_writer(folder, daemon->state.lock_fd, &fault);
+	return fault ? fault : state_load(daemon);
+}
+
+int daemon_load(struct daemon *daemon) {
+	AUTO_FREE char *fault = daemon_try_load(daemon);
 	return fault ? fail("%s", fault) : 0;
 }
 
@@ -80,6 +85,7 @@ void daemon_free(struct daemon *daemon) {
 	json_decref(daemon->cluster.faults);
 	free(daemon->state.meters);
 	free(daemon->state.fault);
+	free(daemon->state.closing);
 	free(daemon->parked);
 	free(daemon->draining);
 	free(daemon->marks_due);

@@ -61,7 +61,8 @@ struct daemon {
 		bool urgent, settle, unsaved;
 		uint64_t *meters; /* the ids in the running commit */
 		size_t meter_count;
-		char *fault; /* while commits fail */
+		char *closing; /* the script that was last saved */
+		char *fault;   /* while commits fail */
 	} state;
 
 	struct {
@@ -105,6 +106,8 @@ struct daemon {
 void daemon_init(struct daemon *daemon, struct config *config);
 /* Takes the lock, and reads the store into the world. */
 int daemon_load(struct daemon *daemon);
+/* The same, but returns a fault for the caller to free, or NULL. */
+char *daemon_try_load(struct daemon *daemon);
 int daemon_need_privilege(void);
 int daemon_open_nft(struct daemon *daemon, int inherited);
 void daemon_read_clock(struct daemon *daemon);

@@ -69,7 +69,7 @@ int standin_close_blind(const char *state_dir) {
 		return EXIT_FAILURE;
 	/* Damage elsewhere in the store is no reason to leave the links open. */
 	struct store *store = store_open_unchecked(state_dir);
-	AUTO_FREE char *closing = store ? state_read_closing(store) : NULL;
+	AUTO_FREE char *closing = state_read_closing(store);
 	store_close(store);
 	if (!closing)
 		return fail("nothing is closed: %s has no readable record of what was governed", state_dir);
@@ -89,11 +89,55 @@ static void keep_reply(struct call *call, json_t *reply) {
 	((struct local_call *)call)->reply = reply;
 }
 
-int standin_call(struct config *config, json_t *request, json_t **reply) {
+static json_t *serve(struct daemon *daemon, json_t *request) {
+	struct local_call local = { .call = { .daemon = daemon, .request = request, .answer = keep_reply } };
+	call_name_caller(&local.call, getuid());
+	call_begin(&local.call);
+	while (!local.reply)
+		state_save_now(daemon);
+	return local.reply;
+}
+
+/* The world may lack what the store knew, so this only ever adds to the kernel's sets. */
+static int contain_without_store(struct daemon *daemon, json_t *request, const char *fault, json_t **reply) {
+	bool cut = strcmp(get_text(request, "command"), "cut") == 0;
+	if (!daemon->state.store) {
+		daemon->state.store = store_open_unchecked(daemon->config->state_dir);
+		free(state_load(daemon));
+	}
+	store_refuse_writes(daemon->state.store, fault);
+	if (standin_shut(daemon, true))
+		return EXIT_FAILURE;
+	if (!cut && strcmp(get_text(request, "command"), "quarantine") != 0)
+		return fail("%s", fault);
+
+	AUTO(elements_free) struct elements in_kernel = { 0 };
+	rules_read_containment(daemon, &in_kernel);
+	enact_from_kernel(daemon, &in_kernel);
+	HASH_EACH(sandbox, daemon->world.sandboxes) /* these have been announced before */
+		if (sandbox->containment.active)
+			sandbox->containment.since = MAX(sandbox->containment.since, 1);
+	rules_plan(daemon);
+	elements_free(&daemon->rules.containment);
+	rules_update_containment(daemon);
+	*reply = serve(daemon, request);
+	elements_free(&daemon->rules.containment);
+	rules_read_containment(daemon, &daemon->rules.containment);
+	rules_sever(daemon);
+	return *reply ? EXIT_SUCCESS : EXIT_FAILURE;
+}
+
+int standin_call(struct config *config, int lock_fd, json_t *request, json_t **reply) {
 	AUTO(release_daemon) struct daemon *daemon = new_daemon(config);
+	daemon->state.lock_fd = lock_fd;
 	int status = prepare(daemon);
-	if (status || daemon_load(daemon) || standin_shut(daemon, false))
-		return status ? status : EXIT_FAILURE;
+	if (status)
+		return status;
+	AUTO_FREE char *fault = daemon_try_load(daemon);
+	if (fault)
+		return contain_without_store(daemon, request, fault, reply);
+	if (standin_shut(daemon, false))
+		return EXIT_FAILURE;
 	/* Only elements change, so that others' open connections keep their leases. */
 	rules_plan(daemon);
 	elements_free(&daemon->rules.containment);
@@ -102,13 +146,7 @@ int standin_call(struct config *config, json_t *request, json_t **reply) {
 	enact_pending(daemon);
 	rules_update_containment(daemon);
 	rules_sever(daemon);
-
-	struct local_call local = { .call = { .daemon = daemon, .request = request, .answer = keep_reply } };
-	call_name_caller(&local.call, getuid());
-	call_begin(&local.call);
-	while (!local.reply)
-		state_save_now(daemon);
-	*reply = local.reply;
+	*reply = serve(daemon, request);
 	return EXIT_SUCCESS;
 }
 

@@ -4,8 +4,11 @@
 
 #include "daemon/daemon.h"
 
-/* Serves a quarantine, release, cut or restore. `reply` stays NULL if it could not even begin. */
-int standin_call(struct config *config, json_t *request, json_t **reply);
+/*
+ * Serves a quarantine, cut, release or restore; the first two even if the store cannot be used. `lock_fd` is
+ * what store_lock() returned. `reply` stays NULL if this has given the answer itself.
+ */
+int standin_call(struct config *config, int lock_fd, json_t *request, json_t **reply);
 /* Loads the rules if the kernel has none. With no daemon, they let nothing out. */
 int standin_close(struct config *config);
 /* The same from the store alone, for when the configuration is faulty. */

@@ -6,6 +6,8 @@
 #include "daemon/cluster.h"
 #include "daemon/output.h"
 #include "daemon/rows.h"
+#include "judge/bindings.h"
+#include "judge/tally.h"
 
 #define COMMIT_EVERY_MS 50
 #define RETRY_EVERY_MS SECOND_MS
@@ -44,8 +46,12 @@ char *state_load(struct daemon *daemon) {
 	read_facts(daemon, json_object_get(facts, "run"));
 	for (enum record_kind kind = 0; !fault && kind < RECORD_KINDS; kind++)
 		fault = store_read(store, (enum table)kind, row_loaders[kind], daemon);
-	if (!fault)
-		fault = store_read(store, TABLE_ATTACHMENTS, collect_pair, daemon->state.attachments);
+	/* After a fault too, so that an attached sandbox can still be quarantined. */
+	char *later = store_read(store, TABLE_ATTACHMENTS, collect_pair, daemon->state.attachments);
+	if (fault)
+		free(later);
+	else
+		fault = later;
 	cluster_load(daemon, facts);
 	/* One that no longer fits the configuration stays out, and so has no egress. */
 	attachments_extend(daemon, daemon->config, &(struct report){ .to = stderr });
@@ -61,6 +67,8 @@ char *state_read_closing(struct store *store) {
 
 void state_set_closing(struct daemon *daemon, const char *script) {
 	store_put(daemon->state.store, TABLE_FACTS, json_pack("[ss]", "closing", script));
+	free(daemon->state.closing);
+	daemon->state.closing = must_copy(script);
 	daemon->state.unsaved = true;
 }
 
@@ -71,8 +79,8 @@ static void collect(struct daemon *daemon) {
 		store_delete(daemon->state.store, (enum table)dropped->kind, json_integer(dropped->row));
 	world->dropped_count = 0;
 	TAILQ_EACH_SAFE(record, &world->changed, link) {
-		/* If SQLite's log is damaged, this row is what ties the kernel's counter to a budget. */
-		daemon->state.settle |= record->kind == RECORD_METER && !record->row;
+		/* Or damage to SQLite's log would give spending back. */
+		daemon->state.settle |= record->kind == RECORD_METER || record->kind == RECORD_SANDBOX;
 		row_save(daemon, record);
 		if (record->kind == RECORD_METER) {
 			struct meter *meter = (struct meter *)record;
@@ -106,8 +114,12 @@ void state_tend(struct daemon *daemon) {
 		every_ms = TAILQ_EMPTY(&daemon->calls) ? RETRY_EVERY_MS : 0;
 	else if (daemon->state.urgent)
 		every_ms = 0;
-	if (!store_is_busy(daemon->state.store) && world->now_ms >= daemon->state.begun_ms + every_ms)
+	if (store_is_busy(daemon->state.store))
+		return;
+	if (world->now_ms >= daemon->state.begun_ms + every_ms)
 		begin_commit(daemon);
+	else if (!daemon->state.fault)
+		store_look(daemon->state.store, world->now_ms);
 }
 
 uint64_t state_hurry(struct daemon *daemon) {
@@ -115,8 +127,51 @@ uint64_t state_hurry(struct daemon *daemon) {
 	return daemon->state.begun + 1;
 }
 
+static void change_if_saved(struct world *world, struct record *record) {
+	if (record->row)
+		record_change(world, record);
+}
+
+static void put_pairs(struct store *store, enum table table, json_t *pairs) {
+	const char *key;
+	json_t *value;
+	json_object_foreach(pairs, key, value)
+		store_put(store, table, json_pack("[so]", key, json_deep_copy(value)));
+}
+
+static void write_everything_again(struct daemon *daemon) {
+	struct world *world = &daemon->world;
+	struct binding *binding;
+	struct flow *flow;
+	output_warn(daemon, "another program removed or changed the store in %s; writing it again",
+	            daemon->config->state_dir);
+	HASH_EACH(sandbox, world->sandboxes) {
+		change_if_saved(world, &sandbox->record);
+		TAILQ_FOREACH(binding, &sandbox->bindings, of_sandbox)
+			change_if_saved(world, &binding->record);
+		TAILQ_FOREACH(flow, &sandbox->open, of_sandbox)
+			change_if_saved(world, &flow->record);
+		HASH_EACH(tally, sandbox->tallies)
+			change_if_saved(world, &tally->record);
+	}
+	HASH_EACH(meter, world->meters)
+		change_if_saved(world, &meter->record);
+	put_pairs(daemon->state.store, TABLE_ATTACHMENTS, daemon->state.attachments);
+	put_pairs(daemon->state.store, TABLE_FACTS, daemon->cluster.facts);
+	if (daemon->state.closing)
+		store_put(daemon->state.store, TABLE_FACTS,
+		          json_pack("[ss]", "closing", daemon->state.closing));
+	collect(daemon);
+	store_commit(daemon->state.store, true);
+}
+
 void state_committed(struct daemon *daemon) {
 	char *fault = store_finish(daemon->state.store);
+	if (store_start_over(daemon->state.store)) {
+		free(fault);
+		write_everything_again(daemon);
+		return;
+	}
 	bool was_failing = daemon->state.fault;
 	free(daemon->state.fault);
 	daemon->state.fault = fault;
@@ -141,13 +196,17 @@ void state_committed(struct daemon *daemon) {
 	calls_saved(daemon, daemon->state.committing, fault);
 }
 
+static void await_commit(struct daemon *daemon) {
+	while (store_is_busy(daemon->state.store))
+		state_committed(daemon);
+}
+
 bool state_save_now(struct daemon *daemon) {
 	uint64_t wanted = state_hurry(daemon);
-	if (store_is_busy(daemon->state.store))
-		state_committed(daemon);
+	await_commit(daemon);
 	do {
 		begin_commit(daemon);
-		state_committed(daemon);
+		await_commit(daemon);
 	} while (!daemon->state.fault && daemon->state.committing < wanted);
 	return !daemon->state.fault;
 }

@@ -13,33 +13,41 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+/* state.db, SQLite's log, and the log's index. */
+enum { FILE_MAIN, FILE_LOG, FILE_INDEX, FILE_COUNT };
+static const char *const suffixes[FILE_COUNT] = { "", "-wal", "-shm" };
+
 struct store {
-	char *path;
+	char *folder, *path;
+	int lock_fd; /* the caller's */
 	sqlite3 *db;
 	sqlite3_stmt *puts[TABLE_COUNT], *deletes[TABLE_COUNT];
 	uint64_t digest;
+	struct stat files[FILE_COUNT]; /* as the last commit left them */
+	enum { SOUND, LOST, REWRITING } condition;
+	uint64_t looked_ms;
 	json_t *pending, *batch; /* of [table, row] and [table, key] */
 	bool settle;
-	char *fault;
+	char *fault, *refusal;
 	int done_fd;
 	pthread_t thread;
 };
 
-int store_lock(const char *state_dir) {
+int store_lock(const char *state_dir, uint64_t wait_ms) {
 	if (make_folders(state_dir, 0700) < 0)
 		return -errno;
-	int fd = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC), error = 0;
+	int fd = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
 	if (fd < 0)
 		return -errno;
-	/* A command that works without the daemon holds it for a moment only. */
-	for (int tries = 0; tries < 100; tries++) {
+	for (uint64_t until_ms = boot_clock_ms() + wait_ms;; usleep(20000)) {
 		if (flock(fd, LOCK_EX | LOCK_NB) == 0)
 			return fd;
-		error = -errno;
-		usleep(20000);
+		int error = errno;
+		if (error != EWOULDBLOCK || boot_clock_ms() >= until_ms) {
+			close(fd);
+			return -error;
+		}
 	}
-	close(fd);
-	return error;
 }
 
 static char *damaged(const struct store *store, const char *cause) {
@@ -48,42 +56,32 @@ static char *damaged(const struct store *store, const char *cause) {
 	                   store->path, cause);
 }
 
+static char *unwritable(const struct store *store, const char *cause) {
+	return must_format("%s: %s\n  fix: check that its disk has room, and that this user may write there",
+	                   store->path, cause);
+}
+
+/* When SQLite cannot open a file for writing it tries for reading, and remembers only how that went. */
+static int why_not_writable(const struct store *store) {
+	AUTO_FD int probe = open(store->folder, O_TMPFILE | O_WRONLY | O_CLOEXEC, 0600);
+	if (probe < 0 && errno != EOPNOTSUPP)
+		return errno;
+	return access(store->folder, W_OK) < 0 || access(store->path, R_OK | W_OK) < 0 ? errno : 0;
+}
+
 static char *describe_fault(const struct store *store) {
-	int code = sqlite3_errcode(store->db), system = sqlite3_system_errno(store->db);
+	int code = sqlite3_errcode(store->db), system = 0;
 	if (code == SQLITE_CORRUPT || code == SQLITE_NOTADB || code == SQLITE_ERROR)
 		return damaged(store, sqlite3_errmsg(store->db));
-	bool by_system = system && (code == SQLITE_IOERR || code == SQLITE_CANTOPEN);
-	return must_format("%s: %s\n  fix: check that its disk has room, and that this user may write there",
-	                   store->path, by_system ? strerror(system) : sqlite3_errmsg(store->db));
+	if (code == SQLITE_CANTOPEN || code == SQLITE_READONLY)
+		system = why_not_writable(store);
+	if (!system && (code == SQLITE_IOERR || code == SQLITE_CANTOPEN))
+		system = sqlite3_system_errno(store->db);
+	return unwritable(store, system ? strerror(system) : sqlite3_errmsg(store->db));
 }
 
 static bool run(struct store *store, const char *sql) {
 	return sqlite3_exec(store->db, sql, NULL, NULL, NULL) == SQLITE_OK;
-}
-
-/* Under another name first, so that an empty or half-made state.db can only mean damage. */
-static char *create(struct store *store, const char *state_dir) {
-	AUTO_FREE char *draft = must_format("%s.new", store->path);
-	AUTO_FD int folder = open(state_dir, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-	unlink(draft);
-	bool made = sqlite3_open(draft, &store->db) == SQLITE_OK && schema_bind(store->db, &store->digest) &&
-	            run(store, "PRAGMA journal_mode = OFF; BEGIN") && schema_create(store->db) &&
-	            run(store, "COMMIT");
-	char *fault = made ? NULL : describe_fault(store);
-	sqlite3_close(store->db);
-	store->db = NULL;
-	for (int i = 0; i < 2; i++) { /* what a store that was moved aside left behind */
-		AUTO_FREE char *log = must_format("%s-%s", store->path, i ? "wal" : "shm");
-		unlink(log);
-	}
-	/* Root may come first, but the daemon's user owns the folder. */
-	struct stat owner;
-	if (!fault &&
-	    (fstat(folder, &owner) < 0 || chmod(draft, 0600) < 0 ||
-	     (geteuid() == 0 && owner.st_uid != 0 && lchown(draft, owner.st_uid, owner.st_gid) < 0) ||
-	     rename(draft, store->path) < 0 || fsync(folder) < 0))
-		fault = must_format("%s: %m", store->path);
-	return fault;
 }
 
 static int keep_first(void *out, int count, char **values, char **names) {
@@ -119,84 +117,100 @@ static char *verify(struct store *store, long *format) {
 	return NULL;
 }
 
-static bool prepare(struct store *store, enum table table) {
-	AUTO_FREE char *put = schema_put_sql(table);
-	AUTO_FREE char *delete = must_format("DELETE FROM %s WHERE key = ?", schema_table_name(table));
-	return sqlite3_prepare_v2(store->db, put, -1, &store->puts[table], NULL) == SQLITE_OK &&
-	       sqlite3_prepare_v2(store->db, delete, -1, &store->deletes[table], NULL) == SQLITE_OK;
-}
-
-/* Only a writer migrates: a reader holds no lock, so an earlier egwd may still be running. */
-static char *prepare_writes(struct store *store, long format) {
-	bool ready = run(store,
-	                 "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA temp_store = MEMORY");
-	if (ready && format < SCHEMA_VERSION)
-		ready = run(store, "BEGIN IMMEDIATE") && schema_migrate(store->db) && run(store, "COMMIT");
-	ready = ready && schema_follow_writes(store->db);
-	for (enum table table = 0; table < TABLE_COUNT; table++)
-		ready = ready && prepare(store, table);
-	return ready ? NULL : describe_fault(store);
-}
-
-static char *connect_to(struct store *store) {
-	if (sqlite3_open_v2(store->path, &store->db, SQLITE_OPEN_READWRITE, NULL) != SQLITE_OK ||
-	    !schema_bind(store->db, &store->digest))
-		return describe_fault(store);
-	sqlite3_busy_timeout(store->db, 5000);
-	sqlite3_db_config(store->db, SQLITE_DBCONFIG_DEFENSIVE, 1,
-	                  NULL); /* root opens what the daemon's user wrote */
-	return NULL;
-}
-
-static struct store *store_new(const char *state_dir) {
-	struct store *store = must_alloc(sizeof *store);
-	*store = (struct store){ .path = must_format("%s/state.db", state_dir),
-		                 .pending = must(json_array()),
-		                 .done_fd = eventfd(0, EFD_CLOEXEC) };
-	return store;
-}
-
-struct store *store_open(const char *state_dir, bool writer, char **fault) {
-	struct store *store = store_new(state_dir);
-	bool absent = access(store->path, F_OK) < 0 && errno == ENOENT;
-	long format = 0;
-	*fault = absent && writer ? create(store, state_dir) : NULL;
-	if (!*fault && (writer || !absent)) {
-		*fault = connect_to(store);
-		if (!*fault)
-			*fault = verify(store, &format);
-		if (!*fault && writer)
-			*fault = prepare_writes(store, format);
-		if (!*fault)
-			return store;
+static bool prepare_statements(struct store *store) {
+	bool ready = run(store, "PRAGMA temp_store = MEMORY") && schema_follow_writes(store->db);
+	for (enum table table = 0; ready && table < TABLE_COUNT; table++) {
+		AUTO_FREE char *put = schema_put_sql(table);
+		AUTO_FREE char *delete =
+			must_format("DELETE FROM %s WHERE key = ?", schema_table_name(table));
+		ready = sqlite3_prepare_v2(store->db, put, -1, &store->puts[table], NULL) == SQLITE_OK &&
+		        sqlite3_prepare_v2(store->db, delete, -1, &store->deletes[table], NULL) == SQLITE_OK;
 	}
-	store_close(store);
-	return NULL;
+	return ready;
 }
 
-struct store *store_open_unchecked(const char *state_dir) {
-	struct store *store = store_new(state_dir);
-	AUTO_FREE char *fault = connect_to(store);
-	if (!fault)
-		return store;
-	store_close(store);
-	return NULL;
+static bool connect_to(struct store *store, const char *name, int flags) {
+	if (sqlite3_open_v2(name, &store->db, flags, NULL) != SQLITE_OK)
+		return false;
+	sqlite3_busy_timeout(store->db, 5000);
+	/* Root opens what the daemon's user wrote. */
+	sqlite3_db_config(store->db, SQLITE_DBCONFIG_DEFENSIVE, 1, NULL);
+	return schema_bind(store->db, &store->digest);
 }
 
-void store_close(struct store *store) {
-	if (!store)
-		return;
-	if (store_is_busy(store))
-		free(store_finish(store));
+static void disconnect(struct store *store) {
 	for (enum table table = 0; table < TABLE_COUNT; table++) {
 		sqlite3_finalize(store->puts[table]);
 		sqlite3_finalize(store->deletes[table]);
+		store->puts[table] = store->deletes[table] = NULL;
 	}
 	sqlite3_close(store->db);
-	release_fd(&store->done_fd);
-	json_decref(store->pending);
-	free(store->path);
-	free(store);
+	store->db = NULL;
+}
+
+/* On a full or read-only disk SQLite cannot index its log, so there it reads the main file alone. */
+static bool connect_reader(struct store *store) {
+	if (!connect_to(store, store->path, SQLITE_OPEN_READWRITE))
+		return false;
+	if (run(store, "SELECT 1 FROM sqlite_schema"))
+		return true;
+	int code = sqlite3_errcode(store->db);
+	if (code != SQLITE_CANTOPEN && code != SQLITE_READONLY && code != SQLITE_IOERR)
+		return false;
+	disconnect(store);
+	size_t size = strlen(store->path);
+	AUTO_FREE char *escaped = must_alloc(3 * size + 1);
+	for (size_t i = 0; i < size; i++)
+		snprintf(escaped + 3 * i, 4, "%%%02x", (uint8_t)store->path[i]);
+	AUTO_FREE char *uri = must_format("file:%s?immutable=1", escaped);
+	return connect_to(store, uri, SQLITE_OPEN_READONLY | SQLITE_OPEN_URI);
+}
+
+/* All zero if there is no such file. */
+static struct stat look_at(const struct store *store, int file) {
+	AUTO_FREE char *path = must_format("%s%s", store->path, suffixes[file]);
+	struct stat found;
+	return stat(path, &found) == 0 ? found : (struct stat){ 0 };
+}
+
+static void note_files(struct store *store) {
+	for (int file = 0; file < FILE_COUNT; file++)
+		store->files[file] = look_at(store, file);
+}
+
+static bool holds_the_lock(const struct store *store) {
+	struct stat locked, found;
+	return fstat(store->lock_fd, &locked) == 0 && stat(store->folder, &found) == 0 &&
+	       is_same_file(&locked, &found);
+}
+
+static bool files_are_as_noted(const struct store *store) {
+	for (int file = 0; file < FILE_COUNT; file++) {
+		const struct stat found = look_at(store, file), *noted = &store->files[file];
+		if (!is_same_file(&found, noted))
+			return false;
+		/* Readers write to the index. */
+		if (file != FILE_INDEX &&
+		    (found.st_size != noted->st_size || found.st_mtim.tv_sec != noted->st_mtim.tv_sec ||
+		     found.st_mtim.tv_nsec != noted->st_mtim.tv_nsec))
+			return false;
+	}
+	return holds_the_lock(store);
+}
+
+/* Only a writer migrates: a reader holds no lock, so an earlier egwd may still be running. */
+static char *connect_writer(struct store *store) {
+	long format = 0;
+	char *fault = connect_to(store, store->path, SQLITE_OPEN_READWRITE) ? verify(store, &format)
+	                                                                    : describe_fault(store);
+	if (fault)
+		return fault;
+	if (!run(store, "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; BEGIN IMMEDIATE") ||
+	    (format < SCHEMA_VERSION && !schema_migrate(store->db)) || !run(store, "COMMIT") ||
+	    !prepare_statements(store))
+		return describe_fault(store);
+	note_files(store);
+	return NULL;
 }
 
 /* What is not a number or a string is kept as JSON, in a blob. */
@@ -270,9 +284,7 @@ void store_delete(struct store *store, enum table table, json_t *key) {
 	store_put(store, table, key);
 }
 
-static bool write_change(struct store *store, const json_t *change) {
-	json_int_t table = json_integer_value(json_array_get(change, 0));
-	const json_t *row = json_array_get(change, 1);
+static bool write_row(struct store *store, enum table table, const json_t *row) {
 	sqlite3_stmt *statement = json_is_array(row) ? store->puts[table] : store->deletes[table];
 	if (!json_is_array(row))
 		bind_value(statement, 1, row);
@@ -283,22 +295,128 @@ static bool write_change(struct store *store, const json_t *change) {
 	return written;
 }
 
-static void *commit(void *argument) {
-	struct store *store = argument;
+/* Ends the open transaction. */
+static bool write_batch(struct store *store, json_t *batch) {
+	JSON_EACH(change, batch)
+		if (!write_row(store, (enum table)json_integer_value(json_array_get(change, 0)),
+		               json_array_get(change, 1)))
+			return false;
+	return schema_seal(store->db) && run(store, "COMMIT");
+}
+
+static bool copy_evidence(json_t *row, void *context) {
+	struct store *draft = context;
+	if (write_row(draft, TABLE_EVIDENCE, row))
+		return true;
+	draft->fault = describe_fault(draft);
+	return false;
+}
+
+/* Evidence is the one thing that the daemon does not remember, so it comes from the old file if it can. */
+static char *write_draft(struct store *store, const char *path) {
+	struct store draft = { .folder = store->folder, .path = store->path };
+	unlink(path);
+	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+	if (fd < 0)
+		return unwritable(store, strerror(errno));
+	close(fd);
+	bool made = connect_to(&draft, path, SQLITE_OPEN_READWRITE) &&
+	            run(&draft, "PRAGMA journal_mode = MEMORY; PRAGMA temp_store = MEMORY; BEGIN") &&
+	            schema_create(draft.db) && prepare_statements(&draft);
+	if (made && store->db)
+		free(store_read(store, TABLE_EVIDENCE, copy_evidence, &draft));
+	if (!draft.fault && !(made && write_batch(&draft, store->batch)))
+		draft.fault = describe_fault(&draft);
+	disconnect(&draft);
+	return draft.fault;
+}
+
+/* Returns 0, or -1 with errno set. */
+static int install(const struct store *store, const char *draft) {
+	struct stat owner, found = look_at(store, FILE_MAIN);
+	/* Root may come first, but the daemon's user owns the folder. */
+	if (fstat(store->lock_fd, &owner) < 0 ||
+	    (geteuid() == 0 && owner.st_uid != 0 && lchown(draft, owner.st_uid, owner.st_gid) < 0))
+		return -1;
+	AUTO_FREE char *aside = must_format("%s.replaced", store->path);
+	if (found.st_ino && !is_same_file(&found, &store->files[FILE_MAIN]) && rename(store->path, aside) < 0)
+		return -1;
+	for (int file = FILE_LOG; file < FILE_COUNT; file++) {
+		AUTO_FREE char *left_behind = must_format("%s%s", store->path, suffixes[file]);
+		unlink(left_behind);
+	}
+	return rename(draft, store->path) < 0 ? -1 : fsync(store->lock_fd);
+}
+
+/* With the batch in it, and under another name first, so that a half-made state.db can only mean damage. */
+static char *create(struct store *store) {
+	AUTO_FREE char *draft = must_format("%s.new", store->path);
+	char *fault = write_draft(store, draft);
+	if (!fault) {
+		disconnect(store);
+		fault = install(store, draft) < 0 ? unwritable(store, strerror(errno))
+		                                  : connect_writer(store);
+	}
+	unlink(draft);
+	return fault;
+}
+
+static char *rewrite(struct store *store) {
+	if (!holds_the_lock(store)) {
+		AUTO_FD int fd = store_lock(store->folder, 0);
+		if (fd < 0)
+			return unwritable(store,
+			                  fd == -EWOULDBLOCK ? "another egwd is using it" : strerror(-fd));
+		dup3(fd, store->lock_fd, O_CLOEXEC);
+	}
+	char *fault = create(store);
+	if (!fault) {
+		json_array_clear(store->batch);
+		store->condition = SOUND;
+	}
+	return fault;
+}
+
+/* SQLite would go on writing to a file that was removed, and say nothing. */
+static char *update(struct store *store) {
+	if (!files_are_as_noted(store)) {
+		store->condition = LOST;
+		return NULL;
+	}
+	if (!json_array_size(store->batch))
+		return NULL;
 	uint64_t digest = store->digest;
-	bool written = run(store, "BEGIN IMMEDIATE");
-	JSON_EACH(change, store->batch)
-		written = written && write_change(store, change);
-	if (written && schema_seal(store->db) && run(store, "COMMIT")) {
+	char *fault = NULL;
+	if (run(store, "BEGIN IMMEDIATE") && write_batch(store, store->batch)) {
 		json_array_clear(store->batch);
 	} else {
-		store->fault = describe_fault(store);
+		if (sqlite3_errcode(store->db) == SQLITE_CORRUPT)
+			store->condition = LOST;
+		fault = describe_fault(store);
 		run(store, "ROLLBACK");
 		store->digest = digest;
 	}
 	/* After a failure too: a log that starts over needs no new room. */
-	if (store->settle || store->fault)
+	if (store->settle || fault)
 		run(store, "PRAGMA wal_checkpoint(PASSIVE)");
+	store->settle &= fault != NULL;
+	struct stat before[FILE_COUNT];
+	memcpy(before, store->files, sizeof before);
+	note_files(store);
+	for (int file = 0; file < FILE_COUNT; file++)
+		if (!is_same_file(&before[file], &store->files[file])) {
+			store->files[file] = before[file];
+			store->condition = LOST;
+		}
+	return fault;
+}
+
+static void *commit(void *argument) {
+	struct store *store = argument;
+	if (store->refusal)
+		store->fault = must_copy(store->refusal);
+	else
+		store->fault = store->condition == REWRITING ? rewrite(store) : update(store);
 	eventfd_write(store->done_fd, 1);
 	return NULL;
 }
@@ -306,7 +424,7 @@ static void *commit(void *argument) {
 void store_commit(struct store *store, bool settle) {
 	store->batch = store->pending;
 	store->pending = must(json_array());
-	store->settle = settle;
+	store->settle |= settle;
 	store->thread = thread_start(commit, store);
 }
 
@@ -329,4 +447,77 @@ char *store_finish(struct store *store) {
 	char *fault = store->fault;
 	store->fault = NULL;
 	return fault;
+}
+
+void store_look(struct store *store, uint64_t now_ms) {
+	if (now_ms < store->looked_ms + SECOND_MS || json_array_size(store->pending))
+		return;
+	store->looked_ms = now_ms;
+	store_commit(store, false);
+}
+
+bool store_start_over(struct store *store) {
+	if (store->condition != LOST)
+		return false;
+	store->condition = REWRITING;
+	return true;
+}
+
+void store_refuse_writes(struct store *store, const char *fault) {
+	store->refusal = must_copy(fault);
+}
+
+static struct store *store_new(const char *state_dir, int lock_fd) {
+	struct store *store = must_alloc(sizeof *store);
+	*store = (struct store){ .folder = must_copy(state_dir),
+		                 .path = must_format("%s/state.db", state_dir),
+		                 .lock_fd = lock_fd,
+		                 .pending = must(json_array()),
+		                 .done_fd = eventfd(0, EFD_CLOEXEC) };
+	return store;
+}
+
+static bool is_absent(const struct store *store) {
+	return access(store->path, F_OK) < 0 && errno == ENOENT;
+}
+
+struct store *store_open_writer(const char *state_dir, int lock_fd, char **fault) {
+	struct store *store = store_new(state_dir, lock_fd);
+	*fault = is_absent(store) ? create(store) : connect_writer(store);
+	if (!*fault)
+		return store;
+	store_close(store);
+	return NULL;
+}
+
+struct store *store_open_reader(const char *state_dir, char **fault) {
+	struct store *store = store_new(state_dir, -1);
+	*fault = NULL;
+	if (!is_absent(store)) {
+		*fault = connect_reader(store) ? verify(store, &(long){ 0 }) : describe_fault(store);
+		if (!*fault)
+			return store;
+	}
+	store_close(store);
+	return NULL;
+}
+
+struct store *store_open_unchecked(const char *state_dir) {
+	struct store *store = store_new(state_dir, -1);
+	connect_reader(store);
+	return store;
+}
+
+void store_close(struct store *store) {
+	if (!store)
+		return;
+	if (store_is_busy(store))
+		free(store_finish(store));
+	disconnect(store);
+	release_fd(&store->done_fd);
+	json_decref(store->pending);
+	free(store->refusal);
+	free(store->folder);
+	free(store->path);
+	free(store);
 }

@@ -24,16 +24,20 @@ enum table {
 /* After a name, for the policy that OpenShell had when that sandbox was quarantined. */
 #define EVIDENCE_OF_LIVE_POLICY "/live_policy"
 
-/* Keeps other writers out for as long as the result stays open. -EWOULDBLOCK if one is there. */
-int store_lock(const char *state_dir);
+/* Keeps other writers out for as long as the result stays open. -EWOULDBLOCK if one stays there. */
+int store_lock(const char *state_dir, uint64_t wait_ms);
 
 /*
- * NULL on failure, with `fault` set to a cause and remedy that the caller frees. A writer holds the lock,
- * and creates or migrates the store. For a reader, a store that does not exist is NULL with no fault.
+ * These two give NULL on failure, with `fault` set to a cause and remedy that the caller frees. A writer
+ * creates or migrates the store. If the folder is replaced, `lock_fd` comes to lock the new one. For a
+ * reader, a store that does not exist is NULL with no fault.
  */
-struct store *store_open(const char *state_dir, bool writer, char **fault);
-/* For reading what is left of a store that may be damaged. NULL if there is none. */
+struct store *store_open_writer(const char *state_dir, int lock_fd, char **fault);
+struct store *store_open_reader(const char *state_dir, char **fault);
+/* For reading what is left of a store that may be damaged or absent. */
 struct store *store_open_unchecked(const char *state_dir);
+/* From now on every commit fails with this, and leaves the files alone. */
+void store_refuse_writes(struct store *store, const char *fault);
 void store_close(struct store *store);
 
 /* Only while no commit runs. `take` returns false for a row that makes no sense. Returns a fault, or NULL. */
@@ -53,3 +57,11 @@ bool store_is_busy(const struct store *store);
 int store_fd(const struct store *store);
 /* Waits for that. Returns a fault, or NULL. */
 char *store_finish(struct store *store);
+
+/* These two only while no commit runs. This begins an empty one once a second, which checks the files. */
+void store_look(struct store *store, uint64_t now_ms);
+/*
+ * Whether the commit that has just ended found the files removed, replaced or changed, and so counts for
+ * nothing. The caller must then put every row but the evidence again. The next commit writes a new file.
+ */
+bool store_start_over(struct store *store);

@@ -131,20 +131,31 @@ void queue_flush(struct queue *queue) {
 	queue->verdicts_size = 0;
 }
 
-uint64_t queue_drops(const struct queue *queue) {
-	enum { NUMBER = 0, QUEUE_FULL = 5, SOCKET_FULL = 6, COLUMNS };
+enum { NUMBER = 0, QUEUE_FULL = 5, SOCKET_FULL = 6, COLUMNS };
+
+/* The kernel lists a queue for as long as some program has it open. */
+static bool read_listing(uint16_t number, uint64_t columns[COLUMNS]) {
 	FILE *table = fopen("/proc/self/net/netfilter/nfnetlink_queue", "re");
-	uint64_t drops = 0, columns[COLUMNS];
+	bool found = false;
 	char line[256];
 	if (!table)
-		return 0;
-	while (fgets(line, sizeof line, table)) {
+		return false;
+	while (!found && fgets(line, sizeof line, table)) {
 		char *at = line;
 		for (size_t i = 0; i < COLUMNS; i++)
 			columns[i] = strtoull(at, &at, 10);
-		if (columns[NUMBER] == queue->number)
-			drops = columns[QUEUE_FULL] + columns[SOCKET_FULL];
+		found = columns[NUMBER] == number;
 	}
 	fclose(table);
-	return drops;
+	return found;
+}
+
+uint64_t queue_drops(const struct queue *queue) {
+	uint64_t columns[COLUMNS];
+	return read_listing(queue->number, columns) ? columns[QUEUE_FULL] + columns[SOCKET_FULL] : 0;
+}
+
+bool queue_is_taken(uint16_t number) {
+	uint64_t columns[COLUMNS];
+	return read_listing(number, columns);
 }

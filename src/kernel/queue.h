@@ -47,3 +47,5 @@ bool queue_is_empty(const struct queue *queue);
 
 /* Packets that the kernel dropped because this queue or its socket was full. */
 uint64_t queue_drops(const struct queue *queue);
+/* Whether any program in this network namespace has that queue open. */
+bool queue_is_taken(uint16_t number);

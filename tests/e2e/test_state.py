@@ -319,11 +319,12 @@ def test_damaged_log_releases_nobody(lab, agent):
     assert lab.status("agent-1")["state"] == "quarantined"
 
 
-def test_damaged_log_refills_nothing(lab):
+@pytest.mark.parametrize("how", ["kill", "power_cut"])
+def test_damaged_log_refills_nothing(lab, how):
     sink = lab.sink()
     agent = lab.start(limited())
     spend(agent, sink, 900_000)
-    lab.daemon.kill()
+    end(lab, how)
     (lab.state_dir / "state.db-wal").write_bytes(b"\xa5" * 8192)
     lab.daemon.start()
     flood_anew(agent)
