@@ -87,7 +87,10 @@ sandbox; the control node may.
 	Lifts a cut, and starts the node's own budgets afresh.
 
 These four return once the kernel and the disk agree, log who acted, and also
-work while the daemon is down, when their event goes to syslog.
+work while the daemon is down, when their event goes to syslog. If the store is
+damaged, full or read-only, *quarantine* and *cut* still take effect in the
+kernel, say that they were not saved, and exit 1. The next daemon saves them,
+unless a reboot or a flush of the rules comes first.
 
 *report* _NAME_ [*--json*]
 	Shows the evidence saved at a quarantine or cut: the cause, the policy, what
@@ -337,7 +340,20 @@ the time refills nothing, and neither does time spent switched off.
 
 With a full disk the daemon goes on, and budgeted traffic waits once that same
 share is unsaved. It does not start if its store is unwritable, damaged or from a
-newer version, and the rules stay closed.
+newer version, and the rules stay closed. The store holds a digest of its rows,
+so an edit by another program counts as damage. The daemon converts a store in
+an earlier format when it starts, after which the earlier egwd cannot open it.
+
+If the store or its folder is removed, replaced or changed while the daemon
+runs, the daemon writes the store again within about a second. Evidence is lost
+only if the file itself was overwritten. A file that had taken the store's place
+is kept as _state.db.replaced_. To restore a backup, stop the daemon first.
+Under _egwd.service_ the daemon may not make the folder again. It then reports
+*store_failed*, and a restart keeps only the quarantines and cuts that are in
+the kernel.
+
+The daemon also puts back a control socket that was removed. If the sockets'
+folder is gone and only systemd can make it, the daemon exits to be restarted.
 
 # RULES
 
@@ -380,8 +396,9 @@ Each sandbox has these shares. Beyond one, it alone is refused.
 - Hosts in status: 1,024 with their address; the rest under their wildcard.
 - Refusal events: 100 a second after a burst of 200.
 
-The control socket takes 64 clients, requests of 8 MiB and reasons of 1,024
-bytes, and hangs up after 10 idle seconds. 8 hooks run at once and 256 wait. The
+The control socket serves 64 clients at a time, and others wait their turn. It
+takes requests of 8 MiB and reasons of 1,024 bytes. It hangs up after 10 idle
+seconds, or after one while others wait. 8 hooks run at once and 256 wait. The
 store keeps the last 8 pieces of evidence for a name, and 1,000 in all.
 
 # FILES

@@ -331,6 +331,26 @@ def test_damaged_log_refills_nothing(lab, how):
     assert sink.settled() <= MIB
 
 
+def test_flipped_bit_in_the_log_refills_nothing(lab):
+    """SQLite then uses the part of the log that comes before the bit, and says nothing."""
+    spend(lab.start(limited()), lab.sink(), 900_000)
+    save_all(lab)
+    end(lab, "power_cut")
+    files = {path: path.read_bytes() for path in lab.state_dir.iterdir()}
+    log = lab.state_dir / "state.db-wal"
+    for place in range(10, min(len(files[log]), 100_000), 4120):  # the size of a frame
+        for path, data in files.items():
+            path.write_bytes(data)
+        log.write_bytes(files[log][:place] + bytes([files[log][place] ^ 1]) + files[log][place + 1:])
+        try:
+            lab.daemon.start()
+        except AssertionError as refusal:
+            assert "damaged" in str(refusal).splitlines()[-2]
+            continue
+        assert lab.status("agent-1")["hosts"][0]["window_bytes"] >= 900_000
+        lab.daemon.kill()
+
+
 # The clock
 
 
