@@ -8,7 +8,8 @@ from typing import Any
 
 import jwt
 from cryptography.hazmat.primitives.serialization import load_pem_public_key
-from lab.middleware import ALLOW, AUDIENCE, PB, SERVICE, grpc
+from lab.messages import ALLOW, AUDIENCE, PB, SERVICE
+from lab.middleware import grpc
 
 PORT, (CERTIFICATE, KEY, PUBLIC_KEY) = sys.argv[1], (Path(name).read_bytes() for name in sys.argv[2:])
 VERIFIER: Any = load_pem_public_key(PUBLIC_KEY)

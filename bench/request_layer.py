@@ -8,7 +8,8 @@ import sys
 from pathlib import Path
 
 from lab import Lab, wait_until
-from lab.middleware import PORT, SERVICE, Middleware, evaluation
+from lab.messages import SERVICE, evaluation
+from lab.middleware import PORT, Middleware
 from table import Pace, interleave, row, verdict
 
 

@@ -12,7 +12,8 @@ import pytest
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from lab import Lab
-from lab.middleware import AUDIENCE, CONTRACT, DENY, PB, PORT, Middleware, evaluation, grpc
+from lab.messages import AUDIENCE, CONTRACT, DENY, PB, evaluation
+from lab.middleware import PORT, Middleware, grpc
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,8 @@ import pytest
 from lab import wait_until
 from lab.client import offer
 from lab.lab import CONTROL, CONTROL_WAN
-from lab.middleware import ALLOW, DENY, PB, PORT, Middleware, evaluation
+from lab.messages import ALLOW, DENY, PB, evaluation
+from lab.middleware import PORT, Middleware
 
 EXCEEDED, QUARANTINED = "deny egress_budget_exceeded", "deny sandbox_quarantined"
 HUNDRED = {"bytes_per_minute": 100}

@@ -14,7 +14,8 @@ import h2.events
 import pytest
 
 from lab.client import exchange
-from lab.middleware import PB, PORT, SERVER_NAME, SERVICE, Middleware, evaluation
+from lab.messages import PB, SERVICE, evaluation
+from lab.middleware import PORT, SERVER_NAME, Middleware
 
 
 @pytest.fixture

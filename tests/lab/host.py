@@ -29,14 +29,15 @@ CA_VARIABLES = "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_
 interface_indexes = itertools.count(1000)
 
 
-def wait_until(condition: Callable[[], Optional[T]], what: str = "", timeout: float = PATIENCE) -> T:
+def wait_until(condition: Callable[[], Optional[T]], what: str = "", timeout: float = PATIENCE,
+               pause: float = 0.005) -> T:
     """Polls until the condition gives something true, and returns that."""
-    deadline, pause = time.monotonic() + timeout, 0.005
+    deadline, longest = time.monotonic() + timeout, max(pause, 0.2)
     while not (value := condition()):
         if time.monotonic() > deadline:
             raise AssertionError(f"waited {timeout:g} s in vain for {what or condition}")
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.2)
+        pause = min(pause * 1.5, longest)
     return value
 
 
