@@ -77,8 +77,16 @@ verify_daemon() {
 		prints "flags owner" nft list table inet egwd_guard
 	check "egwd can save its state" "egwd status" not prints "cannot save" egwd status
 	check "this machine has a default route" "connect it" prints . ip -4 route show default
-	check "no other firewall drops all forwarding" "let it accept the links' traffic; Docker and ufw do not" \
-		not prints "hook forward .*policy drop" nft list chains
+}
+
+# forwards_for NODE: a firewall that drops by default may well accept the link's traffic. Only a sandbox can
+# send any, and egwd admits its connection only once the server has answered.
+forwards_for() {
+	local last
+	prints "hook forward .*policy drop" nft list chains || return 0
+	last=$(egwd log --sandbox "$1" --decision allow --json | grep '"event":"flow".*"protocol":"tcp"' |
+		grep -oP '"ts":\K\d+' | tail -1)
+	((${last:-0} > EPOCHSECONDS - 300))
 }
 
 verify_link() {
@@ -93,6 +101,9 @@ verify_link() {
 		prints "via $network.2 " ip route show "$network.128/25" dev "$link"
 	check "$link forwards" "$restart" prints '^1$' sysctl -n "net/ipv4/conf/$link/forwarding"
 	check "$link has NAT" "$restart" prints "$network.0/24 masquerade" nft list chain ip egwd_nat "from_$link"
+	check "other firewalls let $link's traffic pass" \
+		"one drops by default, as Docker and ufw do: let it accept $link, fetch a page in a sandbox, and retry" \
+		forwards_for "$node"
 	check "$node is not cut off" "egwd report $node; egwd restore $node" \
 		not nft "get element inet egwd cut_links { \"$link\" }"
 	check "$node answers" "check the cable, and run deploy/sandbox-node.sh there" answers "$link" "$network.2"

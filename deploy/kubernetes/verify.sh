@@ -83,9 +83,15 @@ all_active() {
 	done
 }
 
+# A delete may return while the gateway is still cleaning up, and until then the name is taken.
+delete_sandbox() {
+	act openshell sandbox delete "$sandbox" 2>/dev/null || true
+	eventually 300 "$sandbox to be deleted" not openshell sandbox get "$sandbox" --policy-only
+}
+
 verify_sandbox() {
 	local pair='' id=default--$sandbox
-	act openshell sandbox delete "$sandbox" 2>/dev/null || true
+	delete_sandbox
 	expect "a sandbox starts" "kubectl -n openshell describe pod default--$sandbox" \
 		openshell sandbox create --template sandboxes --name "$sandbox" --policy "$here/verify-policy.yaml" \
 		--detach --no-tty -- sleep 3600
@@ -97,7 +103,8 @@ verify_sandbox() {
 	fi
 	expect "its workload runs on a sandbox node" "deploy/control-node.sh" runs_on sandboxes "$pair=workload"
 	expect "its supervisor runs on the control node" "check the taint" runs_on control "$pair=supervisor"
-	expect "an allowed request succeeds" "egwd log --decision deny" \
+	expect "an allowed request succeeds" \
+		"egwd log --decision deny; if that shows nothing, let Docker's or ufw's firewall forward from cni0" \
 		eventually 60 "its policy" prints '^200$' request https://httpbin.org/status/200
 	expect "a request to an unlisted host is refused" "openshell policy get $sandbox" is_refused https://example.com/
 	expect "egwd has counted the first" "journalctl -u egwd-cluster" \
@@ -106,7 +113,7 @@ verify_sandbox() {
 	expect "the sandbox is quarantined" "egwd status $id" state_is "$id" quarantined
 	expect "a further request is refused" "egwd status $id" is_refused https://httpbin.org/status/200
 	act egwd release "$id" --reason deploy/verify.sh
-	act openshell sandbox delete "$sandbox"
+	delete_sandbox
 }
 
 probe_ended() {

@@ -107,6 +107,8 @@ def openshell():
         print("egress-watchdog")
     elif LINE.startswith("sandbox exec"):
         sandbox_request()
+    elif LINE.startswith("sandbox get"):
+        sys.exit("Error: sandbox not found")
 
 
 def egwd():
