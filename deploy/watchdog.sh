@@ -23,6 +23,7 @@ deploy=$(dirname "$(readlink -f "$0")")
 config=/etc/egwd/egwd.yaml
 keys=/etc/egwd/middleware
 credentials=/etc/egwd/cluster
+modules=/etc/modules-load.d/egwd.conf
 
 starting_config() {
 	local resolver network
@@ -80,6 +81,9 @@ start_services() {
 	echo "OPENSHELL_GATEWAY=$OPENSHELL_GATEWAY" | put "$credentials/environment" 644
 	introduce_cli "$credentials"
 	act chown -R egwd-cluster: "$credentials/openshell"
+	# k3s loads it too, but only after egwd has started.
+	echo br_netfilter | put "$modules" 644
+	act systemctl start modprobe@br_netfilter.service
 	act systemctl daemon-reload
 	act systemctl enable --quiet egwd.service egwd-cluster.service egwd-middleware.service
 	act systemctl reload-or-restart egwd.service
@@ -133,7 +137,7 @@ remove() {
 	act kubectl -n openshell delete --ignore-not-found service/egress-watchdog endpointslice/egress-watchdog \
 		secret/egress-watchdog-ca
 	act kubectl delete --ignore-not-found -f "$here/rbac.yaml"
-	act rm -rf "$credentials/token" "$credentials/openshell"
+	act rm -rf "$credentials/token" "$credentials/openshell" "$modules"
 	echo "Nothing is governed any more. Quarantines and cuts return with the watchdog."
 }
 
