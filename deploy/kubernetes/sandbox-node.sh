@@ -5,6 +5,11 @@
 
 # shellcheck source=deploy/kubernetes/common.sh
 . "$deploy/kubernetes/common.sh"
+# shellcheck source=deploy/packages.sh
+. "$deploy/packages.sh"
+
+filter_rules=/etc/egwd-filter.nft
+filter_unit=/etc/systemd/system/egwd-filter.service
 
 agent_settings() {
 	cat <<-END
@@ -16,6 +21,38 @@ agent_settings() {
 		# Keeps supervisors, and everything else that is trusted, off this machine.
 		node-taint: ["$taint=true:NoSchedule"]
 	END
+}
+
+# filter_forwarding CONTROL_IP: Kubernetes makes a node a router for anyone who can reach it, and masquerades
+# what it passes on. The control node would take that for the node's own doing, and cut it off.
+filter_forwarding() {
+	put "$filter_rules" 644 <<-END
+		add table ip egwd_filter
+		flush table ip egwd_filter
+		add chain ip egwd_filter forward { type filter hook forward priority filter; }
+		add rule ip egwd_filter forward iifname != "cni0" oifname "flannel.1" drop
+		add rule ip egwd_filter forward iifname != "cni0" rt ip nexthop $1 drop
+	END
+	put "$filter_unit" 644 <<-END
+		[Unit]
+		Description=Pass nothing from other machines on to the control node
+		Before=k3s-agent.service
+		After=nftables.service
+		PartOf=nftables.service
+		ReloadPropagatedFrom=nftables.service
+
+		[Service]
+		Type=oneshot
+		RemainAfterExit=yes
+		ExecStart=nft -f $filter_rules
+		ExecReload=nft -f $filter_rules
+		ExecStop=-nft delete table ip egwd_filter
+
+		[Install]
+		WantedBy=multi-user.target
+	END
+	act systemctl enable --quiet egwd-filter.service
+	act systemctl reload-or-restart egwd-filter.service
 }
 
 join_cluster() {
@@ -40,6 +77,8 @@ join_cluster() {
 	make_work_folder
 	put "$join_token" 600 <<<"$token"
 	agent_settings | put "$k3s_settings" 644
+	act install_packages run
+	filter_forwarding "$control_ip"
 	install_k3s agent
 	cat <<-END
 
@@ -51,6 +90,7 @@ join_cluster() {
 leave_cluster() {
 	[[ -e $k3s_settings && ! -e $chosen ]] || return 0
 	[[ ! -x /usr/local/bin/k3s-agent-uninstall.sh ]] || act /usr/local/bin/k3s-agent-uninstall.sh
-	act rm -f "$k3s_settings" "$join_token"
+	[[ ! -e $filter_unit ]] || act systemctl disable --quiet --now egwd-filter.service
+	act rm -f "$k3s_settings" "$join_token" "$filter_rules" "$filter_unit"
 	echo "k3s is removed."
 }
