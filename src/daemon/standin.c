@@ -89,6 +89,35 @@ static void keep_reply(struct call *call, json_t *reply) {
 	((struct local_call *)call)->reply = reply;
 }
 
+/* The subject may be one that only the store knew. The kernel's sets name the owner of each element. */
+static bool contain_by_kernel_sets(struct daemon *daemon, const char *name, bool cut) {
+	const struct sandbox *known = sandbox_named(&daemon->world, name);
+	const struct sandbox_config *config = known ? known->config : NULL;
+	AUTO(elements_free) struct elements found = { 0 };
+	AUTO(elements_free) struct elements added = { 0 };
+	bool shared = cut && config && sandbox_is_node(known) && config->node->shared;
+	elements_read(&daemon->nft, cut && !shared ? SET_LINKS : SET_SOURCES, &found);
+	EACH(element, found.items, found.count) {
+		const struct sandbox *owner = sandbox_named(&daemon->world, element->owner);
+		if ((owner && owner->config) || strcmp(shared ? element->interface : element->owner,
+		                                       shared ? config->interface.name : name) != 0)
+			continue;
+		if (shared) { /* there is no telling which node it is behind */
+			elements_add(&added, SET_CUT, NULL, &element->address, name);
+			if (element->address.family == AF_INET)
+				elements_add(&added, SET_ARP_CUT, NULL, &element->address, name);
+		} else if (cut) {
+			elements_add(&added, SET_CUT_LINKS, element->interface, NULL, name);
+			elements_add(&added, SET_ARP_CUT_LINKS, element->interface, NULL, name);
+		} else {
+			elements_add(&added, SET_QUARANTINED, NULL, &element->address, name);
+		}
+	}
+	elements_finish(&added);
+	elements_change(&daemon->nft, &(struct elements){ 0 }, &added);
+	return rules_commit(daemon) && added.count && !config;
+}
+
 static json_t *serve(struct daemon *daemon, json_t *request) {
 	struct local_call local = { .call = { .daemon = daemon, .request = request, .answer = keep_reply } };
 	call_name_caller(&local.call, getuid());
@@ -100,6 +129,7 @@ static json_t *serve(struct daemon *daemon, json_t *request) {
 
 /* The world may lack what the store knew, so this only ever adds to the kernel's sets. */
 static int contain_without_store(struct daemon *daemon, json_t *request, const char *fault, json_t **reply) {
+	const char *name = get_text(request, "name");
 	bool cut = strcmp(get_text(request, "command"), "cut") == 0;
 	if (!daemon->state.store) {
 		daemon->state.store = store_open_unchecked(daemon->config->state_dir);
@@ -120,7 +150,10 @@ static int contain_without_store(struct daemon *daemon, json_t *request, const c
 	rules_plan(daemon);
 	elements_free(&daemon->rules.containment);
 	rules_update_containment(daemon);
-	*reply = serve(daemon, request);
+	if (contain_by_kernel_sets(daemon, name, cut))
+		fail("%s is %s, but that is not saved: %s", name, cut ? "cut off" : "quarantined", fault);
+	else
+		*reply = serve(daemon, request);
 	elements_free(&daemon->rules.containment);
 	rules_read_containment(daemon, &daemon->rules.containment);
 	rules_sever(daemon);

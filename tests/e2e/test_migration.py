@@ -1,8 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A store in format 1 opens whole.
 
-egwd a6fd3b8 wrote data/format-1.db in the lab that `configure` sets up. agent-1 sent 1,000 bytes, then 700,000
-on a connection that stayed open. agent-2 was quarantined, agent-3 attached, box2 cut, and egwd stopped.
+egwd a6fd3b8 wrote data/format-1.db in the lab that `configure` sets up. agent-1 sent 1,000 bytes, and then
+700,000 on a connection that stayed open. agent-2 was quarantined, agent-3 attached and box2 cut.
+Then the daemon stopped.
 """
 
 import json

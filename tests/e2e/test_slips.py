@@ -6,11 +6,14 @@ import json
 import os
 import shutil
 import socket
+import sqlite3
 import subprocess
+import time
 
 import pytest
 
-from faults import ECHO, MIB, assert_shut, flood, flood_anew, limited, open_echo, save_all, spend, wipe_kernel
+from faults import (ECHO, MIB, assert_shut, flood, flood_anew, frozen, limited, open_echo, save_all, spend,
+                    wipe_kernel)
 from lab import policy, wait_until
 from lab.client import echoes
 from lab.daemon import SANITIZER_OPTIONS
@@ -86,10 +89,10 @@ def test_idle_daemon_notices_and_locks_the_new_folder(lab, agent):
 
 
 def test_readers_cause_no_rewrite(lab, agent):
-    for _ in range(2):
+    for turn in range(2):
         lab.egwd("quarantine", "agent-1")
         lab.egwd("report", "agent-1")
-        run_sql(lab.state_dir / "state.db", f"VACUUM INTO '{lab.dir}/backup-{_}.db'")
+        run_sql(lab.state_dir / "state.db", f"VACUUM INTO '{lab.dir}/backup-{turn}.db'")
         lab.egwd("release", "agent-1")
     lab.daemon.stop()
     assert "writing it again" not in lab.daemon.stderr
@@ -182,7 +185,8 @@ def own_disk(lab):
 
 
 @pytest.mark.parametrize("fault", UNUSABLE)
-@pytest.mark.parametrize("command, name", [("quarantine", "agent-1"), ("cut", "box1")])
+@pytest.mark.parametrize("command, name", [("quarantine", "agent-1"), ("quarantine", "agent-3"),
+                                           ("cut", "box1"), ("cut", "shared")])
 def test_containment_reaches_the_kernel_without_the_store(lab, own_disk, fault, command, name):
     (spoil, cause), shared = UNUSABLE[fault], name == "shared"
     sink = lab.sink(ECHO, echo=True)
@@ -243,6 +247,16 @@ def test_disk_with_no_room_for_another_file_is_named(lab, own_disk, agent):
     assert "No space left" in lab.egwd("run", check=False).stderr
 
 
+def pile_up(lab, set_off):
+    """The requests all arrive while one commit is slow."""
+    with contextlib.closing(sqlite3.connect(lab.state_dir / "state.db")) as store:
+        store.execute("BEGIN IMMEDIATE")
+        with frozen(lab):
+            set_off()
+            time.sleep(2)
+        time.sleep(3)  # the daemon waits for 5
+
+
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("daemon", ["up", "down", "starting"])
 def test_many_commands_wait_their_turn(lab, daemon):
@@ -254,14 +268,16 @@ def test_many_commands_wait_their_turn(lab, daemon):
     script = 'for name; do (read _; exec "$0" quarantine --config "$CONFIG" "$name") <&3 & done; echo; wait'
     burst = lab.control.spawn("sh", "-c", f"exec 3<&0; {script}", lab.daemon.binary, *names,
                               env=SANITIZER_OPTIONS | {"CONFIG": str(lab.config_file)}, stdin=subprocess.PIPE,
-                              stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+                              stdout=subprocess.PIPE, text=True)
     burst.stdout.readline()
+    if daemon == "up":
+        pile_up(lab, burst.stdin.close)
     burst.stdin.close()
     said = [burst.stdout.readline()]
     if daemon == "starting":
         lab.daemon.start()
     said += burst.stdout.readlines()
-    assert {line for line in said if "in its place" not in line} == {f"{n} is quarantined\n" for n in names}
+    assert set(said) == {f"{n} is quarantined\n" for n in names}
     lab.daemon.kill()
     wipe_kernel(lab)
     lab.daemon.start()
