@@ -198,6 +198,7 @@ static void read_endpoint(struct reader *reader, const struct value *map) {
 	if (usable && report->errors == errors) {
 		warn_of_host(named ? &host->at : &map->at, &endpoint);
 		endpoint.no_binaries = reader->no_binaries;
+		endpoint.tls_skip = is_one_of(map_get(map, "tls"), WORDS("skip"));
 		endpoint.read_only = is_read_only(map);
 		*APPEND(reader->policy->endpoints, reader->policy->endpoint_count) = endpoint;
 		return;
@@ -275,6 +276,7 @@ void udp_read(struct policy *policy, const struct value *list) {
 void endpoints_require_binaries(struct policy *policy) {
 	size_t kept = 0;
 	EACH(endpoint, policy->endpoints, policy->endpoint_count) {
+		endpoint->raw_tcp |= endpoint->tls_skip;
 		if (endpoint->no_binaries)
 			endpoint_release(endpoint);
 		else

@@ -40,6 +40,7 @@ struct endpoint {
 	struct range *allowed_ips;
 	size_t allowed_ip_count;
 	bool raw_tcp;     /* `protocol: tcp`: needs no name on ports 80 and 443 */
+	bool tls_skip;    /* a supervisor relays the agent's own bytes, which may hold no name */
 	bool no_binaries; /* its rule names none */
 	bool read_only;   /* `access: read-only`, or `rules` that allow only GET, HEAD and OPTIONS */
 	bool udp;         /* from a node's `udp` list, and then not for TCP */
