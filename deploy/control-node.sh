@@ -4,14 +4,16 @@ set -euo pipefail
 
 usage() {
 	cat <<-END
-		usage: CONTROL_IP=ADDRESS deploy/control-node.sh [--dedicated-link] [--dry-run]
+		usage: CONTROL_IP=ADDRESS deploy/control-node.sh [--shared-link | --dedicated-link] [--dry-run]
 		       deploy/control-node.sh --routed --interface NAME [OPTION...]
 		       deploy/control-node.sh --reset [--dry-run]
 
 		The first form installs egwd from this checkout, a k3s server and OpenShell's gateway. See
-		docs/openshell.md.
+		docs/openshell.md. The interface with CONTROL_IP is kept for one sandbox node, and all else on it is
+		refused, unless that would lock someone out.
 
-		  --dedicated-link      the interface with CONTROL_IP leads to one sandbox node and nothing else
+		  --shared-link         govern only the nodes' addresses on it; root on a node can then go round egwd
+		  --dedicated-link      keep it for one node even if others seem to use it
 		  --dry-run             print each change instead of making it
 
 		The second installs only egwd, and makes this machine the only way out for a sandbox node.

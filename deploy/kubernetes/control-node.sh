@@ -88,6 +88,50 @@ make_template() {
 		"{\"kubernetes\":{\"pod\":{\"node_selector\":{\"$role\":\"sandboxes\"},\"tolerations\":[$toleration]}}}"
 }
 
+# Prints who else needs $interface, if anyone does.
+other_user_of_link() {
+	local peer
+	if grep -qxF "$interface" <<<"$(uplinks)"; then
+		echo "it carries the default route" && return
+	fi
+	# sudo does not pass SSH_CONNECTION on.
+	for peer in ${SSH_CONNECTION:+"${SSH_CONNECTION%% *}"} \
+		$(ss -Htn state established '( sport = :22 )' | awk '{ print $4 }' | sed -E 's/:[0-9]+$|[][]|::ffff:|%[^]:]*//g'); do
+		[[ $(ip route get "$peer" 2>/dev/null) != *" dev $interface "* ]] ||
+			{ echo "it carries an SSH connection from $peer" && return; }
+	done
+	peer=$(own_resolver)
+	if [[ $peer && $(ip route get "$peer" 2>/dev/null) == *" dev $interface "* ]]; then
+		echo "it leads to the DNS server $peer"
+	elif [[ $(ip -oneline link show dev "$interface") == *NOARP* ]]; then
+		echo "it is a tunnel, whose peers cannot be counted"
+	elif (($(ip -4 neighbour show dev "$interface" | grep -oP 'lladdr \K\S+' | sort -u | wc -l) > 1)); then
+		echo "several machines are on it"
+	fi
+}
+
+# Sets $link, and for a shared one $why_shared.
+choose_link() {
+	why_shared='you chose that'
+	[[ $link != dedicated ]] || ! grep -qxF "$interface" <<<"$(uplinks)" ||
+		die 2 "$interface carries the default route, so it is no dedicated link" "give --shared-link"
+	[[ ! $link ]] || return 0
+	why_shared=$(other_user_of_link)
+	[[ $why_shared ]] || link=dedicated
+}
+
+describe_link() {
+	if [[ $link != dedicated ]]; then
+		echo "$interface is a shared link, because $why_shared."
+		echo "Root on a sandbox node can go round egwd by taking another address. Prefer a cable of its own."
+	elif [[ -e $config ]] && ! config_has "links:.*(?<![\\w.-])\\Q$interface\\E(?![\\w.-])"; then
+		echo "$config is left as it is. Until $interface is under \`links\` there, the link is shared,"
+		echo "and root on a sandbox node can go round egwd by taking another address."
+	else
+		echo "$interface is dedicated to one sandbox node: egwd will refuse any other machine on it."
+	fi
+}
+
 parse_kubernetes() {
 	staged='' link=$(choice LINK)
 	while (($#)); do
@@ -95,6 +139,7 @@ parse_kubernetes() {
 		-h | --help) usage && exit ;;
 		--dry-run) dry_run=yes ;;
 		--dedicated-link) link=dedicated ;;
+		--shared-link) link=shared ;;
 		--staged) [[ -x ${2:-}/usr/local/sbin/egwd ]] || misused "--staged needs a folder with usr/local/sbin/egwd"
 			staged=$2 && shift ;;
 		*) misused "without --routed there is no option '$1'" ;;
@@ -105,8 +150,7 @@ parse_kubernetes() {
 	[[ $CONTROL_IP ]] || misused "set CONTROL_IP to the address at which sandbox nodes reach this machine"
 	check_address CONTROL_IP "$CONTROL_IP"
 	interface=$(own_interface CONTROL_IP) || exit
-	[[ ! $link ]] || ! grep -qxF "$interface" <<<"$(uplinks)" ||
-		die 2 "$interface carries the default route, so it is no dedicated link" "leave --dedicated-link out"
+	choose_link
 }
 
 set_up_kubernetes() {
@@ -130,6 +174,8 @@ set_up_kubernetes() {
 		  sudo NODE_IP=ITS_ADDRESS deploy/sandbox-node.sh $token $CONTROL_IP
 
 		Then here: sudo deploy/watchdog.sh && sudo deploy/verify.sh
+
+		$(describe_link)
 	END
 }
 
