@@ -13,12 +13,17 @@ egwd-cluster - govern OpenShell's sandboxes on Kubernetes
 *egwd cluster* runs on the control node beside the daemon, with no
 capabilities. It tells the daemon which nodes and pods exist, watches the API
 server's audit log, and carries quarantines and cuts over to Kubernetes and
-OpenShell. It can neither release nor restore. The daemon keeps its state, so
-either can be stopped or killed at any time.
+OpenShell. The daemon keeps its state, so either can be stopped or killed at any
+time.
 
-While it is stopped, what is governed stays so. New pods get no egress, and
-policy changes, the audit log and the steps below wait. *egwd status* shows
-whether it runs and what it cannot do, and so does *egwd doctor*.
+It can neither release nor restore, but it must be trusted like an operator.
+Its client certificate lets it run commands in any sandbox and set any policy.
+Its Kubernetes token lets it change any node's labels and taints. The daemon
+takes its word for which pods are exempt and what each supervisor may reach.
+
+While it is stopped, what is governed stays so. New pods reach only their
+lifelines, and policy changes, the audit log and the steps below wait. *egwd
+status* shows whether it runs and what it cannot do, and so does *egwd doctor*.
 
 It supports OpenShell 0.1.4 and later 0.1 releases. With any other gateway it
 goes on working, and reports the version as a fault.
@@ -29,10 +34,16 @@ A node with the label becomes a node of egwd's, with its first InternalIP of
 each family, the interface that the route to it uses, and the settings under
 *node*. One of the same name under *nodes* in *egwd.yaml*(5) is used as it is.
 
-A node can edit its own Node object, so only the first sight of it counts. A
-later change of label or address, or its deletion, changes nothing. *egwd
-detach* _NODE_ forgets a node that is not cut; if it still has the label, it
-joins afresh.
+A node without the label is governed too, but closed: it may reach only its
+control ports. What else it tries is refused and reported, and does not cut it.
+It gets the settings under *node* when it gets the label. egwd leaves a node
+alone only if it has the label node-role.kubernetes.io/control-plane or
+node-restriction.kubernetes.io/egwd=trusted, which no node can give itself.
+
+A node can edit its own Node object, so a later change of address, the loss of
+its label, or its deletion changes nothing. *egwd detach* _NODE_ forgets a node
+that is not cut; if it is still in the cluster, it is looked at afresh. So to
+trust a node that is governed already, label it and then detach it.
 
 An address is refused if it is outside *networks*, is routed to a bridge or an
 overlay, or belongs to the control node, a resolver, a router of the default
@@ -51,6 +62,21 @@ Service. Once the gateway no longer lists a sandbox, only its evidence is kept,
 and its quarantine if it has one.
 
 Every other pod is exempted, except OpenShell's workloads.
+
+A pod sends before Kubernetes reports its address. Its lookups and new
+connections therefore wait for up to 10 seconds, until *egwd cluster* has
+classified it and, for a supervisor, read its policy. At most 16 packets wait
+for one pod, and 256 in all. A supervisor's control traffic does not wait, and
+works while *egwd cluster* is stopped: any pod on the bridge may look up and
+reach the *lifelines* that are Services, and port 5500 in *service_network*.
+
+A supervisor relays the agent's own bytes to an endpoint with *tls: skip*. Such
+an endpoint needs no server name, as with *protocol: tcp*.
+
+A pod's resolver tries each name under its search domains first. For a name
+that a supervisor may look up, egwd answers those tries with NXDOMAIN and
+neither counts nor logs them. It knows the domains under cluster.local, and
+those in the control node's _/etc/resolv.conf_ at the last start or reload.
 
 ## The credential tripwire
 
@@ -110,8 +136,8 @@ sandbox. egwd never starts a sandbox whose command had ended.
 # SETTINGS
 
 These go under *cluster* in *egwd.yaml*(5); *cluster: {}* takes every default.
-*bridge*, *networks*, *links* and *node* follow *egwd reload*. For the others,
-restart *egwd cluster*.
+*bridge*, *networks*, *service_network*, *links* and *node* follow *egwd
+reload*. For the others, also restart *egwd cluster*.
 
 *api*
 	The API server. Default https://127.0.0.1:6443.
@@ -137,10 +163,18 @@ restart *egwd cluster*.
 *networks*
 	Up to 64 ranges in which nodes' addresses must lie. Default: any.
 
+*service_network*
+	The range of the cluster's Service addresses. It counts only if one of
+	*resolvers* lies in it. Default 10.43.0.0/16.
+
 *links*
-	Up to 64 shell patterns for interfaces that lead to one node and nothing
-	else. Those are governed whole, unless the default route or an SSH session
-	uses them. On any other the node is *shared*. Default none.
+	Up to 64 names or shell patterns for interfaces that lead to one node and
+	nothing else. Those are governed whole, unless the default route or an SSH
+	session uses them. On any other the node is *shared*. Default none.
+
+	An interface that is named in full is governed even before its node
+	registers. Until then it lets through only TCP to the control ports. One
+	that matches a pattern is governed once its node has registered.
 
 *node*
 	*control_ports*, *overlay*, *policy*, *udp*, *budget*, *on_trip* and
@@ -148,10 +182,23 @@ restart *egwd cluster*.
 	defaults to [6443/tcp, 8472/udp] and *overlay* to [flannel.1].
 
 *lifelines*
-	Up to 8 items _HOST_:_PORT_ that every supervisor needs. A Service's name
+	Up to 8 items _HOST_:_PORT_ for the gateway and egwd's middleware. No budget
+	and no quarantine covers them, so list nothing else here. A Service's name
 	brings its cluster addresses too. Default
 	openshell.openshell.svc.cluster.local:8080 and
 	egress-watchdog.openshell.svc.cluster.local:50051.
+
+*supervisor_endpoints*
+	Up to 64 items _HOST_:_PORT_, without wildcards, that supervisors call for
+	their own needs: providers' token endpoints, other middleware, a tracing
+	collector. egwd adds them to each supervisor's policy, so budgets and
+	quarantines cover them. Default none.
+
+*upstream_proxy*
+	_HOST_:_PORT_ of the proxy that OpenShell's *upstreamProxy* names. It is
+	added like those above, and a request to it may name any host. Packets are
+	charged to the proxy, not to that host, and egwd does not check which host
+	it is. Default none.
 
 *benign_secrets*
 	Up to 64 shell patterns for secrets whose refusal never trips. Default
@@ -196,15 +243,20 @@ cluster:
 
 # CAVEATS
 
-A node is not governed before it has registered with the label. Whoever holds
-the join token can register more nodes with any address that is not refused, up
-to 256 in all: keep *networks* narrow. Root on a shared node can send from an
-address that egwd does not govern: use *links* where you can.
+On a shared link, a machine is not governed before it has registered as a node,
+and root on a node can send from an address that egwd does not govern. Name the
+link under *links* where you can. Whoever holds the join token can register more
+nodes with any address that is not refused, up to 256 in all: keep *networks*
+narrow.
+
+OpenShell refuses to stop a sandbox that has left Ready, which happens about 40
+seconds after its node is cut. If *egwd cluster* or the gateway is down for that
+long, the sandbox is cut off but not stopped.
 
 If an exempted pod ends while *egwd cluster* or the API server is down, its
 address stays exempt until they are back.
 
 The API server needs the NodeRestriction admission plugin, which k3s enables.
 
-This has been tested with a real kube-apiserver, but with a stand-in for
-*openshell*, and not with k3s.
+This has been tested with a stand-in for *openshell*, never with the real
+gateway or with k3s. _docs/openshell.md_ says what has met the real thing.

@@ -150,6 +150,10 @@ Spending leaves a window at most a sixtieth of its length late, plus a second.
 	*since* (Unix time), *by*, *reason*, and any *reason_code* and *host*.
 	Otherwise it is *closed* if the policy could not be read at the start.
 
+*shared*, *missing_label*
+	For a node: true if only its addresses are governed, and not its whole
+	link; and the label for want of which a cluster's node is closed.
+
 *policy_fault*
 	The first error in that policy.
 

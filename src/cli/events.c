@@ -111,6 +111,8 @@ static void say_details(FILE *to, const json_t *event) {
 		(is(event, "dns") ? say_query : say_peer)(to, event);
 		if (*get_text(event, "reason_code"))
 			say(to, "(%s)", get_text(event, "reason_code"));
+		if (*get_text(event, "hint"))
+			say(to, "hint: %s", get_text(event, "hint"));
 	} else if (is(event, "flow_end")) {
 		say_peer(to, event);
 		say(to, "%s sent, %s received", size_text(get_number(event, "bytes_out")).text,

@@ -89,6 +89,12 @@ static void show_entry(const json_t *entry, bool node) {
 		           json_object_get(entry, "node_cut") ? ", which is cut off" : "");
 	else
 		show_field("interface", "%s", get_text(entry, "interface"));
+	if (json_object_get(entry, "shared"))
+		show_field("link", "shared, so root on the node can go round egwd by taking another address");
+	if (*get_text(entry, "missing_label"))
+		show_field("unlabelled",
+		           "it may reach only its control ports until: kubectl label node %s %s",
+		           get_text(entry, "name"), get_text(entry, "missing_label"));
 	if (get_number(entry, "flows"))
 		show_field("open connections", "%" PRIu64, get_number(entry, "flows"));
 	JSON_EACH(host, json_object_get(entry, "hosts")) {

@@ -2,7 +2,8 @@
 /*
  * What the daemon keeps for `egwd cluster`, as facts in the store:
  *
- *   cluster.nodes      {NAME: {interface, shared, addresses}}
+ *   cluster.nodes      {NAME: {interface, shared, unlabelled, addresses}}
+ *   cluster.links      {INTERFACE: whether governing all of it locked nobody out}
  *   cluster.exempt     [ADDRESS]
  *   cluster.lifelines  ["HOST:PORT"], the names and addresses of those that are Services
  *   cluster.audit      the time up to which the audit log has been read
@@ -20,6 +21,9 @@ void cluster_load(struct daemon *daemon, json_t *facts);
 void cluster_set_fact(struct daemon *daemon, const char *key, json_t *value);
 /* Adds the nodes that have joined and the pods that are exempt to a configuration that was just read. */
 void cluster_extend(const struct daemon *daemon, struct config *config, struct report *report);
+/* Governs the links that `links` names in full, before any node has registered on them. */
+void cluster_close_links(struct daemon *daemon);
+bool cluster_lacks_label(const struct daemon *daemon, const char *node);
 void serve_cluster_join(struct call *call);
 void serve_cluster_exempt(struct call *call);
 /* Serves a detach if it names a node that joined, and says whether it did. */

@@ -56,12 +56,15 @@ static void put_records(json_t *state, const struct daemon *daemon, const char *
 
 static void put_governed(json_t *state, const struct daemon *daemon) {
 	json_t *nodes = put_object(state, "nodes"), *contained = put_object(state, "contained"),
-	       *attached = put_object(state, "attached"), *unplaced = put_object(state, "unplaced");
+	       *attached = put_object(state, "attached"), *unplaced = put_object(state, "unplaced"),
+	       *unlabelled = put_object(state, "unlabelled");
 	HASH_EACH(sandbox, daemon->world.sandboxes) {
 		json_t *stamp =
 			json_object_get(json_object_get(daemon->state.attachments, sandbox->name), "cluster");
 		if (sandbox_is_node(sandbox))
 			json_object_set_new(nodes, sandbox->name, json_true());
+		if (sandbox_is_node(sandbox) && cluster_lacks_label(daemon, sandbox->name))
+			json_object_set_new(unlabelled, sandbox->name, json_true());
 		if (contained_since(daemon, sandbox->name))
 			put_number(contained, sandbox->name, sandbox->containment.since);
 		if (stamp)
@@ -84,6 +87,7 @@ void serve_cluster_state(struct call *call) {
 		call_finish(call, EXIT_FAILURE, "the daemon's configuration has no `cluster`; reload it");
 		return;
 	}
+	cluster_close_links(daemon);
 	json_t *state = must(json_object());
 	put_text(state, "bridge", cluster->bridge->interface.name);
 	put_text(state, "audit", json_string_value(cluster_fact(daemon, "cluster.audit")));

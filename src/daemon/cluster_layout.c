@@ -35,7 +35,8 @@ static bool take_address(const json_t *text, struct address *out) {
 static struct joining joining_from(const char *name, const json_t *node) {
 	struct joining joining = { .name = name,
 		                   .interface = get_text(node, "interface"),
-		                   .shared = json_is_true(json_object_get(node, "shared")) };
+		                   .shared = json_is_true(json_object_get(node, "shared")),
+		                   .unlabelled = json_is_true(json_object_get(node, "unlabelled")) };
 	JSON_EACH(address, json_object_get(node, "addresses"))
 		if (joining.address_count < COUNT(joining.addresses))
 			joining.address_count +=
@@ -54,6 +55,39 @@ static json_t *exempt_only(struct config *config, json_t *addresses) {
 	return exempted;
 }
 
+static void list_dedicated_links(struct cluster_config *cluster, const json_t *decided) {
+	cluster->dedicated_link_count = 0;
+	free(cluster->dedicated_links);
+	cluster->dedicated_links = NULL;
+	for (char **name = cluster->links; *name; name++)
+		if (json_is_true(json_object_get(decided, *name)))
+			text_copy(APPEND(cluster->dedicated_links, cluster->dedicated_link_count)->name,
+			          IFNAMSIZ, *name);
+}
+
+/* Each is decided once. Early in a boot no interface has the default route yet, and all would seem safe. */
+void cluster_close_links(struct daemon *daemon) {
+	struct cluster_config *cluster = daemon->config->cluster;
+	const json_t *before = cluster_fact(daemon, "cluster.links");
+	AUTO_JSON json_t *decided = must(json_object());
+	for (char **name = cluster->links; *name; name++)
+		if (json_object_get(before, *name))
+			json_object_set(decided, *name, json_object_get(before, *name));
+		else if (!strpbrk(*name, "*?[") && if_nametoindex(*name))
+			json_object_set_new(decided, *name, json_boolean(!lockout_threatens(daemon, *name)));
+	if (before ? json_equal(before, decided) : !json_object_size(decided))
+		return;
+	cluster_set_fact(daemon, "cluster.links", json_incref(decided));
+	list_dedicated_links(cluster, decided);
+	rules_update(daemon);
+}
+
+bool cluster_lacks_label(const struct daemon *daemon, const char *node) {
+	const struct node_config *config = claimed_node(daemon->config, node);
+	const json_t *known = json_object_get(cluster_fact(daemon, "cluster.nodes"), node);
+	return config && config->joined && json_is_true(json_object_get(known, "unlabelled"));
+}
+
 void cluster_extend(const struct daemon *daemon, struct config *config, struct report *report) {
 	const char *name;
 	json_t *node;
@@ -68,6 +102,7 @@ void cluster_extend(const struct daemon *daemon, struct config *config, struct r
 			        "`egwd detach %s`\n",
 			        config->path, name, name);
 	}
+	list_dedicated_links(config->cluster, cluster_fact(daemon, "cluster.links"));
 	json_decref(exempt_only(config, cluster_fact(daemon, "cluster.exempt")));
 }
 
@@ -129,7 +164,8 @@ static char *place(struct daemon *daemon, struct joining *joining, struct interf
 	}
 	joining->interface = interface->name;
 	joining->shared = !matches_any(daemon->config->cluster->links, interface->name) ||
-	                  lockout_threatens(daemon, interface->name);
+	                  (!link_awaits_node(daemon->config, interface->name) &&
+	                   lockout_threatens(daemon, interface->name));
 	return NULL;
 }
 
@@ -143,12 +179,26 @@ static void remember(struct daemon *daemon, const char *name, json_t *node) {
 	cluster_set_fact(daemon, "cluster.nodes", nodes);
 }
 
+/* Its addresses stay as they were at first sight. */
+static void take_label(struct call *call, const char *name) {
+	struct daemon *daemon = call->daemon;
+	json_t *node = must(json_copy(json_object_get(cluster_fact(daemon, "cluster.nodes"), name)));
+	json_object_del(node, "unlabelled");
+	config_label(daemon->config, claimed_node(daemon->config, name));
+	remember(daemon, name, node);
+	call_after_saving(call, cluster_confirm);
+}
+
 void serve_cluster_join(struct call *call) {
 	struct daemon *daemon = call->daemon;
 	struct joining joining = joining_from(get_text(call->request, "name"), call->request);
 	struct interface interface = { "" };
 	if (!has_cluster(call))
 		return;
+	if (!joining.unlabelled && cluster_lacks_label(daemon, joining.name)) {
+		take_label(call, joining.name);
+		return;
+	}
 	AUTO_FREE char *fault = place(daemon, &joining, &interface);
 	const struct node_config *node = NULL;
 	if (!fault) {
@@ -165,8 +215,8 @@ void serve_cluster_join(struct call *call) {
 	rules_update(daemon);
 	adoption_sweep(daemon);
 	remember(daemon, joining.name,
-	         json_pack("{sssbsO}", "interface", interface.name, "shared", joining.shared, "addresses",
-	                   json_object_get(call->request, "addresses")));
+	         json_pack("{sssbsbsO}", "interface", interface.name, "shared", joining.shared, "unlabelled",
+	                   joining.unlabelled, "addresses", json_object_get(call->request, "addresses")));
 	call_after_saving(call, cluster_confirm);
 }
 

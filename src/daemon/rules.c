@@ -8,6 +8,7 @@
 #include "daemon/sources.h"
 #include "daemon/state.h"
 #include "judge/judge.h"
+#include "policy/cluster.h"
 
 #include <errno.h>
 
@@ -72,6 +73,10 @@ static struct elements plan_layout(const struct config *config) {
 		EACH(address, (*bridge)->exempt, (*bridge)->exempt_count)
 			elements_add(&layout, SET_EXEMPT, NULL, address, "");
 	}
+	if (config->cluster)
+		EACH(link, config->cluster->dedicated_links, config->cluster->dedicated_link_count)
+			if (link_awaits_node(config, link->name))
+				govern(&layout, SET_LINKS, link, "");
 	EACH(resolver, config->resolvers, config->resolver_count)
 		elements_add(&layout, SET_RESOLVERS, NULL, resolver, "");
 	elements_finish(&layout);

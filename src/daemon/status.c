@@ -6,6 +6,7 @@
 #include "daemon/output.h"
 #include "daemon/tracking.h"
 #include "judge/tally.h"
+#include "policy/cluster.h"
 
 /* Beyond this many on a page, the counts of open flows are as of their last routine look. */
 #define FLOWS_READ_AFRESH 1024
@@ -120,6 +121,10 @@ json_t *status_of_sandbox(const struct daemon *daemon, const struct sandbox *san
 	}
 	if (config ? config->attached : !sandbox->requests)
 		json_object_set_new(out, config ? "attached" : "absent", json_true());
+	if (sandbox_is_node(sandbox) && config && config->node->shared)
+		json_object_set_new(out, "shared", json_true());
+	if (sandbox_is_node(sandbox) && cluster_lacks_label(daemon, sandbox->name))
+		put_text(out, "missing_label", daemon->config->cluster->node_label);
 	put_hosts(out, &daemon->world, sandbox);
 	put_refusals(out, sandbox->refusals);
 	cluster_put_steps(daemon, sandbox->name, out);

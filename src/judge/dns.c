@@ -3,8 +3,10 @@
 #include "judge/bindings.h"
 #include "judge/exchanges.h"
 #include "judge/hearing.h"
+#include "policy/cluster.h"
 
-#define LENGTH_SIZE 2 /* before each message over TCP */
+#define LENGTH_SIZE 2   /* before each message over TCP */
+#define SEARCH_LABELS 2 /* before the cluster's domain, as in NAMESPACE.svc.cluster.local */
 
 static enum dns_rcode rcode_for(enum reason refusal) {
 	if (refusal == REASON_HOST_NOT_ALLOWED)
@@ -12,12 +14,10 @@ static enum dns_rcode rcode_for(enum reason refusal) {
 	return refusal == REASON_QUERY_MALFORMED ? DNS_FORMERR : DNS_REFUSED;
 }
 
-static bool refuse_query(const struct hearing *hearing, struct cursor query, const struct event *event) {
+static void answer_query(const struct hearing *hearing, struct cursor query, enum dns_rcode rcode) {
 	uint8_t bytes[LENGTH_SIZE + DNS_QUERY_SIZE];
-	size_t size = dns_write_refusal(query, rcode_for(event->refusal), bytes + LENGTH_SIZE);
+	size_t size = dns_write_refusal(query, rcode, bytes + LENGTH_SIZE);
 	struct forged *reply = &hearing->ruling->reply;
-	if (!refuse_as(hearing, *event))
-		return false;
 	if (size && hearing->flow) {
 		const struct stream *stream = &hearing->flow->opening->stream;
 		bytes[0] = (uint8_t)(size >> 8);
@@ -28,11 +28,56 @@ static bool refuse_query(const struct hearing *hearing, struct cursor query, con
 	} else if (size) {
 		forge_udp_reply(reply, hearing->packet, (struct cursor){ bytes + LENGTH_SIZE, size });
 	}
+}
+
+static bool refuse_query(const struct hearing *hearing, struct cursor query, const struct event *event) {
+	if (!refuse_as(hearing, *event))
+		return false;
+	answer_query(hearing, query, rcode_for(event->refusal));
 	return true;
 }
 
 static bool lists(const struct policy *policy, const struct dns_question *question) {
 	return policy && question->is_host && policy_lists(policy, question->name);
+}
+
+static bool extends_listed_name(const struct sandbox_config *sandbox, const char *name, const char *domain) {
+	char stem[HOST_SIZE];
+	size_t length = strlen(name), suffix = strlen(domain);
+	if (length <= suffix + 1 || name[length - suffix - 1] != '.' ||
+	    strcmp(name + length - suffix, domain) != 0)
+		return false;
+	text_copy(stem, length - suffix, name);
+	for (int labels = 0; !policy_lists(sandbox->policy, stem) && !policy_lists(sandbox->lifelines, stem);
+	     labels++) {
+		char *dot = strrchr(stem, '.');
+		if (!dot || labels == SEARCH_LABELS)
+			return false;
+		*dot = '\0';
+	}
+	return true;
+}
+
+/* With ndots:5, a pod's resolver tries an allowed name under each search domain before the name itself. */
+static bool is_search_attempt(const struct hearing *hearing, const struct dns_question *question) {
+	const struct cluster_config *cluster = hearing->world->config->cluster;
+	const struct sandbox_config *sandbox = hearing->route.sandbox->config;
+	if (cluster && sandbox->lifelines && question->is_host)
+		for (char **domain = cluster->search_domains; *domain; domain++)
+			if (extends_listed_name(sandbox, question->name, *domain))
+				return true;
+	return false;
+}
+
+/* It goes no further, like a refusal, but is neither counted nor logged. Audit mode changes no traffic. */
+static bool pass_search_attempt(const struct hearing *hearing, struct cursor query) {
+	if (hearing->route.sandbox->config->audit)
+		return true;
+	hearing->ruling->verdict = VERDICT_DROP;
+	hearing->ruling->flow = hearing->flow;
+	hearing->ruling->end = hearing->flow;
+	answer_query(hearing, query, DNS_NXDOMAIN);
+	return false;
 }
 
 static bool judge_query(const struct hearing *given, struct cursor query, uint64_t bytes) {
@@ -57,11 +102,15 @@ static bool judge_query(const struct hearing *given, struct cursor query, uint64
 	    (!event.refusal || !sandbox->config->lifelines || sandbox->config->audit))
 		event.refusal = containment_refusal(sandbox);
 
-	if (!event.refusal &&
-	    charge(&hearing, question.name, (struct cost){ .bytes = bytes }, &event.refusal))
+	if (event.refusal == REASON_HOST_NOT_ALLOWED && is_search_attempt(&hearing, &question)) {
+		if (!pass_search_attempt(&hearing, query))
+			return false;
+	} else if (!event.refusal &&
+	           charge(&hearing, question.name, (struct cost){ .bytes = bytes }, &event.refusal)) {
 		announce(hearing.world, &event);
-	else if (!event.refusal || refuse_query(&hearing, query, &event))
+	} else if (!event.refusal || refuse_query(&hearing, query, &event)) {
 		return false;
+	}
 	if (readable)
 		exchange_begin(hearing.world, sandbox, hearing.route.tuple, &question,
 		               &hearing.ruling->forget);

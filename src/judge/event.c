@@ -63,6 +63,13 @@ static void add_overrun(struct line *line, const struct event *event) {
 	line_flag(line, "backstop", overrun->backstop);
 }
 
+/* A supervisor passes on only what its policy allows, so what else it tries is for its own needs. */
+static bool is_supervisors_own_call(const struct event *event) {
+	return event->sandbox && event->sandbox->config && event->sandbox->config->lifelines &&
+	       (event->refusal == REASON_HOST_NOT_ALLOWED || event->refusal == REASON_PORT_NOT_ALLOWED ||
+	        event->refusal == REASON_ADDRESS_NOT_RESOLVED || event->refusal == REASON_CONTROL_NODE);
+}
+
 char *event_line(const struct event *event, double ts) {
 	struct line line = event_begin(event_name(event->kind), event->sandbox, ts);
 	line_text(&line, "interface", event->interface);
@@ -88,6 +95,10 @@ char *event_line(const struct event *event, double ts) {
 		line_text(&line, "hint",
 		          "with Encrypted Client Hello this may be only the provider's outer name; turn ECH "
 		          "off in the client");
+	else if (is_supervisors_own_call(event))
+		line_text(&line, "hint",
+		          "if the supervisor itself needs this, add HOST:PORT to supervisor_endpoints or "
+		          "upstream_proxy; see egwd-cluster(8)");
 	return line_end(&line);
 }
 

@@ -3,6 +3,7 @@
 #include "judge/departures.h"
 #include "judge/exchanges.h"
 #include "judge/hearing.h"
+#include "policy/cluster.h"
 
 static bool is_syn(const struct packet *packet) {
 	return packet->tuple.protocol == IPPROTO_TCP &&
@@ -193,6 +194,15 @@ static bool is_for_a_service(const struct hearing *hearing) {
 	return on_overlay && to_pod;
 }
 
+/* A cluster's node becomes known by registering with the API server. */
+static bool is_registering(const struct hearing *hearing) {
+	const struct tuple *tuple = hearing->route.tuple;
+	return hearing->arrival->well_formed && hearing->route.to_control_node &&
+	       tuple->protocol == IPPROTO_TCP &&
+	       is_registration_port(hearing->world->config, hearing->arrival->interface,
+	                            tuple->destination_port);
+}
+
 /* A stranger gets no answer: its address may be anyone's, and the answer would carry its bytes there. */
 static void judge_stranger(const struct hearing *hearing) {
 	const struct arrival *arrival = hearing->arrival;
@@ -204,6 +214,11 @@ static void judge_stranger(const struct hearing *hearing) {
 		               .tuple = hearing->route.tuple,
 		               .refusal = arrival->well_formed ? REASON_SOURCE_UNKNOWN
 		                                               : REASON_PACKET_MALFORMED };
+	if (is_registering(hearing)) {
+		hearing->ruling->verdict = VERDICT_ACCEPT;
+		hearing->ruling->excused = true;
+		return;
+	}
 	announce(hearing->world, &event);
 	hearing->ruling->excused = event.audit;
 	if (event.audit)

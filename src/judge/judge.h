@@ -28,7 +28,7 @@ struct ruling {
 	bool release;         /* accept its held packets */
 	bool end;             /* drop its held packets, reset the server, and call flow_refuse() */
 	enum verdict verdict; /* for this packet */
-	bool excused;         /* accepted only because of audit mode */
+	bool excused;         /* accepted with no flow: in audit mode, or for a node that is registering */
 	bool flooding;        /* there is a reply, but its sandbox draws so many that others go first */
 	struct meter *meter;
 	struct forged rewrite; /* accept this instead */

@@ -14,6 +14,8 @@
 
 #define LIFELINES 8
 #define PATTERNS 64
+#define SUPERVISOR_ENDPOINTS 64
+#define SEARCH_DOMAINS 32
 
 static char *text_or(const struct value *map, const char *key, const char *otherwise) {
 	const char *text = read_text(map_get(map, key), key);
@@ -68,9 +70,59 @@ static void read_lifelines(struct cluster_config *cluster, const struct value *m
 	if (!list)
 		return;
 	struct policy *trial = must(policy_parse(NULL, 0, list->at.report));
-	for (char **lifeline = cluster->lifelines; *lifeline; lifeline++)
+	for (char **lifeline = cluster->lifelines; *lifeline; lifeline++) {
 		endpoint_add(trial, &list->at, *lifeline, false);
+		if (!strstr(*lifeline, ".svc"))
+			report_warning(&list->at,
+			               "unless it is the gateway or egwd's middleware, move it to "
+			               "supervisor_endpoints or upstream_proxy",
+			               "no budget and no quarantine covers the lifeline %.80s", *lifeline);
+	}
 	policy_free(trial);
+}
+
+static bool read_host_and_port(const struct value *value, char host[HOST_SIZE], uint16_t *port) {
+	const char *text = read_text(value, "a host and port");
+	const char *remedy = text ? pattern_parse_with_port(text, PATTERN_ENDPOINT, host, port) : NULL;
+	if (text && !remedy && strchr(host, '*'))
+		remedy = "name each host in full";
+	if (remedy)
+		report_error(&value->at, remedy, "\"%.80s\" is not a valid host and port", text);
+	return text && !remedy;
+}
+
+static void read_supervisor_endpoints(struct cluster_config *cluster, const struct value *map) {
+	const struct value *list = map_get(map, "supervisor_endpoints"),
+			   *proxy = map_get(map, "upstream_proxy");
+	char **items = NULL, host[HOST_SIZE];
+	size_t count = 0;
+	uint16_t port;
+	for (size_t i = 0, n = read_list(list, "supervisor_endpoints", SUPERVISOR_ENDPOINTS); i < n; i++)
+		if (read_host_and_port(list_item(list, i), host, &port))
+			*APPEND(items, count) = must_copy(list_item(list, i)->text);
+	if (read_host_and_port(proxy, cluster->proxy_host, &cluster->proxy_port))
+		*APPEND(items, count) = must_copy(proxy->text);
+	cluster->supervisor_endpoints = must_grow(items, count, sizeof *items);
+}
+
+/* The kubelet gives a pod the cluster's search domains, and then this machine's. */
+static char **find_search_domains(void) {
+	char **domains = NULL, domain[HOST_SIZE], *rest;
+	AUTO_FREE char *line = NULL;
+	size_t count = 0, size = 0;
+	*APPEND(domains, count) = must_copy("cluster.local");
+	FILE *file = fopen("/etc/resolv.conf", "re");
+	while (file && getline(&line, &size, file) > 0) {
+		const char *word = strtok_r(line, " \t\r\n", &rest);
+		if (!word || strcmp(word, "search") != 0)
+			continue;
+		while ((word = strtok_r(NULL, " \t\r\n", &rest)) && count < SEARCH_DOMAINS)
+			if (!pattern_parse(word, PATTERN_ENDPOINT, domain))
+				*APPEND(domains, count) = must_copy(domain);
+	}
+	if (file)
+		fclose(file);
+	return must_grow(domains, count, sizeof *domains);
 }
 
 static void read_network(const struct value *item, struct range *out) {
@@ -106,16 +158,20 @@ static void read_template(struct config *config, const char *folder, const struc
 }
 
 void cluster_config_read(struct config *config, const char *folder, const struct value *map) {
-	if (!map || !read_keys(map, "cluster",
-	                       WORDS("api", "ca_file", "token_file", "audit_log", "control_node",
-	                             "node_label", "bridge", "networks", "service_network", "links", "node",
-	                             "lifelines", "benign_secrets", "openshell", "poll"),
-	                       NULL))
+	if (!map ||
+	    !read_keys(map, "cluster",
+	               WORDS("api", "ca_file", "token_file", "audit_log", "control_node", "node_label",
+	                     "bridge", "networks", "service_network", "links", "node", "lifelines",
+	                     "supervisor_endpoints", "upstream_proxy", "benign_secrets", "openshell", "poll"),
+	               NULL))
 		return;
 	struct cluster_config *cluster = config->cluster = must_alloc(sizeof *cluster);
 	read_api(cluster, folder, map);
 	read_identities(cluster, map);
 	read_lifelines(cluster, map);
+	read_supervisor_endpoints(cluster, map);
+	cluster->search_domains = find_search_domains();
+	cluster->empty_policy = must(policy_parse(NULL, 0, &(struct report){ 0 }));
 	read_networks(cluster, map);
 	read_template(config, folder, map);
 	cluster->links = list_or(map, "links", PATTERNS, WORDS(NULL));
@@ -143,6 +199,10 @@ void cluster_config_free(struct cluster_config *cluster) {
 	list_free(cluster->lifelines);
 	list_free(cluster->benign_secrets);
 	list_free(cluster->links);
+	list_free(cluster->supervisor_endpoints);
+	list_free(cluster->search_domains);
+	policy_free(cluster->empty_policy);
+	free(cluster->dedicated_links);
 	free(cluster->networks);
 	free(cluster->api);
 	free(cluster->ca_file);
@@ -158,6 +218,22 @@ bool matches_any(char *const *patterns, const char *text) {
 	for (; *patterns; patterns++)
 		if (fnmatch(*patterns, text, 0) == 0)
 			return true;
+	return false;
+}
+
+bool link_awaits_node(const struct config *config, const char *interface) {
+	if (config->cluster)
+		EACH(link, config->cluster->dedicated_links, config->cluster->dedicated_link_count)
+			if (strcmp(link->name, interface) == 0)
+				return !interface_is_claimed(config, interface);
+	return false;
+}
+
+bool is_registration_port(const struct config *config, const char *interface, uint16_t tcp_port) {
+	if (link_awaits_node(config, interface))
+		EACH(port, config->cluster->node.control_ports, config->cluster->node.control_port_count)
+			if (port->protocol == IPPROTO_TCP && port->number == tcp_port)
+				return true;
 	return false;
 }
 
@@ -198,6 +274,11 @@ const struct node_config *config_join(struct config *config, const struct joinin
 	struct node_config *node = from_template(config);
 	struct sandbox_config *self = &node->self;
 	node->shared = joining->shared;
+	/* It may be a machine that the operator has yet to label, so nothing that it tries gets it cut. */
+	if (joining->unlabelled) {
+		self->policy = config->cluster->empty_policy;
+		node->cut_on_trip = false;
+	}
 	if (claim_name(config, &at, joining->name, node))
 		text_copy(self->name, sizeof self->name, joining->name);
 	EACH(address, &joining->addresses[0], joining->address_count)
@@ -212,6 +293,14 @@ const struct node_config *config_join(struct config *config, const struct joinin
 	text_copy(self->interface.name, sizeof self->interface.name, joining->interface);
 	*APPEND(config->nodes, config->node_count) = node;
 	return node;
+}
+
+void config_label(struct config *config, const struct node_config *node) {
+	EACH(each, config->nodes, config->node_count)
+		if (*each == node && node->joined) {
+			(*each)->self.policy = config->cluster->node.self.policy;
+			(*each)->cut_on_trip = config->cluster->node.cut_on_trip;
+		}
 }
 
 void config_leave(struct config *config, const struct node_config *node) {

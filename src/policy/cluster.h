@@ -14,6 +14,13 @@ struct cluster_config {
 	char *control_node, *node_label;
 	uint64_t poll_ms;
 	char **lifelines, **benign_secrets, **links; /* each ends with NULL */
+	char **supervisor_endpoints;                 /* likewise; the proxy is among them */
+	char proxy_host[HOST_SIZE];
+	uint16_t proxy_port;               /* 0 without an upstream proxy */
+	char **search_domains;             /* those that a pod's resolv.conf ends in; ends with NULL */
+	struct interface *dedicated_links; /* those of `links` that are governed even with no node on them */
+	size_t dedicated_link_count;
+	struct policy *empty_policy;
 	struct range *networks;
 	size_t network_count;
 	struct range service_network;
@@ -27,9 +34,14 @@ void cluster_config_read(struct config *config, const char *folder, const struct
 void cluster_config_free(struct cluster_config *cluster);
 bool matches_any(char *const *patterns, const char *text);
 
+/* Whether this is one of the dedicated links, and has no node yet. */
+bool link_awaits_node(const struct config *config, const char *interface);
+/* Whether a machine on such a link needs this port of the control node to register. */
+bool is_registration_port(const struct config *config, const char *interface, uint16_t tcp_port);
+
 struct joining {
 	const char *name, *interface;
-	bool shared;
+	bool shared, unlabelled;
 	struct address addresses[2];
 	size_t address_count;
 };
@@ -37,6 +49,8 @@ struct joining {
 /* On an error, returns NULL and changes nothing. */
 const struct node_config *config_join(struct config *config, const struct joining *joining,
                                       struct report *report);
+/* Gives a node that joined without the label what the others have. */
+void config_label(struct config *config, const struct node_config *node);
 /* Removes and frees a node that joined. It must have no sandboxes. */
 void config_leave(struct config *config, const struct node_config *node);
 

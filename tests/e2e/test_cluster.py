@@ -97,6 +97,8 @@ def test_a_node_gains_nothing_by_what_it_writes(kube):
     assert kube.status("box1")["addresses"] == list(box1.address.values())
     links = kube.control.run("nft", "list", "set", "inet", "egwd", "links").stdout
     assert "sb0" in links and "wan0" not in links
+    assert "root on the node can go round egwd" in kube.egwd("status", "far").stdout
+    assert kube.status("far")["shared"] and "shared" not in kube.status("box1")
 
     kube.egwd("cut", "box1")
     api.do("DELETE", "/api/v1/nodes/box1")
@@ -116,6 +118,32 @@ def test_a_node_gains_nothing_by_what_it_writes(kube):
     api.add_node("outside", ["203.0.113.200"])
     wait_until(lambda: "far" in kube.names("nodes") and f"{len(claims) + 1} are" in kube.faults()["nodes"])
     assert "wan0" not in kube.control.run("nft", "list", "set", "inet", "egwd", "links").stdout
+
+
+@pytest.mark.lab(nodes=2)
+def test_a_node_is_closed_until_it_has_the_label(kube):
+    sink, api, box1 = kube.sink(), kube.api, kube.node
+    kube.start(cluster={"node": {"policy": kube.write_policy("node", WEB).name}})
+    kube.start_follower()
+    for label in "node-restriction.kubernetes.io/egwd", "node-role.kubernetes.io/control-plane":
+        posing = {"metadata": {"name": "box1", "labels": {label: "trusted"}}}
+        assert api.call("POST", "/api/v1/nodes", posing, "box1")[0] == 403
+    api.do("POST", "/api/v1/nodes", {
+        "metadata": {"name": "box2", "labels": {"node-restriction.kubernetes.io/egwd": "trusted"}},
+        "status": {"addresses": [{"type": "InternalIP", "address": kube.nodes["box2"].address[4]}]}})
+    api.add_node("box1", box1.address.values(), labelled=False)
+    wait_until(lambda: kube.names("nodes") == {"box1"}, "the node")
+    kube.daemon.restart()
+    offer(box1, "203.0.113.20", 9000)
+    assert sink.settled() == 0 and not reaches(box1)
+    assert api.call("GET", "/readyz", host=box1)[0] == 200 and reaches(kube.nodes["box2"])
+    assert "kubectl label node box1 openshell.io/role=sandboxes" in kube.egwd("status", "box1").stdout
+
+    api.do("PATCH", "/api/v1/nodes/box1", {"metadata": {"labels": LABEL}})
+    wait_until(lambda: "missing_label" not in kube.status("box1") and reaches(box1), "the node's policy")
+    offer(box1, "203.0.113.20", 9000)
+    kube.wait_event("cut", node="box1")
+    assert sink.settled() == 0
 
 
 @pytest.mark.timeout(600)
@@ -206,8 +234,35 @@ def test_its_credential_can_do_no_more(kube):
     (None, 'has no "cluster"'), ({"api": "http://127.0.0.1"}, "must be an https address"),
     ({"node_lable": "a=b"}, "did you mean node_label"), ({"node_label": "a"}, "KEY=VALUE"),
     ({"lifelines": ["gateway"]}, "gateway"), ({"networks": ["everywhere"]}, "is not a network"),
+    ({"upstream_proxy": "http://proxy.example.com:3128"}, "not a valid host and port"),
+    ({"supervisor_endpoints": ["*.example.com:443"]}, "name each host in full"),
     ({"node": {"interface": "sb0"}}, "interface"), ({"bridge": "sb0"}, "already the link")])
 def test_faulty_settings(lab, cluster, complaint):
     lab.configure(cluster=cluster)
     result = lab.egwd("cluster", check=False)
     assert result.returncode == 2 and complaint in result.stderr
+
+
+def test_a_dedicated_link_is_closed_before_its_node_registers(kube):
+    def is_closed():
+        offer(kube.node, "203.0.113.20", 9000, timeout=1)
+        offer(kube.node, "192.0.2.1", 22, timeout=1)
+        return sink.settled() == login.settled() == 0
+    sink, login = kube.sink(), kube.sink(22, host=kube.control)
+    kube.start(cluster={"links": ["sb0", "wan0"], "node": {"on_trip": "finding"}})
+    kube.start_follower()
+    wait_until(kube.exempt, "the follower")
+    assert is_closed()
+    kube.stop_follower()
+    kube.daemon.restart()
+    kube.egwd("reload")
+    assert is_closed() and kube.api.call("GET", "/readyz", host=kube.node)[0] == 200
+    assert "wan0" not in kube.control.run("nft", "list", "set", "inet", "egwd", "links").stdout
+
+    kube.start_follower()
+    kube.api.add_node("box1", kube.node.address.values())
+    wait_until(lambda: kube.names("nodes"), "the node")
+    assert is_closed() and kube.api.call("GET", "/readyz", host=kube.node)[0] == 200
+    kube.stop_follower()
+    kube.egwd("detach", "box1")
+    assert is_closed()

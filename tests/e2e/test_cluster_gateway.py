@@ -73,7 +73,7 @@ def test_restore_runs_no_finished_command_again(kube):
     gateway.trouble({})
     wait_until(lambda: kube.steps("box1").get(f"stop {finishing}") != "pending", "the second try")
     kube.egwd("restore", "box1")
-    wait_until(lambda: f"start {live}" in kube.steps("box1") and "pending" not in kube.steps("box1").values())
+    wait_steps(kube, "box1", {f"start {live}": "done"})
     assert [gateway[each]["runs"] for each in (*ended, finishing, live)] == [1, 1, 1, 1, 2]
     assert {kube.steps("box1")[f"stop {each}"] for each in (*ended, finishing)} == {"skipped"}
 

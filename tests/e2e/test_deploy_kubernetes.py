@@ -143,6 +143,30 @@ def test_control_node_has_a_join_token_and_an_audit_log(control):
     assert len(control.calls(r"^curl .*\.tar\.gz$")) == 2
 
 
+def test_the_link_is_dedicated_unless_someone_else_needs_it(lab, control):
+    def said(*arguments, address=CONTROL_IP, **env):
+        printed = control.script("control-node.sh", "--dry-run", *arguments, CONTROL_IP=address, **env).stdout
+        assert ("LINK=dedicated" in printed) != ("go round egwd" in printed)
+        return printed
+    assert "sb0 is dedicated to one sandbox node" in said()
+    assert "because you chose that" in said("--shared-link")
+    assert "because it carries the default route" in said(address="198.51.100.1")
+    assert "an SSH connection from 192.0.2.2" in said(SSH_CONNECTION="192.0.2.2 40000 192.0.2.1 2222")
+    lab.control.ip(*(f"neigh replace 192.0.2.{n} lladdr 02:00:00:00:00:0{n} dev sb0" for n in (3, 4)))
+    assert "because several machines are on it" in said()
+    assert "sb0 is dedicated" in said("--dedicated-link")
+    lab.sink(22, host=lab.control)
+    with lab.node.connect(CONTROL_IP, 22):
+        assert "an SSH connection from 192.0.2.2" in said()
+
+
+def test_the_configuration_gets_the_dedicated_link(watched):
+    assert yaml.safe_load(watched.read("/etc/egwd/egwd.yaml"))["cluster"]["links"] == ["sb0"]
+    assert "sb0 is dedicated" in watched.control_node().stdout
+    watched.host.run("sed", "-i", 's/"sb0"//', "/etc/egwd/egwd.yaml")
+    assert "Until sb0 is under `links` there" in watched.control_node().stdout
+
+
 def test_a_download_with_the_wrong_checksum_is_not_installed(control):
     assert control.control_node(check=False, FAULT="download").returncode == 1
     assert control.host.run("test", "-e", "/usr/local/bin/helm", check=False).returncode == 1
@@ -184,6 +208,12 @@ def test_watchdog_is_up_before_the_gateway_hears_of_it_and_after(watched):
     assert steps == sorted(steps)
     values = yaml.safe_load(watched.calls("helm upgrade")[-1]["given"])
     assert values["gatewayConfig"]["openshell.supervisor.middleware"] == []
+
+
+def test_the_manual_names_each_secret_that_a_service_holds(watched):
+    secrets = {re.search(r"get secret (\S+)", call["line"])[1] for call in watched.calls("get secret")}
+    rows = re.findall(r"^\| `egwd-.*", (ROOT / "docs/openshell.md").read_text(), re.M)
+    assert "openshell-client-tls" in secrets and all(secret in "".join(rows) for secret in secrets)
 
 
 def test_the_units_read_what_the_script_writes(watched):

@@ -5,8 +5,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define CHANNEL_PORT 5500
-
 bool is_plain_name(const char *text, size_t size) {
 	size_t length = 0;
 	while (isalnum((unsigned char)text[length]) ||
@@ -45,6 +43,10 @@ json_t *digest_node(const struct cluster_config *config, json_t *node) {
 	put_text(digest, "name", name);
 	if (found && strcmp(found, value) == 0)
 		json_object_set_new(digest, "labelled", json_true());
+	/* NodeRestriction keeps a node from giving itself either of these. */
+	if (json_object_get(at(node, "metadata", "labels"), "node-role.kubernetes.io/control-plane") ||
+	    strcmp(label(node, "node-restriction.kubernetes.io/egwd"), "trusted") == 0)
+		json_object_set_new(digest, "trusted", json_true());
 	if (json_is_true(at(node, "spec", "unschedulable")))
 		json_object_set_new(digest, "cordoned", json_true());
 	JSON_EACH(address, at(node, "status", "addresses"))
@@ -65,7 +67,7 @@ static bool put_supervisor(json_t *digest, const json_t *pod) {
 	if (!is_plain_name(id, NAME_SIZE) || !is_plain_name(pair, NAME_SIZE))
 		return false;
 	AUTO_FREE char *channel = must_format("os-boundary-%s.%s.svc.cluster.local:%d", pair,
-	                                      get_text(metadata, "namespace"), CHANNEL_PORT);
+	                                      get_text(metadata, "namespace"), CLUSTER_CHANNEL_PORT);
 	put_text(digest, "id", id);
 	put_text(digest, "channel", channel);
 	JSON_EACH(owner, json_object_get(metadata, "ownerReferences"))

@@ -5,7 +5,7 @@
 #include "base/json.h"
 #include "policy/cluster.h"
 
-/* {name, labelled?, cordoned?, addresses} */
+/* {name, labelled?, trusted?, cordoned?, addresses} */
 json_t *digest_node(const struct cluster_config *config, json_t *node);
 /* {addresses, born, ending?}, and for a supervisor {id, alias, channel} */
 json_t *digest_local_pod(const struct cluster_config *config, json_t *pod);

@@ -7,6 +7,7 @@
 #include "openshell/cluster/output.h"
 #include "openshell/cluster/plan.h"
 #include "policy/file.h"
+#include "policy/pattern.h"
 
 #include <sodium.h>
 #include <sys/eventfd.h>
@@ -25,6 +26,29 @@ static json_t *ids_in(struct cluster *cluster, enum view view) {
 	return ids;
 }
 
+/* What the supervisor itself calls, as a second file of its policy, so that budgets cover it. NULL if
+ * nothing. */
+static char *own_endpoints(const struct cluster_config *config) {
+	AUTO_JSON json_t *endpoints = must(json_array());
+	char host[HOST_SIZE];
+	uint16_t port;
+	for (char **each = config->supervisor_endpoints; *each; each++)
+		if (!pattern_parse_with_port(*each, PATTERN_ENDPOINT, host, &port))
+			json_array_append_new(endpoints, json_pack("{sssiss}", "host", host, "port", port,
+			                                           "protocol", "tcp"));
+	AUTO_JSON json_t *policy =
+		json_pack("{sis{s{sOs[{ss}]}}}", "version", 1, "network_policies", "supervisor_endpoints",
+	                  "endpoints", endpoints, "binaries", "path", "/**");
+	return json_array_size(endpoints) ? must(json_dumps(policy, JSON_INDENT(2))) : NULL;
+}
+
+static void put_base64(json_t *object, const char *key, const char *text) {
+	size_t room = sodium_base64_ENCODED_LEN(strlen(text), sodium_base64_VARIANT_ORIGINAL);
+	AUTO_FREE char *base64 = must_alloc(room);
+	sodium_bin2base64(base64, room, (const uint8_t *)text, strlen(text), sodium_base64_VARIANT_ORIGINAL);
+	put_text(object, key, base64);
+}
+
 static char *fetch(struct cluster *cluster, const char *id, const json_t *sandbox) {
 	AUTO_FREE char *text = NULL;
 	const struct gateway_call call = { WORDS("sandbox", "get", get_text(sandbox, "name"),
@@ -39,18 +63,18 @@ static char *fetch(struct cluster *cluster, const char *id, const json_t *sandbo
 		free(text);
 		text = must_copy("version: 1\n");
 	}
-	size_t size = strlen(text);
-	if (size > POLICY_FILE_SIZE)
+	if (strlen(text) > POLICY_FILE_SIZE)
 		return must_format("the policy of %s is too large", id);
+	AUTO_FREE char *own = unknown ? NULL : own_endpoints(cluster->config);
+	AUTO_FREE char *both = must_format("%s%s", text, own ? own : "");
 	uint8_t hash[crypto_hash_sha256_BYTES];
 	char digest[2 * sizeof hash + 1];
-	crypto_hash_sha256(hash, (const uint8_t *)text, size);
+	crypto_hash_sha256(hash, (const uint8_t *)both, strlen(both));
 	sodium_bin2hex(digest, sizeof digest, hash, sizeof hash);
-	size_t room = sodium_base64_ENCODED_LEN(size, sodium_base64_VARIANT_ORIGINAL);
-	AUTO_FREE char *base64 = must_alloc(room);
-	sodium_bin2base64(base64, room, (const uint8_t *)text, size, sodium_base64_VARIANT_ORIGINAL);
-	json_t *policy = json_pack("{sOssss}", "version", json_object_get(sandbox, "version"), "digest",
-	                           digest, "base64", base64);
+	json_t *policy =
+		json_pack("{sOss}", "version", json_object_get(sandbox, "version"), "digest", digest);
+	put_base64(policy, "base64", text);
+	put_base64(policy, "own_base64", own ? own : "");
 	put_text(policy, "unknown", unknown);
 	pthread_mutex_lock(&cluster->lock);
 	json_object_set_new(cluster->policies, id, policy);

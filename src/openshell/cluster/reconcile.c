@@ -41,12 +41,23 @@ static json_t *in_state(const struct pass *pass, const char *table, const char *
 static json_t *try_join(struct cluster *cluster, const json_t *node) {
 	json_t *request = daemon_request("cluster_join", get_text(node, "name"));
 	json_object_set(request, "addresses", json_object_get(node, "addresses"));
+	json_object_set_new(request, "unlabelled", json_boolean(!json_object_get(node, "labelled")));
 	AUTO_FREE char *fault = daemon_ask(cluster, request, NULL);
 	if (!fault)
 		return NULL;
 	AUTO_FREE char *why = must_format("%s is not governed: %s", get_text(node, "name"), fault);
 	return json_pack("{sosI}", "why", json_text(why), "again_ms",
 	                 (json_int_t)boot_clock_ms() + (json_int_t)JOIN_AGAIN_MS);
+}
+
+/* A node need not ask for the label, so one without it joins too, and again once it has it. */
+static bool should_join(const struct pass *pass, const json_t *node) {
+	const char *name = get_text(node, "name");
+	if (!json_array_size(json_object_get(node, "addresses")))
+		return false;
+	if (json_object_get(node, "labelled"))
+		return !in_state(pass, "nodes", name) || in_state(pass, "unlabelled", name);
+	return !in_state(pass, "nodes", name) && !json_object_get(node, "trusted");
 }
 
 /* Nodes only ever join. Returns those that were refused, which rest a while. */
@@ -57,9 +68,7 @@ static json_t *join_nodes(struct pass *pass, const json_t *refused_before) {
 	const char *key;
 	int tries = 0;
 	json_object_foreach(nodes, key, node) {
-		if (!json_object_get(node, "labelled") ||
-		    !json_array_size(json_object_get(node, "addresses")) ||
-		    in_state(pass, "nodes", get_text(node, "name")))
+		if (!should_join(pass, node))
 			continue;
 		json_t *refusal = json_object_get(refused_before, key);
 		if (get_number(refusal, "again_ms") > boot_clock_ms() || tries++ >= JOINS_PER_PASS)
@@ -137,6 +146,14 @@ static json_t *attach_request(const struct pass *pass, const json_t *pod, json_t
 	return request;
 }
 
+static json_t *with_own_endpoints(json_t *request, const json_t *policy) {
+	if (json_object_get(policy, "own_base64"))
+		json_array_append_new(json_object_get(request, "policies"),
+		                      json_pack("{sssO}", "path", "cluster.supervisor_endpoints", "base64",
+		                                json_object_get(policy, "own_base64")));
+	return request;
+}
+
 static bool agree(const json_t *a, const json_t *b, const char *key) {
 	return json_equal(json_object_get(a, key), json_object_get(b, key));
 }
@@ -166,8 +183,8 @@ static void attach(struct pass *pass, const json_t *pod, const json_t *services,
 		return;
 	}
 	if (policy) {
-		AUTO_FREE char *fault = daemon_ask(
-			pass->cluster, attach_request(pass, pod, stamp, get_text(policy, "base64")), NULL);
+		json_t *request = attach_request(pass, pod, stamp, get_text(policy, "base64"));
+		AUTO_FREE char *fault = daemon_ask(pass->cluster, with_own_endpoints(request, policy), NULL);
 		if (!fault || !strstr(fault, "the effective policy")) {
 			if (fault && !pass->fault)
 				pass->fault = must_copy(fault);

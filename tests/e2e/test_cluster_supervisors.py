@@ -1,0 +1,74 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What a real supervisor sends, besides what its policy lists."""
+
+import contextlib
+
+import dns.rcode
+
+from kube_fixture import kube_fixture  # noqa: F401
+from lab.client import echoes, hello, offer
+from lab.host import wait_until
+from lab.kube import reaches, supervised
+from lab.policies import budget
+
+WEB = supervised("allowed.example.com:443")
+
+
+def running(kube, policy=WEB, **cluster):
+    kube.launch(**cluster)
+    identity, supervisor = kube.create("demo", policy)
+    wait_until(lambda: identity in kube.names() and reaches(supervisor), "egress")
+    return identity, supervisor
+
+
+def test_its_own_calls_work_under_a_budget(kube):
+    limit, sink = 100_000, kube.sink()
+    policy = supervised("allowed.example.com:443", budget("**", bytes_per_hour=limit))
+    identity, supervisor = running(kube, policy)
+    assert not reaches(supervisor, "httpbin.org")
+    assert "supervisor_endpoints" in kube.wait_event("dns", host="httpbin.org", decision="deny")["hint"]
+    assert "supervisor_endpoints" in kube.egwd("log").stdout
+
+    kube.stop_follower()
+    kube.configure(cluster={"supervisor_endpoints": ["httpbin.org:443", "sink.example.com:9000"]})
+    kube.start_follower()
+    wait_until(lambda: reaches(supervisor, "httpbin.org"), "the token endpoint")
+    with contextlib.suppress(OSError):
+        supervisor.connect("sink.example.com", 9000, timeout=3).sendall(bytes(8 << 20))
+    assert 0 < sink.settled(at_least=1) <= 2 * limit
+    kube.egwd("quarantine", identity)
+    assert not reaches(supervisor, "httpbin.org")
+
+
+def test_a_lifeline_outside_the_cluster_is_warned_of(lab):
+    lab.configure(cluster={"lifelines": ["proxy.example.com:3128"]})
+    assert "no budget and no quarantine covers the lifeline proxy.example.com" in lab.egwd("check").stderr
+
+
+def test_tls_skip_needs_no_server_name(kube):
+    sink = kube.sink(443, echo=True)
+    identity, supervisor = running(kube, supervised("allowed.example.com:443", "sink.example.com:443"))
+    offer(supervisor, "sink.example.com", 443, hello(""))
+    assert sink.settled() == 0
+    kube.gateway.set_policy(identity, supervised({"host": "sink.example.com", "port": 443, "tls": "skip"}))
+    wait_until(lambda: not reaches(supervisor), "the new policy")
+    offer(supervisor, "sink.example.com", 443, hello("unlisted.example.com"))
+    assert sink.settled() == 0
+    assert echoes(supervisor.connect("sink.example.com", 443), hello(""))
+
+
+def test_search_domains_are_not_refusals(kube):
+    kube.control.run("tee", "-a", "/etc/resolv.conf", input="search lan.example.net\n")
+    identity, supervisor = running(kube)
+    for name in "allowed.example.com", "openshell.openshell.svc.cluster.local":
+        for domain in "openshell.svc.cluster.local", "svc.cluster.local", "cluster.local", "lan.example.net":
+            for kind, tcp in ("A", False), ("AAAA", True):
+                assert supervisor.query(f"{name}.{domain}", kind, tcp).rcode() == dns.rcode.NXDOMAIN
+    others = ["unlisted.example.com.cluster.local", "allowed.example.com.example.org",
+              "allowed.example.com.a.b.c.cluster.local"]
+    for name in others:
+        supervisor.query(name)
+    assert set(kube.cluster_dns.queries()) == {"allowed.example.com"}
+    kube.wait_event("dns", host=others[-1])
+    assert [event["host"] for event in kube.events("dns", decision="deny")] == others
+    assert kube.status(identity)["refusals"] == {"host_not_allowed": len(others)}
