@@ -2,6 +2,7 @@
 #include "daemon/adoption.h"
 
 #include "base/marks.h"
+#include "daemon/links.h"
 #include "daemon/rows.h"
 #include "daemon/tracking.h"
 #include "judge/access.h"
@@ -106,7 +107,7 @@ static void end_stray(struct daemon *daemon, const struct connection *connection
 	const struct tuple to_client = tuple_reversed(&connection->tuple),
 			   to_server = tuple_reversed(&connection->reply);
 	conntrack_delete(&daemon->conntrack, &connection->tuple);
-	if (!connection->closed) {
+	if (!connection->closed && connection->tuple.protocol == IPPROTO_TCP) {
 		tracking_provoke_reset(daemon, &to_client);
 		tracking_provoke_reset(daemon, &to_server);
 	}
@@ -124,8 +125,19 @@ static void decide(struct daemon *daemon, struct tuple tuple) {
 		end_stray(daemon, &connection);
 }
 
+/* A flowtable took it before egwd governed it, so none of its packets would ever reach a rule. */
+static bool bypasses_rules(struct daemon *daemon, const struct connection *connection) {
+	const struct address *source = &connection->tuple.source;
+	return connection->offloaded && !is_exempt(daemon->config, source) &&
+	       (sandbox_at(&daemon->world, source) || links_lead_to(daemon, source));
+}
+
 static void take_listed(const struct connection *connection, void *context) {
 	struct daemon *daemon = context;
+	if (bypasses_rules(daemon, connection)) {
+		conntrack_delete(&daemon->conntrack, &connection->tuple);
+		return;
+	}
 	struct flow_row *row = row_for(daemon, &connection->tuple);
 	if (row)
 		use_row(daemon, row, tracking_mark_of(daemon, connection));

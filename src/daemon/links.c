@@ -70,6 +70,10 @@ void links_plan(struct daemon *daemon, struct elements *layout, const struct ele
 	elements_finish(layout);
 }
 
+bool links_lead_to(struct daemon *daemon, const struct address *address) {
+	return whole_named(&daemon->rules.layout, machine_way_to(&daemon->machine, address));
+}
+
 static unsigned mix(unsigned digest, const struct device *device) {
 	const unsigned parts[] = { digest, device ? hash_bytes(device, sizeof *device) : 0 };
 	return hash_bytes(parts, sizeof parts);

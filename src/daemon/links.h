@@ -8,6 +8,8 @@
 void links_read(struct daemon *daemon, struct elements *out);
 /* Adds to `layout` the devices of its whole interfaces, and those in `before` that have been renamed. */
 void links_plan(struct daemon *daemon, struct elements *layout, const struct elements *before);
+/* Whether the route to it uses an interface on which every source is governed. */
+bool links_lead_to(struct daemon *daemon, const struct address *address);
 /* Changes whenever the plan or the chains on the devices may have to. */
 unsigned links_digest(struct daemon *daemon);
 /* Renews the chains on the devices, and warns of links that are closed or missing. */

@@ -111,6 +111,7 @@ static void read_connection(const struct nlmsghdr *message, void *out) {
 		.packets_in = nfct_get_attr_u64(entry, ATTR_REPL_COUNTER_PACKETS),
 		.counted = nfct_attr_is_set(entry, ATTR_ORIG_COUNTER_BYTES) > 0,
 		.closed = state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE,
+		.offloaded = nfct_get_attr_u32(entry, ATTR_STATUS) & IPS_OFFLOAD,
 		.gone = message->nlmsg_type == MESSAGE(IPCTNL_MSG_CT_DELETE),
 	};
 	nfct_destroy(entry);
@@ -147,7 +148,7 @@ static void relay_tcp(const struct nlmsghdr *message, void *context) {
 	const struct relay *relay = context;
 	struct connection connection;
 	read_connection(message, &connection);
-	if (connection.tuple.protocol == IPPROTO_TCP)
+	if (connection.tuple.protocol == IPPROTO_TCP || connection.offloaded)
 		relay->read(&connection, relay->context);
 }
 

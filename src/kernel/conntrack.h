@@ -12,6 +12,7 @@ struct connection {
 	uint64_t bytes_out, bytes_in, packets_in;
 	bool counted; /* events other than the last carry no counters */
 	bool closed, gone;
+	bool offloaded; /* a flowtable forwards it, past every rule */
 };
 
 struct conntrack {
@@ -30,7 +31,7 @@ void conntrack_close(struct conntrack *conntrack);
 int conntrack_get(struct conntrack *conntrack, const struct tuple *tuple, struct connection *out);
 int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, uint32_t value, uint32_t mask);
 int conntrack_delete(struct conntrack *conntrack, const struct tuple *tuple);
-/* Starts a list of the TCP connections. The last one must have been read to its end. */
+/* Starts a list of the TCP and the offloaded connections. The last must have been read to its end. */
 int conntrack_list(struct conntrack *conntrack);
 /* Reads on for at most `pages` of about a hundred, and returns whether any are left. They may be stale. */
 bool conntrack_read_list(struct conntrack *conntrack, size_t pages, connection_reader *read, void *context);
