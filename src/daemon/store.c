@@ -27,6 +27,7 @@ struct store {
 	enum { SOUND, LOST, REWRITING } condition;
 	uint64_t looked_ms;
 	json_t *pending, *batch; /* of [table, row] and [table, key] */
+	json_t *facts;           /* a copy of their rows, by key; the thread never touches it */
 	bool settle;
 	char *fault, *refusal;
 	int done_fd;
@@ -276,7 +277,16 @@ char *store_read_evidence(struct store *store, const char *name, row_reader *tak
 	                 context);
 }
 
+static bool remember_fact(json_t *row, void *facts) {
+	if (!json_is_array(row))
+		return json_object_del(facts, json_string_value(row)) == 0;
+	return json_object_set_new(facts, json_string_value(json_array_get(row, 0)), json_deep_copy(row)) ==
+	       0;
+}
+
 void store_put(struct store *store, enum table table, json_t *row) {
+	if (table == TABLE_FACTS)
+		remember_fact(row, store->facts);
 	json_array_append_new(store->pending, must(json_pack("[io]", (int)table, row)));
 }
 
@@ -460,6 +470,11 @@ bool store_start_over(struct store *store) {
 	if (store->condition != LOST)
 		return false;
 	store->condition = REWRITING;
+	AUTO_JSON json_t *facts = must(json_copy(store->facts));
+	const char *key;
+	json_t *row;
+	json_object_foreach(facts, key, row)
+		store_put(store, TABLE_FACTS, json_incref(row));
 	return true;
 }
 
@@ -472,6 +487,7 @@ static struct store *store_new(const char *state_dir, int lock_fd) {
 	*store = (struct store){ .folder = must_copy(state_dir),
 		                 .path = must_format("%s/state.db", state_dir),
 		                 .lock_fd = lock_fd,
+		                 .facts = must(json_object()),
 		                 .pending = must(json_array()),
 		                 .done_fd = eventfd(0, EFD_CLOEXEC) };
 	return store;
@@ -484,6 +500,8 @@ static bool is_absent(const struct store *store) {
 struct store *store_open_writer(const char *state_dir, int lock_fd, char **fault) {
 	struct store *store = store_new(state_dir, lock_fd);
 	*fault = is_absent(store) ? create(store) : connect_writer(store);
+	if (!*fault)
+		*fault = store_read(store, TABLE_FACTS, remember_fact, store->facts);
 	if (!*fault)
 		return store;
 	store_close(store);
@@ -516,6 +534,7 @@ void store_close(struct store *store) {
 	disconnect(store);
 	release_fd(&store->done_fd);
 	json_decref(store->pending);
+	json_decref(store->facts);
 	free(store->refusal);
 	free(store->folder);
 	free(store->path);

@@ -62,6 +62,7 @@ char *store_finish(struct store *store);
 void store_look(struct store *store, uint64_t now_ms);
 /*
  * Whether the commit that has just ended found the files removed, replaced or changed, and so counts for
- * nothing. The caller must then put every row but the evidence again. The next commit writes a new file.
+ * nothing. The caller must then put every row again, except facts and evidence. The next commit writes a new
+ * file.
  */
 bool store_start_over(struct store *store);

@@ -57,6 +57,7 @@ def test_lost_store_is_written_again(lab, loss):
     sock = spend(agent, sink, 700_000)
     spend(third, sink, 10)
     lab.egwd("quarantine", "agent-3")
+    facts = run_sql(store, "SELECT key FROM facts ORDER BY key")
     with contextlib.suppress(OSError):  # the daemon may make a new file before rmtree has finished
         LOSSES[loss](lab.state_dir, backup)
     lab.egwd("quarantine", "agent-2", "--reason", "odd upload")
@@ -64,7 +65,7 @@ def test_lost_store_is_written_again(lab, loss):
     wipe_kernel(lab)
     assert all(run_sql(store, f"SELECT 1 FROM {table}") for table in TABLES)
     assert run_sql(store, "SELECT value FROM digest") == [(digest_of(store),)]
-    assert run_sql(store, "SELECT 1 FROM facts WHERE key = 'closing'")
+    assert run_sql(store, "SELECT key FROM facts ORDER BY key") == facts
     assert (lab.state_dir / "state.db.replaced").exists() == loss.endswith("replaced")
     lab.daemon.start()
     assert_shut(lab, lab.sandbox("agent-2"), third)
