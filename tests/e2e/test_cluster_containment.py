@@ -200,6 +200,7 @@ def test_stage_two(kube):
     wait_until(lambda: reaches(supervisor) and reaches(supervisor, "httpbin.org"), "the policy")
 
     kube.egwd("quarantine", identity)
+    wait_until(lambda: "restore_policy" not in kube.steps(identity), "the new quarantine's steps")
     wait_steps(kube, identity, {"deny_all": "done"})
     gateway.set_policy(identity, WEB)
     kube.egwd("release", identity)
