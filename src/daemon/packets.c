@@ -4,6 +4,7 @@
 #include "daemon/adoption.h"
 #include "daemon/enact.h"
 #include "daemon/leases.h"
+#include "daemon/new_pods.h"
 #include "daemon/tracking.h"
 
 #define LOOKS_AT_ONCE 16
@@ -82,6 +83,8 @@ static void serve(struct daemon *daemon, const struct queued *queued, bool *in_s
 	struct arrival arrival;
 	struct ruling ruling;
 	describe(daemon, queued, &arrival);
+	if (new_pods_serve(daemon, &arrival))
+		return;
 	/* The end of a connection was announced before the SYN that reuses its ports was queued. */
 	if (!*in_step && arrival.packet.tuple.protocol == IPPROTO_TCP && !arrival.returning) {
 		tracking_read_events(daemon);
@@ -118,6 +121,7 @@ void packets_serve(struct daemon *daemon) {
 
 bool packets_tend(struct daemon *daemon) {
 	size_t looks = 0;
+	new_pods_tend(daemon);
 	for (struct flow *flow; looks < LOOKS_AT_ONCE && (flow = flow_next_due(&daemon->world)); looks++) {
 		flow = tracking_refresh(daemon, flow);
 		if (!flow || !flow->opening || !flow->opening->held_count)
