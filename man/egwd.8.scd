@@ -73,6 +73,14 @@ sandbox; the control node may.
 	Shows the rule and budgets that apply, or why none does. With an address,
 	checks that too. Exits 0 if allowed, 1 if refused.
 
+*bound* [_NAME_ | *--policy* _FILE_...] [*--json*]
+	Shows the most that can leave in a minute, an hour and a day, by host and in
+	all, and the least time in which 100 GB could leave. It reads the
+	configuration, or one policy under the default settings, and needs no daemon
+	and no root. With both *--policy* and *--config*, the configuration's
+	*budgets* and *default_budget* apply to the policy. A node's figure includes
+	the sandboxes that the file gives it. See THE BOUND.
+
 *quarantine* _NAME_ [*--reason* _TEXT_]
 	Stops all of a sandbox's egress and resets its connections.
 

@@ -21,6 +21,7 @@ struct arguments {
 
 /* Each returns the exit status. */
 int command_check(const struct arguments *arguments);
+int command_bound(const struct arguments *arguments);
 int command_explain(const struct arguments *arguments);
 int command_run(const struct arguments *arguments);
 int command_status(const struct arguments *arguments);
@@ -45,3 +46,5 @@ struct config *load_config(const struct arguments *arguments, bool with_warnings
 /* For the services, which must run whatever is wrong with one sandbox's policy. */
 struct config *load_config_closing(const struct arguments *arguments, bool with_warnings);
 struct config *load_paths(const struct arguments *arguments); /* only `state_dir` and `socket` */
+/* Of --policy. Warnings are `egwd check`'s business, and are shown only along with errors. */
+struct policy *load_policy(const struct arguments *arguments, struct report *report);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* egwd explain: what a policy says about one host and port, by the same code that the daemon asks. */
 #include "cli/cli.h"
+#include "policy/coverage.h"
 #include "policy/pattern.h"
 #include "policy/reach.h"
 #include "policy/report.h"
@@ -27,7 +28,7 @@ static void print_budget(const struct budget *budget) {
 		if (!amount)
 			continue;
 		printf(" %s %" PRIu64, limit_key(limit), amount);
-		if (limit <= LIMIT_BYTES_TOTAL && amount >= KIB)
+		if (limit_counts_bytes(limit) && amount >= KIB)
 			printf(" (%s)", size_text(amount).text);
 		putchar(',');
 	}
@@ -40,15 +41,11 @@ static void print_allowed(const struct policy *policy, const struct destination 
 	if (grant.needs_name)
 		puts("  needs: this name as the TLS server name or HTTP Host");
 	printf("  meter: %s\n", policy_meter_name(policy, to->host));
-	bool budgeted = false;
-	EACH(budget, policy->budgets, policy->budget_count) {
-		if (budget_covers(budget, to->host)) {
-			print_budget(budget);
-			budgeted = true;
-		}
-	}
-	if (!budgeted)
-		puts("  budget: none");
+	const struct sandbox_config sandbox = { .policy = policy };
+	struct config *defaults = config_new(CONFIG_PATH);
+	EACH_BIT(index, budgets_covering(defaults, &sandbox, to->host))
+		print_budget(budget_at(defaults, &sandbox, index));
+	config_free(defaults);
 }
 
 static void print_refused(const struct policy *policy, const struct destination *to, enum reason refusal) {
@@ -68,19 +65,6 @@ static void print_refused(const struct policy *policy, const struct destination 
 		puts("  note: no policy opens loopback, link-local, multicast or reserved addresses");
 	else if (address_reach(to->address) == REACH_INTERNAL)
 		puts("  note: a wildcard reaches an internal address only through allowed_ips");
-}
-
-/* Warnings are `egwd check`'s business, and are shown only along with errors. */
-static struct policy *load_quietly(const struct arguments *arguments, struct report *report) {
-	AUTO_FREE char *messages = NULL;
-	size_t size;
-	report->to = must(open_memstream(&messages, &size));
-	struct policy *policy = policy_load(arguments->policies, arguments->policy_count, report);
-	fclose(report->to);
-	report->to = NULL;
-	if (!policy)
-		fputs(messages, stderr);
-	return policy;
 }
 
 static int misuse(const char *cause, const char *text, const char *remedy) {
@@ -105,7 +89,7 @@ int command_explain(const struct arguments *arguments) {
 		to.address = &address;
 
 	struct report report = { 0 };
-	struct policy *policy = load_quietly(arguments, &report);
+	struct policy *policy = load_policy(arguments, &report);
 	if (!policy)
 		return EXIT_USAGE;
 	struct grant grant = policy_grant(policy, &to);

@@ -63,6 +63,14 @@ static void show_cluster(const json_t *cluster) {
 	putchar('\n');
 }
 
+static void show_bound(const json_t *bound, bool node) {
+	if (*get_text(bound, "reason"))
+		show_field("bound", "none, since %s", get_text(bound, "reason"));
+	else if (bound)
+		show_field("bound", "at most %s a day%s", size_text(get_number(bound, "bytes_per_day")).text,
+		           node ? ", besides its sandboxes'" : "");
+}
+
 static void show_entry(const json_t *entry, bool node) {
 	uint64_t since = get_number(entry, "since");
 	const char *fault = get_text(entry, "policy_fault");
@@ -72,6 +80,8 @@ static void show_entry(const json_t *entry, bool node) {
 	show(since || *fault ? BAD : GOOD, "%s", get_text(entry, "state"));
 	if (since)
 		show(PLAIN, " %s, by %s", age_text(since).text, get_text(entry, "by"));
+	if (!since && json_object_get(entry, "throttled"))
+		show(WARY, ", throttled");
 	puts(json_object_get(entry, "absent") ? " (no longer configured)" : "");
 	show_field("alias", "%s", get_text(entry, "alias"));
 	show_field("mode", "%s", *get_text(entry, "mode") ? "audit, so refusals are only reported" : "");
@@ -95,6 +105,7 @@ static void show_entry(const json_t *entry, bool node) {
 		show_field("unlabelled",
 		           "it may reach only its control ports until: kubectl label node %s %s",
 		           get_text(entry, "name"), get_text(entry, "missing_label"));
+	show_bound(json_object_get(entry, "bound"), node);
 	if (get_number(entry, "flows"))
 		show_field("open connections", "%" PRIu64, get_number(entry, "flows"));
 	JSON_EACH(host, json_object_get(entry, "hosts")) {

@@ -115,6 +115,8 @@ static void draw_heading(struct screen *screen, const json_t *entry) {
 	screen_put(screen, is_stopped(entry) ? BAD : GOOD, "%s", get_text(entry, "state"));
 	if (since)
 		screen_put(screen, PLAIN, " %s", age_text(since).text);
+	if (json_object_get(entry, "throttled"))
+		screen_put(screen, WARY, ", throttled");
 	if (json_object_get(entry, "node_cut"))
 		screen_put(screen, BAD, ", its node is cut off");
 	if (*get_text(entry, "mode"))
@@ -131,6 +133,7 @@ static void draw_unit(struct screen *screen, const char *limit) {
 	screen_put(screen, PLAIN, " %s",
 	           strstr(limit, "minute") ? "a minute"
 	           : strstr(limit, "hour") ? "an hour"
+	           : strstr(limit, "day")  ? "a day"
 	                                   : "in all");
 }
 

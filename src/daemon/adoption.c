@@ -104,12 +104,11 @@ static bool adopt_stray(struct daemon *daemon, const struct connection *connecti
 }
 
 static void end_stray(struct daemon *daemon, const struct connection *connection) {
-	const struct tuple to_client = tuple_reversed(&connection->tuple),
-			   to_server = tuple_reversed(&connection->reply);
+	const struct tuple to_client = tuple_reversed(&connection->tuple);
 	conntrack_delete(&daemon->conntrack, &connection->tuple);
 	if (!connection->closed && connection->tuple.protocol == IPPROTO_TCP) {
 		tracking_provoke_reset(daemon, &to_client);
-		tracking_provoke_reset(daemon, &to_server);
+		tracking_provoke_server(daemon, connection, NULL);
 	}
 }
 

@@ -1,10 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "daemon/attachments.h"
 
-#include "daemon/backlog.h"
 #include "daemon/cluster.h"
 #include "daemon/enact.h"
-#include "daemon/leases.h"
 #include "daemon/output.h"
 #include "daemon/rules.h"
 #include "daemon/tracking.h"
@@ -77,7 +75,7 @@ static struct sandbox *take_out(struct daemon *daemon, const char *name) {
 	const struct sandbox_config *config = sandbox ? sandbox->config : NULL;
 	if (!config || !config->attached)
 		return NULL;
-	leases_withdraw(daemon, sandbox);
+	leases_withdraw(&daemon->world, &sandbox, 1);
 	world_detach(&daemon->world, sandbox);
 	config_detach(daemon->config, config);
 	return sandbox;
@@ -145,10 +143,8 @@ void serve_detach(struct call *call) {
 	}
 	/* For a sandbox that will never return. Only the operator lifts a quarantine. */
 	sandbox = sandbox_named(&daemon->world, call_subject(call));
-	if (forget && sandbox && !sandbox->config && !sandbox->containment.active) {
-		backlog_retry(daemon);
+	if (forget && sandbox && !sandbox->config && !sandbox->containment.active)
 		sandbox_forget(&daemon->world, sandbox);
-	}
 	if (call->role == ROLE_CLUSTER)
 		cluster_detached(daemon, call_subject(call));
 	store_delete(daemon->state.store, TABLE_ATTACHMENTS, json_string(call_subject(call)));

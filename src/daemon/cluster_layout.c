@@ -3,7 +3,6 @@
 #include "daemon/adoption.h"
 #include "daemon/cluster.h"
 #include "daemon/enact.h"
-#include "daemon/leases.h"
 #include "daemon/lockout.h"
 #include "daemon/output.h"
 #include "daemon/rules.h"
@@ -245,7 +244,7 @@ bool cluster_serve_leave(struct call *call) {
 			return true;
 		}
 		tell_of(call, "detach", node);
-		leases_withdraw(daemon, node);
+		leases_withdraw(&daemon->world, &node, 1);
 		world_detach(&daemon->world, node);
 		config_leave(daemon->config, config);
 		enact_departure(daemon, node);

@@ -3,6 +3,7 @@
 
 #include "daemon/adoption.h"
 #include "daemon/output.h"
+#include "daemon/quotas.h"
 #include "daemon/state.h"
 
 #include <errno.h>
@@ -19,6 +20,7 @@ void daemon_init(struct daemon *daemon, struct config *config) {
 	daemon->cluster.facts = must(json_object());
 	TAILQ_INIT(&daemon->calls);
 	world_init(&daemon->world, output_judged, daemon);
+	daemon->world.kernel = &quotas_kernel;
 }
 
 void daemon_read_clock(struct daemon *daemon) {
@@ -86,8 +88,6 @@ void daemon_free(struct daemon *daemon) {
 	free(daemon->state.meters);
 	free(daemon->state.fault);
 	free(daemon->state.closing);
-	free(daemon->parked);
-	free(daemon->draining);
 	free(daemon->marks_due);
 	output_close(daemon->output);
 	world_free(&daemon->world);

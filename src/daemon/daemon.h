@@ -8,6 +8,7 @@
 #include "base/json.h"
 #include "daemon/store.h"
 #include "judge/judge.h"
+#include "judge/leases.h"
 #include "kernel/conntrack.h"
 #include "kernel/inject.h"
 #include "kernel/machine.h"
@@ -15,13 +16,6 @@
 #include "kernel/ruleset.h"
 
 #include <systemd/sd-event.h>
-
-/*
- * A packet that takes the kernel's fast path overtakes those of its flow that are still queued, and their
- * sender then sends them again, at its budget's cost. So the fast path opens when the queue is empty, or
- * after this long.
- */
-#define DRAIN_WITHIN_MS 50
 
 /* Beside the rows, what the store knows about the run that wrote it. */
 struct ledger_facts {
@@ -86,10 +80,7 @@ struct daemon {
 
 	uint64_t metered_bytes,
 		metered_before; /* the last two readings of the counter that all meters share */
-	struct parked *parked;
-	size_t parked_count;
-	uint64_t *draining; /* meters' ids */
-	size_t draining_count;
+	uint32_t last_tag;
 	struct tuple *marks_due;
 	size_t marks_due_count;
 	uint64_t marks_due_since_ms;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "daemon/enact.h"
 
-#include "daemon/leases.h"
 #include "daemon/output.h"
+#include "daemon/quotas.h"
 #include "daemon/rules.h"
 #include "daemon/state.h"
 #include "daemon/status.h"
@@ -11,7 +11,7 @@
 
 static void end_flows(struct daemon *daemon, struct sandbox *sandbox) {
 	tracking_review(daemon, sandbox);
-	leases_withdraw(daemon, sandbox);
+	leases_withdraw(&daemon->world, &sandbox, 1);
 }
 
 static void enact(struct daemon *daemon, struct sandbox *sandbox) {
@@ -48,7 +48,7 @@ void enact_lift(struct daemon *daemon, struct sandbox *sandbox, const char *by, 
                 bool keep_spent) {
 	containment_clear(&sandbox->containment);
 	if (!keep_spent) {
-		leases_withdraw(daemon, sandbox);
+		leases_withdraw(&daemon->world, &sandbox, 1);
 		meters_reset(&daemon->world, sandbox);
 	}
 	rules_update_containment(daemon);
@@ -61,7 +61,7 @@ void enact_lift(struct daemon *daemon, struct sandbox *sandbox, const char *by, 
 void enact_departure(struct daemon *daemon, struct sandbox *sandbox) {
 	rules_update(daemon);
 	tracking_review(daemon, sandbox);
-	leases_forget(daemon, sandbox);
+	quotas_forget(daemon, sandbox);
 	record_change(&daemon->world, &sandbox->record);
 }
 

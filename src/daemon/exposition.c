@@ -98,8 +98,8 @@ static void add_traffic(struct samples *samples, const struct sandbox *sandbox, 
 
 static void add_budgets(struct samples *samples, const struct world *world, const struct meter *meter) {
 	const struct sandbox *sandbox = meter->sandbox;
-	for (uint64_t rest = meter->budgets; rest; rest &= rest - 1) {
-		const struct budget *budget = budget_at(world, sandbox, (size_t)__builtin_ctzll(rest));
+	EACH_BIT(index, meter->retired ? 0 : meter->budgets) {
+		const struct budget *budget = meter_budget(world, meter, index);
 		const char *host = budget->scope == SCOPE_SANDBOX || budget->scope == SCOPE_NODE
 		                           ? ""
 		                           : policy_meter_name(sandbox->config->policy, meter->host);

@@ -120,7 +120,7 @@ bool new_pods_serve(struct daemon *daemon, const struct arrival *arrival) {
 	if (lookup == LOOKUP_WITH_SEARCH_DOMAIN)
 		answer_no_such_name(daemon, arrival);
 	else if (lookup == LOOKUP_LIFELINE || is_control_traffic(daemon, &arrival->packet))
-		queue_grant(&daemon->judge_queue, arrival->id, QUEUE_ACCEPT);
+		queue_verdict_with(&daemon->judge_queue, arrival->id, QUEUE_ACCEPT, QUEUE_GRANTED);
 	else
 		return make_wait(daemon, arrival);
 	return true;

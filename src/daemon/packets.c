@@ -3,7 +3,6 @@
 
 #include "daemon/adoption.h"
 #include "daemon/enact.h"
-#include "daemon/leases.h"
 #include "daemon/new_pods.h"
 #include "daemon/tracking.h"
 
@@ -40,13 +39,13 @@ static enum verdict carry_out(struct daemon *daemon, const struct ruling *ruling
 	if (ruling->forget.protocol)
 		conntrack_delete(&daemon->conntrack, &ruling->forget);
 	if (ruling->release && flow->meter)
-		leases_offer(daemon, flow->meter);
+		leases_offer(&daemon->world, flow->meter);
 	if (ruling->mark && ruling->release)
 		marked = tracking_mark(daemon, flow);
 	else if (ruling->mark)
 		mark_later(daemon, flow);
 	if (ruling->release)
-		tracking_give_held(daemon, flow, marked ? QUEUE_ACCEPT : QUEUE_DROP);
+		tracking_give_held(daemon, flow, marked ? QUEUE_ACCEPT : QUEUE_DROP, ruling->tag);
 	if (ruling->end || !marked) /* unmarked, it would pass no meter */
 		tracking_refuse(daemon, flow);
 	if (ruling->flooding)
@@ -92,19 +91,13 @@ static void serve(struct daemon *daemon, const struct queued *queued, bool *in_s
 	}
 	struct flow *flow = flow_of(daemon, &arrival);
 	judge_packet(&daemon->world, flow, &arrival, &ruling);
-	if (ruling.verdict == VERDICT_RECLAIM) {
-		leases_reclaim(daemon, ruling.meter);
-		judge_packet(&daemon->world, flow, &arrival, &ruling);
-	}
 	enum verdict verdict = carry_out(daemon, &ruling);
-	if (verdict == VERDICT_ACCEPT && ruling.rewrite.length)
-		queue_accept_as(&daemon->judge_queue, queued->id, ruling.rewrite.bytes,
+	uint32_t priority = !ruling.tag && ruling.excused && !flow ? QUEUE_GRANTED : ruling.tag;
+	if (verdict == VERDICT_ACCEPT)
+		queue_accept_as(&daemon->judge_queue, queued->id, priority, ruling.rewrite.bytes,
 		                ruling.rewrite.length);
-	else if (verdict == VERDICT_ACCEPT && ruling.excused && !flow)
-		queue_grant(&daemon->judge_queue, queued->id, QUEUE_ACCEPT);
-	else if (verdict != VERDICT_HOLD)
-		queue_verdict(&daemon->judge_queue, queued->id,
-		              verdict == VERDICT_ACCEPT ? QUEUE_ACCEPT : QUEUE_DROP);
+	else if (verdict == VERDICT_DROP)
+		queue_verdict(&daemon->judge_queue, queued->id, QUEUE_DROP);
 	enact_pending(daemon);
 }
 

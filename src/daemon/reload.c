@@ -4,16 +4,16 @@
 #include "base/thread.h"
 #include "daemon/adoption.h"
 #include "daemon/attachments.h"
-#include "daemon/backlog.h"
 #include "daemon/cluster.h"
-#include "daemon/leases.h"
 #include "daemon/links.h"
 #include "daemon/lockout.h"
 #include "daemon/metrics.h"
 #include "daemon/output.h"
+#include "daemon/quotas.h"
 #include "daemon/rules.h"
 #include "daemon/sources.h"
 #include "daemon/tracking.h"
+#include "judge/backlog.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
@@ -90,7 +90,7 @@ static void withdraw_from_leavers(struct daemon *daemon) {
 	HASH_EACH(sandbox, daemon->world.sandboxes)
 		if (!sandbox->review_due)
 			*APPEND(leavers, count) = sandbox;
-	leases_withdraw_where(daemon, leavers, count, NULL);
+	leases_withdraw(&daemon->world, leavers, count);
 }
 
 /* A sandbox that stays in place keeps the leases that still fit, so the kernel sees only what changed. */
@@ -113,7 +113,7 @@ static void apply(struct daemon *daemon, struct config *config) {
 		if (!sandbox->review_due)
 			tracking_review(daemon, sandbox);
 		if (!sandbox->config)
-			leases_forget(daemon, sandbox);
+			quotas_forget(daemon, sandbox);
 	}
 	if (new_sources)
 		adoption_sweep(daemon);
@@ -150,7 +150,7 @@ static bool review_some(struct daemon *daemon) {
 			*APPEND(share, count) = sandbox;
 			effort += sandbox->flow_count + FLOWS_FOR_A_METER * sandbox->meter_count;
 		}
-	leases_withdraw_where(daemon, share, count, ledger_is_overlent);
+	leases_review(&daemon->world, share, count);
 	EACH(sandbox, share, count) {
 		(*sandbox)->review_due = false;
 		tracking_review(daemon, *sandbox);
@@ -193,7 +193,7 @@ static int on_read(sd_event_source *source, int fd, uint32_t events, void *conte
 		return 0;
 	}
 	bool more = review_some(daemon);
-	backlog_retry(daemon);
+	backlog_hurry(&daemon->world);
 	if (!more && !adoption_is_under_way(daemon))
 		finish(daemon, true);
 	return 0;

@@ -20,14 +20,11 @@ static json_t *history_json(const struct history *history) {
 		if (!window || !window->sum)
 			continue;
 		json_t *pairs = put_array(all, limit_key(limit));
-		for (uint64_t at = less_or_zero(window->newest, WINDOW_BUCKETS - 1); at <= window->newest;
-		     at++)
-			if (window->buckets[at % WINDOW_BUCKETS]) {
-				json_array_append_new(pairs,
-				                      json_integer(NUMBER(at * limit_bucket_ms(limit))));
-				json_array_append_new(
-					pairs, json_integer(NUMBER(window->buckets[at % WINDOW_BUCKETS])));
-			}
+		EACH(bucket, &window->buckets[0], window->count) {
+			json_array_append_new(pairs,
+			                      json_integer(NUMBER(bucket->number * limit_bucket_ms(limit))));
+			json_array_append_new(pairs, json_integer(NUMBER(bucket->amount)));
+		}
 	}
 	return all;
 }
@@ -44,6 +41,47 @@ static bool history_read(const json_t *all, struct history *history) {
 		}
 	}
 	return json_is_object(all);
+}
+
+/* A newer column is NULL in a row from state format 1. */
+static bool history_read_if_given(const json_t *all, struct history *history) {
+	return json_is_null(all) || history_read(all, history);
+}
+
+/* State format 1 kept no day's window. The last hour is what is known of it. */
+static void begin_day(struct history *history) {
+	const struct window *hour = history->windows[LIMIT_BYTES_PER_HOUR];
+	for (size_t i = 0; hour && i < hour->count; i++)
+		history_add(history, LIMIT_BYTES_PER_DAY,
+		            hour->buckets[i].number * limit_bucket_ms(LIMIT_BYTES_PER_HOUR),
+		            hour->buckets[i].amount);
+}
+
+static json_t *books_json(const struct books *books) {
+	if (!books->charged && !books->packets && !books->spent.windows[LIMIT_BYTES_PER_DAY] &&
+	    !books->lost.windows[LIMIT_BYTES_PER_DAY])
+		return json_null();
+	return json_pack("{sIsIsIsoso}", "counted", NUMBER(books->counted), "packets", NUMBER(books->packets),
+	                 "lease_open", NUMBER(books->lease_open), "spent", history_json(&books->spent),
+	                 "lost", history_json(&books->lost));
+}
+
+static bool books_read(const json_t *in, struct books *books) {
+	books->counted = get_number(in, "counted");
+	books->packets = get_number(in, "packets");
+	books->lease_open = get_number(in, "lease_open");
+	return json_is_null(in) || (history_read(json_object_get(in, "spent"), &books->spent) &&
+	                            history_read(json_object_get(in, "lost"), &books->lost));
+}
+
+static json_t *meter_row(const struct meter *meter) {
+	const struct books *payload = &meter->accounts[ACCOUNT_PAYLOAD];
+	return json_pack("[IssIIooiIoos?IiI]", NUMBER(meter->id), meter->sandbox->name, meter->host,
+	                 NUMBER(payload->counted), NUMBER(payload->lease_open), history_json(&payload->spent),
+	                 history_json(&payload->lost), meter->of_requests, NUMBER(payload->packets),
+	                 books_json(&meter->accounts[ACCOUNT_FLOW_CONTROL]),
+	                 books_json(&meter->accounts[ACCOUNT_OVERHEAD]), meter->unnamed ? NULL : meter->name,
+	                 NUMBER(meter->digest), meter->mixed, NUMBER(meter->pools));
 }
 
 static json_t *containment_json(const struct containment *containment) {
@@ -74,21 +112,21 @@ static void containment_read(const json_t *in, struct containment *out) {
 
 static json_t *row_of(const struct record *record) {
 	const struct sandbox *sandbox = (const void *)record;
-	const struct meter *meter = (const void *)record;
 	const struct binding *binding = (const void *)record;
 	const struct flow *flow = (const void *)record;
 	const struct tally *tally = (const void *)record;
 	json_int_t key = record->row;
 	switch (record->kind) {
 	case RECORD_SANDBOX:
-		return json_pack("[IsIooo]", key, sandbox->name,
+		return json_pack("[IsIoooiooo]", key, sandbox->name,
 		                 NUMBER(sandbox->config ? 0 : sandbox->absent_since_ms),
 		                 containment_json(&sandbox->containment), history_json(&sandbox->losses),
-		                 history_json(&sandbox->pooled));
+		                 history_json(&sandbox->pooled[ACCOUNT_PAYLOAD]), sandbox->busy_since_ms != 0,
+		                 history_json(&sandbox->idle_losses),
+		                 history_json(&sandbox->pooled[ACCOUNT_FLOW_CONTROL]),
+		                 history_json(&sandbox->pooled[ACCOUNT_OVERHEAD]));
 	case RECORD_METER:
-		return json_pack("[IssIIooi]", key, meter->sandbox->name, meter->host, NUMBER(meter->counted),
-		                 NUMBER(meter->lease_open), history_json(&meter->spent),
-		                 history_json(&meter->lost), meter->of_requests);
+		return meter_row((const void *)record);
 	case RECORD_BINDING:
 		return json_pack("[IsssI]", key, binding->place->sandbox->name, binding->name,
 		                 address_text(&binding->place->address).text, NUMBER(binding->expires_ms));
@@ -124,15 +162,23 @@ static bool load_sandbox(json_t *row, void *context) {
 	struct daemon *daemon = context;
 	json_int_t key, absent_since_ms;
 	const char *name;
-	json_t *containment, *losses, *pooled;
-	if (json_unpack(row, "[IsIooo]", &key, &name, &absent_since_ms, &containment, &losses, &pooled) < 0 ||
+	json_t *containment, *losses, *pooled[ACCOUNT_COUNT], *busy, *idle_losses;
+	if (json_unpack(row, "[IsIooooooo]", &key, &name, &absent_since_ms, &containment, &losses,
+	                &pooled[ACCOUNT_PAYLOAD], &busy, &idle_losses, &pooled[ACCOUNT_FLOW_CONTROL],
+	                &pooled[ACCOUNT_OVERHEAD]) < 0 ||
 	    strlen(name) >= NAME_SIZE || sandbox_named(&daemon->world, name))
 		return false;
 	struct sandbox *sandbox = sandbox_get(&daemon->world, name);
 	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : daemon->world.now_ms;
 	containment_read(containment, &sandbox->containment);
-	return history_read(losses, &sandbox->losses) && history_read(pooled, &sandbox->pooled) &&
-	       loaded(daemon, &sandbox->record, key);
+	sandbox->busy_since_ms = json_is_null(busy) || json_integer_value(busy);
+	bool sound = history_read(losses, &sandbox->losses) &&
+	             history_read_if_given(idle_losses, &sandbox->idle_losses);
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+		sound = sound && history_read_if_given(pooled[account], &sandbox->pooled[account]);
+	if (json_is_null(busy))
+		begin_day(&sandbox->pooled[ACCOUNT_PAYLOAD]);
+	return sound && loaded(daemon, &sandbox->record, key);
 }
 
 /* Every other row starts with its key, its sandbox and a host. */
@@ -144,23 +190,43 @@ static struct sandbox *owner_of(const struct daemon *daemon, json_t *row) {
 	return sandbox_named(&daemon->world, name);
 }
 
+/* State format 1 did not say which of a sandbox's pools had counted a host, so each may have. */
+static uint64_t pools_in_format_1(const struct meter *meter) {
+	return *meter->host == '+' ? UINT64_C(1) << meter->id % 63 : INT64_MAX;
+}
+
 static bool load_meter(json_t *row, void *context) {
 	struct daemon *daemon = context;
 	struct sandbox *sandbox = owner_of(daemon, row);
 	json_int_t key, counted, lease_open;
-	const char *name, *host;
-	json_t *spent, *lost;
+	const char *owner, *host;
+	json_t *spent, *lost, *packets, *flow_control, *overhead, *name, *digest, *mixed, *pools;
 	int of_requests;
-	if (!sandbox || json_unpack(row, "[IssIIooi]", &key, &name, &host, &counted, &lease_open, &spent,
-	                            &lost, &of_requests) < 0)
+	if (!sandbox ||
+	    json_unpack(row, "[IssIIooiooooooo]", &key, &owner, &host, &counted, &lease_open, &spent, &lost,
+	                &of_requests, &packets, &flow_control, &overhead, &name, &digest, &mixed, &pools) < 0)
 		return false;
 	struct meter *meter = meter_new(&daemon->world, sandbox, (uint64_t)key, host, of_requests);
+	struct books *payload = &meter->accounts[ACCOUNT_PAYLOAD];
 	if (of_requests && !sandbox->requests)
 		sandbox->requests = must_alloc(sizeof *sandbox->requests);
-	meter->counted = (uint64_t)counted;
-	meter->lease_open = (uint64_t)lease_open;
-	return history_read(spent, &meter->spent) && history_read(lost, &meter->lost) &&
-	       loaded(daemon, &meter->record, key);
+	meter->unnamed = !json_is_string(name);
+	if (!meter->unnamed) {
+		free(meter->name);
+		meter->name = must_copy(json_string_value(name));
+	}
+	meter->digest = (uint64_t)json_integer_value(digest);
+	meter->mixed = json_integer_value(mixed);
+	meter->pools = json_is_null(pools) ? pools_in_format_1(meter) : (uint64_t)json_integer_value(pools);
+	payload->counted = (uint64_t)counted;
+	payload->packets = (uint64_t)json_integer_value(packets);
+	payload->lease_open = (uint64_t)lease_open;
+	bool sound = history_read(spent, &payload->spent) && history_read(lost, &payload->lost) &&
+	             books_read(flow_control, &meter->accounts[ACCOUNT_FLOW_CONTROL]) &&
+	             books_read(overhead, &meter->accounts[ACCOUNT_OVERHEAD]);
+	if (json_is_null(pools) && !of_requests)
+		begin_day(&payload->spent);
+	return sound && loaded(daemon, &meter->record, key);
 }
 
 static bool load_binding(json_t *row, void *context) {

@@ -2,9 +2,9 @@
 #include "daemon/rules.h"
 
 #include "daemon/adoption.h"
-#include "daemon/leases.h"
 #include "daemon/links.h"
 #include "daemon/output.h"
+#include "daemon/quotas.h"
 #include "daemon/sources.h"
 #include "daemon/state.h"
 #include "judge/judge.h"
@@ -251,7 +251,7 @@ void rules_inspect(struct daemon *daemon) {
 static char *restore(struct daemon *daemon) {
 	if (!daemon->serving)
 		return rules_load(daemon);
-	leases_recover(daemon, true);
+	quotas_recover(daemon, true);
 	/* The guard's elements may have been in the transaction that failed. */
 	int error = guard_install(&daemon->nft, daemon->config->packet_bit, &daemon->rules.layout);
 	char *fault = error ? must_format("cannot renew table " NFT_GUARD_TABLE ": %s", strerror(-error))

@@ -1,21 +1,22 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Start, loop, stop. Being killed at any point of the start leaves the rules closed and the books right. */
 #include "daemon/adoption.h"
-#include "daemon/backlog.h"
 #include "daemon/control.h"
 #include "daemon/enact.h"
-#include "daemon/leases.h"
+#include "daemon/lease_queue.h"
 #include "daemon/links.h"
 #include "daemon/lockout.h"
 #include "daemon/metrics.h"
 #include "daemon/output.h"
 #include "daemon/packets.h"
+#include "daemon/quotas.h"
 #include "daemon/reload.h"
 #include "daemon/rules.h"
 #include "daemon/sources.h"
 #include "daemon/standin.h"
 #include "daemon/state.h"
 #include "daemon/tracking.h"
+#include "judge/backlog.h"
 #include "judge/bindings.h"
 #include "judge/exchanges.h"
 #include "judge/fleet.h"
@@ -30,10 +31,9 @@
 #define KEEP_ABSENT_MS (24 * HOUR_MS)
 
 static void each_second(struct daemon *daemon) {
-	leases_read(daemon);
+	quotas_read(daemon);
 	fleet_review(&daemon->world);
-	leases_tend(daemon);
-	backlog_retry(daemon);
+	leases_tend(&daemon->world);
 	control_tend(daemon);
 	metrics_tend(daemon);
 }
@@ -55,7 +55,10 @@ static void each_minute(struct daemon *daemon) {
 
 static void on_commit(struct daemon *daemon) {
 	state_committed(daemon);
-	backlog_retry(daemon);
+	if (daemon->state.fault || store_is_busy(daemon->state.store))
+		return;
+	leases_saved(&daemon->world);
+	backlog_hurry(&daemon->world);
 }
 
 static void on_devices(struct daemon *daemon) {
@@ -120,14 +123,16 @@ static const int signals[] = { SIGHUP, SIGINT, SIGTERM };
 
 static int turn(struct daemon *daemon) {
 	bool adopting = adoption_is_under_way(daemon);
-	if (adopting) {
-		daemon_read_clock(daemon);
+	daemon_read_clock(daemon);
+	if (adopting)
 		adoption_proceed(daemon);
-	}
-	enact_pending(daemon);
 	rules_tend(daemon);
+	uint64_t sleep_ms = lease_queue_tend(daemon);
+	enact_pending(daemon);
 	state_tend(daemon);
-	return sd_event_run(daemon->loop, adopting || adoption_is_under_way(daemon) ? 0 : UINT64_MAX);
+	if (adopting || adoption_is_under_way(daemon))
+		sleep_ms = 0;
+	return sd_event_run(daemon->loop, sleep_ms == UINT64_MAX ? UINT64_MAX : sleep_ms * 1000);
 }
 
 static void warn_of_closed(struct daemon *daemon) {
@@ -152,7 +157,7 @@ static void announce_ready(struct daemon *daemon) {
 static int serve(struct daemon *daemon) {
 	struct duty duties[] = {
 		{ daemon, packets_serve, .fd = mnl_socket_get_fd(daemon->judge_queue.socket) },
-		{ daemon, backlog_serve, .fd = mnl_socket_get_fd(daemon->lease_queue.socket) },
+		{ daemon, lease_queue_serve, .fd = mnl_socket_get_fd(daemon->lease_queue.socket) },
 		{ daemon, on_conntrack, .fd = mnl_socket_get_fd(daemon->conntrack.events) },
 		{ daemon, rules_inspect, .fd = mnl_socket_get_fd(daemon->nft.changes) },
 		{ daemon, on_devices, .fd = mnl_socket_get_fd(daemon->machine.changes) },
@@ -237,7 +242,7 @@ static int take_over(struct daemon *daemon) {
 		            strerror(-error));
 
 	/* The old counters may go only once the disk has what they said. */
-	leases_recover(daemon, facts->leases_known);
+	quotas_recover(daemon, facts->leases_known);
 	facts->leases_known = true;
 	if (!state_save_now(daemon))
 		return EXIT_FAILURE;
@@ -279,10 +284,11 @@ static int start(struct daemon *daemon) {
 static int stop(struct daemon *daemon) {
 	sd_notify(0, "STOPPING=1");
 	daemon_read_clock(daemon);
-	leases_read(daemon);
+	quotas_read(daemon);
 	HASH_EACH(meter, daemon->world.meters)
-		if (meter->lease_size || meter->counted)
-			record_change(&daemon->world, &meter->record);
+		EACH(books, meter->accounts, ACCOUNT_COUNT)
+			if (books->tag)
+				record_change(&daemon->world, &meter->record);
 	adoption_hand_over(daemon);
 	daemon->state.facts.leases_known = true;
 	bool saved = state_save_now(daemon);

@@ -84,7 +84,7 @@ static void collect(struct daemon *daemon) {
 		row_save(daemon, record);
 		if (record->kind == RECORD_METER) {
 			struct meter *meter = (struct meter *)record;
-			meter->saving = meter->charged;
+			ledger_saving(meter);
 			*APPEND(daemon->state.meters, daemon->state.meter_count) = meter->id;
 		}
 	}
@@ -93,7 +93,7 @@ static void collect(struct daemon *daemon) {
 	                    "clock_offset_ms", (json_int_t)facts->clock_offset_ms, "boot_id", boot_id().text,
 	                    "witness", facts->witness.text, "leases_known", facts->leases_known));
 	daemon->state.committing = ++daemon->state.begun;
-	daemon->state.unsaved = false;
+	daemon->state.unsaved = world->save_due = false;
 }
 
 static void begin_commit(struct daemon *daemon) {
@@ -112,7 +112,7 @@ void state_tend(struct daemon *daemon) {
 	uint64_t every_ms = changed ? COMMIT_EVERY_MS : CLOCK_EVERY_MS;
 	if (daemon->state.fault)
 		every_ms = TAILQ_EMPTY(&daemon->calls) ? RETRY_EVERY_MS : 0;
-	else if (daemon->state.urgent)
+	else if (daemon->state.urgent || world->save_due)
 		every_ms = 0;
 	if (store_is_busy(daemon->state.store))
 		return;
@@ -188,7 +188,7 @@ void state_committed(struct daemon *daemon) {
 		EACH(id, daemon->state.meters, daemon->state.meter_count) {
 			struct meter *meter = meter_by_id(&daemon->world, *id);
 			if (meter)
-				meter->saved = meter->saving;
+				ledger_saved(meter);
 		}
 		daemon->state.meter_count = 0;
 		daemon->state.urgent |= was_failing;

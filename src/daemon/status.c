@@ -2,10 +2,11 @@
 #include "daemon/status.h"
 
 #include "daemon/cluster.h"
-#include "daemon/leases.h"
 #include "daemon/output.h"
+#include "daemon/quotas.h"
 #include "daemon/tracking.h"
 #include "judge/tally.h"
+#include "policy/bound.h"
 #include "policy/cluster.h"
 
 /* Beyond this many on a page, the counts of open flows are as of their last routine look. */
@@ -22,8 +23,8 @@ void status_put_containment(json_t *out, const struct containment *containment) 
 
 static void put_budgets(json_t *host, const struct world *world, const struct meter *meter) {
 	json_t *budgets = put_array(host, "budgets");
-	for (uint64_t rest = meter->budgets; rest; rest &= rest - 1) {
-		const struct budget *budget = budget_at(world, meter->sandbox, (size_t)__builtin_ctzll(rest));
+	EACH_BIT(index, meter->budgets) {
+		const struct budget *budget = meter_budget(world, meter, index);
 		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
 			struct overrun standing = ledger_standing(world, meter, budget, limit);
 			if (!standing.value)
@@ -49,9 +50,12 @@ static json_t *host_entry(json_t *hosts, const struct world *world, const struct
 	put_number(host, "bytes_out", 0);
 	put_number(host, "bytes_in", 0);
 	put_number(host, "window_bytes",
-	           meter ? history_sum(&meter->spent, LIMIT_BYTES_PER_MINUTE, world->now_ms) : 0);
+	           meter ? meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms) : 0);
 	if (meter) {
 		put_text(host, "meter", meter->name);
+		put_number(host, "overhead_window_bytes",
+		           history_sum(&meter->accounts[ACCOUNT_OVERHEAD].spent, LIMIT_BYTES_PER_MINUTE,
+		                       world->now_ms));
 		put_budgets(host, world, meter);
 	}
 	return host;
@@ -76,8 +80,10 @@ static void put_hosts(json_t *out, const struct world *world, const struct sandb
 		open++;
 	}
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
-		json_t *host = *meter->host == '+' ? NULL : host_entry(hosts, world, sandbox, meter->host);
-		uint64_t window = history_sum(&meter->spent, LIMIT_BYTES_PER_MINUTE, world->now_ms);
+		json_t *host = *meter->host == '+' || meter->retired
+		                       ? NULL
+		                       : host_entry(hosts, world, sandbox, meter->host);
+		uint64_t window = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms);
 		if (host && meter->of_requests)
 			put_number(host, "request_window_bytes", window);
 		if (host && meter->of_requests && !json_object_get(host, "meter"))
@@ -109,6 +115,8 @@ json_t *status_of_sandbox(const struct daemon *daemon, const struct sandbox *san
 	put_text(out, "state", closed && !contained ? "closed" : states[sandbox_is_node(sandbox)][contained]);
 	put_text(out, "policy_fault", closed ? config->policy->fault : NULL);
 	status_put_containment(out, &sandbox->containment);
+	if (daemon->world.now_ms < sandbox->throttled_until_ms)
+		json_object_set_new(out, "throttled", json_true());
 	if (sandbox->node && !sandbox_is_node(sandbox))
 		put_text(out, "node", sandbox->node->name);
 	if (!sandbox_is_node(sandbox) && sandbox->node && sandbox->node->containment.active)
@@ -156,15 +164,33 @@ void status_put_counters(json_t *out, struct daemon *daemon) {
 	put_refusals(out, world->refusals);
 }
 
+/* Sandboxes tend to come in runs with one policy, and a large one takes a while to add up. */
+struct last_bound {
+	const struct sandbox_config *of;
+	struct bound bound;
+};
+
+static void put_bound(json_t *out, const struct config *config, const struct sandbox_config *sandbox,
+                      struct last_bound *last) {
+	if (!last->of || !bounds_are_alike(last->of, sandbox))
+		*last = (struct last_bound){ sandbox, bound_of_sandbox(config, sandbox, DAY_MS) };
+	json_t *bound = put_object(out, "bound");
+	json_object_set_new(bound, "bytes_per_day",
+	                    last->bound.reason ? json_null()
+	                                       : json_integer((json_int_t)bound_bytes(last->bound)));
+	put_text(bound, "reason", last->bound.reason);
+}
+
 json_t *status_of(struct daemon *daemon, struct sandbox *first, size_t count) {
 	json_t *out = must(json_object()), *sandboxes = put_array(out, "sandboxes"),
 	       *nodes = put_array(out, "nodes");
 	bool first_page = first == daemon->world.sandboxes || count == 1;
 	bool afresh = first_page || HASH_COUNT(daemon->world.flows) <= MANY_FLOWS;
 	size_t reads = 0;
+	struct last_bound last = { 0 };
 	struct flow *flow;
 	if (first_page)
-		leases_read(daemon);
+		quotas_read(daemon);
 	struct sandbox *sandbox = first;
 	for (size_t left = count; sandbox && left; sandbox = sandbox->hh.next, left--) {
 		if (count > 1 && !sandbox_is_known(sandbox))
@@ -172,8 +198,10 @@ json_t *status_of(struct daemon *daemon, struct sandbox *first, size_t count) {
 		TAILQ_FOREACH(flow, &sandbox->open, of_sandbox)
 			if (afresh && flow->tally && reads++ < FLOWS_READ_AFRESH)
 				tracking_count(daemon, flow);
-		json_array_append_new(sandbox_is_node(sandbox) ? nodes : sandboxes,
-		                      status_of_sandbox(daemon, sandbox));
+		json_t *entry = status_of_sandbox(daemon, sandbox);
+		if (sandbox->config)
+			put_bound(entry, daemon->config, sandbox->config, &last);
+		json_array_append_new(sandbox_is_node(sandbox) ? nodes : sandboxes, entry);
 	}
 	put_text(out, "next", sandbox && count > 1 ? sandbox->name : NULL);
 	status_put_counters(out, daemon);

@@ -16,11 +16,11 @@ bool tracking_mark(struct daemon *daemon, const struct flow *flow) {
 	       0;
 }
 
-void tracking_give_held(struct daemon *daemon, struct flow *flow, enum queue_verdict verdict) {
+void tracking_give_held(struct daemon *daemon, struct flow *flow, enum queue_verdict verdict, uint32_t tag) {
 	size_t count;
 	AUTO_FREE uint32_t *held = flow_take_held(flow, &count);
 	EACH(id, held, count)
-		queue_verdict(&daemon->judge_queue, *id, verdict);
+		queue_verdict_with(&daemon->judge_queue, *id, verdict, tag);
 }
 
 static void take_counters(struct daemon *daemon, struct flow *flow, const struct connection *connection) {
@@ -45,7 +45,7 @@ void tracking_count(struct daemon *daemon, struct flow *flow) {
 }
 
 static void forget(struct daemon *daemon, struct flow *flow) {
-	tracking_give_held(daemon, flow, QUEUE_DROP);
+	tracking_give_held(daemon, flow, QUEUE_DROP, 0);
 	flow_close(&daemon->world, flow);
 	flow_free(&daemon->world, flow);
 }
@@ -62,8 +62,14 @@ struct flow *tracking_refresh(struct daemon *daemon, struct flow *flow) {
 	}
 	if (!error && judge_mark(&daemon->world, flow, tracking_mark_of(daemon, &connection)))
 		tracking_mark(daemon, flow);
+	/* A server that took the first bytes in silence is made to say so, or they could need the daemon for
+	 * good. */
+	if (!error && !connection.closed && judge_wants_ack(&daemon->world, flow)) {
+		flow->probed = true;
+		tracking_provoke_server(daemon, &connection, flow);
+	}
 	if (!error && connection.closed) {
-		tracking_give_held(daemon, flow, QUEUE_DROP);
+		tracking_give_held(daemon, flow, QUEUE_DROP, 0);
 		flow_close(&daemon->world, flow);
 	}
 	return flow;
@@ -102,22 +108,35 @@ void tracking_provoke_reset(const struct daemon *daemon, const struct tuple *tup
 	send_segment(daemon, tuple, 0, TH_ACK);
 }
 
+static uint64_t segment_size(const struct tuple *tuple) {
+	return tuple->source.family == AF_INET ? 40 : 60;
+}
+
+void tracking_provoke_server(struct daemon *daemon, const struct connection *connection,
+                             const struct flow *flow) {
+	const struct tuple to_server = tuple_reversed(&connection->reply);
+	struct sandbox *sandbox = sandbox_at(&daemon->world, &connection->tuple.source);
+	if (judge_injection(&daemon->world, sandbox, flow, 2 * segment_size(&to_server)))
+		tracking_provoke_reset(daemon, &to_server);
+}
+
 void tracking_refuse(struct daemon *daemon, struct flow *flow) {
 	struct connection connection;
-	tracking_give_held(daemon, flow, QUEUE_DROP);
+	tracking_give_held(daemon, flow, QUEUE_DROP, 0);
 	if (flow->state != FLOW_REFUSED && look_up(daemon, flow, &connection) == 0) {
 		const struct tuple to_server = tuple_reversed(&connection.reply);
 		conntrack_delete(&daemon->conntrack, &flow->tuple);
-		if (flow->state != FLOW_ADMITTED && flow->opening)
+		bool unsent = flow->state != FLOW_ADMITTED && flow->opening;
+		if (unsent && judge_injection(&daemon->world, flow->sandbox, flow, segment_size(&to_server)))
 			send_segment(daemon, &to_server,
 			             flow->opening->stream.first_seq + flow->opening->released, TH_RST);
-		else if (!flow->closed)
-			tracking_provoke_reset(daemon, &to_server);
+		else if (!unsent && !flow->closed)
+			tracking_provoke_server(daemon, &connection, flow);
 	}
 	flow_refuse(&daemon->world, flow);
 }
 
-static void end(struct daemon *daemon, struct flow *flow) {
+void tracking_end(struct daemon *daemon, struct flow *flow) {
 	const struct tuple to_client = tuple_reversed(&flow->tuple);
 	bool open = !flow->closed;
 	tracking_refuse(daemon, flow);
@@ -136,7 +155,7 @@ bool tracking_review_flow(struct daemon *daemon, struct flow *flow, const char *
 		                                          .tuple = &flow->tuple,
 		                                          .refusal = refusal });
 	if (refusal)
-		end(daemon, flow);
+		tracking_end(daemon, flow);
 	else if (host && mark != flow_mark(flow))
 		tracking_mark(daemon, flow);
 	return !refusal;

@@ -37,7 +37,7 @@ static void consider(const char *name, void *context) {
 		}
 		return;
 	}
-	bool metered = budgets_covering(search->world, search->route->sandbox, name);
+	bool metered = has_own_budget(search->world->config, search->route->sandbox->config, name);
 	search->allowed++;
 	search->metered += metered;
 	if (!search->best || (!search->settled && metered == search->prefer_metered)) {
@@ -99,7 +99,8 @@ struct access access_by_name(struct world *world, const struct route *route, con
 		return access;
 	}
 	/* The address is granted under any name, but a made-up one must not be a way round a budget. */
-	return budgets_covering(world, route->sandbox, name) ? access : access_by_binding(world, route);
+	return has_own_budget(world->config, route->sandbox->config, name) ? access
+	                                                                   : access_by_binding(world, route);
 }
 
 enum reason access_review(const struct route *route, const char *host, bool named) {

@@ -12,6 +12,7 @@
 #define REPLY_BURST 2000
 #define TRIP_EVERY_MS SECOND_MS
 #define TRIP_BURST 100
+#define THROTTLED_FOR_MS (5 * SECOND_MS)
 
 static bool keeps_pace(const struct world *world, uint64_t *quiet_until_ms, uint64_t every_ms,
                        uint64_t burst) {
@@ -117,8 +118,7 @@ static void report(struct world *world, struct meter *meter, enum event_kind kin
 	uint64_t *quiet_until_ms = &meter->quiet_until_ms[kind - EVENT_FINDING];
 	if (!overrun->budget || world->now_ms < *quiet_until_ms)
 		return;
-	bool slow = kind == EVENT_WARNING &&
-	            (overrun->limit == LIMIT_BYTES_PER_HOUR || overrun->limit == LIMIT_BYTES_TOTAL);
+	bool slow = kind == EVENT_WARNING && limit_period_ms(overrun->limit) > MINUTE_MS;
 	*quiet_until_ms = world->now_ms + (slow ? HOUR_MS : MINUTE_MS);
 	announce(world, &(struct event){
 				.kind = kind, .sandbox = meter->sandbox, .host = host, .overrun = overrun });
@@ -130,16 +130,13 @@ void budget_act(struct world *world, struct meter *meter, const char *host,
 	report(world, meter, EVENT_FINDING, host, &assessment->finding);
 	if (assessment->spend == SPEND_DENY)
 		contain_for(world, meter, host, &assessment->overrun);
-	if (assessment->spend == SPEND_THROTTLE || assessment->spend == SPEND_DELAY)
-		report(world, meter, EVENT_THROTTLE, host, &assessment->overrun);
-	if (assessment->spend == SPEND_THROTTLE && assessment->overrun.budget->scope == SCOPE_FLEET)
+	if ((assessment->spend != SPEND_THROTTLE && assessment->spend != SPEND_DELAY) ||
+	    !assessment->overrun.budget)
+		return;
+	meter->sandbox->throttled_until_ms = world->now_ms + THROTTLED_FOR_MS;
+	report(world, meter, EVENT_THROTTLE, host, &assessment->overrun);
+	if (assessment->overrun.budget->scope == SCOPE_FLEET)
 		fleet_note_held_back(world, meter);
-}
-
-struct assessment budget_rule(struct world *world, struct meter *meter, const char *host, struct cost cost) {
-	struct assessment assessment = ledger_assess(world, meter, cost);
-	budget_act(world, meter, host, &assessment);
-	return assessment;
 }
 
 void budget_watch(struct world *world, struct meter *meter) {

@@ -16,9 +16,7 @@ void containment_clear(struct containment *containment);
 /* Why nothing of this sandbox's may leave, or REASON_NONE. */
 enum reason containment_refusal(const struct sandbox *sandbox);
 
-/* Assesses a cost, and contains or reports as the sandbox's budgets say. Charges nothing. */
-struct assessment budget_rule(struct world *world, struct meter *meter, const char *host, struct cost cost);
-
+/* Contains or reports, as an assessment calls for. */
 void budget_act(struct world *world, struct meter *meter, const char *host,
                 const struct assessment *assessment);
 /* Warns if what the meter has spent is near a limit, and reports if it is past one. */

@@ -128,7 +128,8 @@ void judge_tcp_queries(const struct hearing *hearing) {
 	struct opening *opening = hearing->flow->opening;
 	struct cursor rest = stream_start(&opening->stream), query;
 	if (!packet->payload_length || opening->unjudged) {
-		hearing->ruling->verdict = VERDICT_ACCEPT;
+		if (charge_resolver(hearing, packet->length))
+			hearing->ruling->verdict = VERDICT_ACCEPT;
 		return;
 	}
 	if ((uint64_t)(packet->seq - opening->stream.first_seq) + packet->payload_length > STREAM_SIZE) {
@@ -143,6 +144,8 @@ void judge_tcp_queries(const struct hearing *hearing) {
 	}
 	uint16_t length;
 	if (opening->stream.piece_count == 1 && opening->stream.pieces[0].to == opening->judged) {
+		if (!charge_resolver(hearing, opening->held_bytes + packet->length))
+			return;
 		opening->released = opening->judged;
 		hearing->ruling->flow = hearing->flow;
 		hearing->ruling->release = true;

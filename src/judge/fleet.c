@@ -15,7 +15,7 @@ void fleet_note_held_back(const struct world *world, struct meter *meter) {
 }
 
 static bool may_be_writer(const struct world *world, const struct meter *meter) {
-	uint64_t sent = history_sum(&meter->spent, LIMIT_BYTES_PER_MINUTE, world->now_ms);
+	uint64_t sent = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms);
 	bool downloads = sent < history_sum(&meter->received, LIMIT_BYTES_PER_MINUTE, world->now_ms);
 	/* Behind a supervisor, the request layer tells better. */
 	bool backstop = meter->sandbox->config && meter->sandbox->config->lifelines && !meter->of_requests;
@@ -23,8 +23,7 @@ static bool may_be_writer(const struct world *world, const struct meter *meter) 
 }
 
 static uint64_t written(const struct world *world, const struct meter *meter) {
-	return may_be_writer(world, meter) ? history_sum(&meter->spent, LIMIT_BYTES_PER_MINUTE, world->now_ms)
-	                                   : 0;
+	return may_be_writer(world, meter) ? meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms) : 0;
 }
 
 static struct crowd *find(const struct world *world, const char *host) {

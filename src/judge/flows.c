@@ -3,6 +3,7 @@
 
 #include "base/marks.h"
 #include "judge/containment.h"
+#include "judge/flow_queue.h"
 #include "judge/tally.h"
 
 #define LOOKS_SKIPPED 9
@@ -74,18 +75,25 @@ struct flow *flow_new(struct world *world, struct sandbox *sandbox, const struct
 }
 
 static void set_meter(struct flow *flow, struct meter *meter) {
-	if (flow->meter)
+	if (flow->meter) {
 		flow->meter->flow_count--;
-	if (meter)
+		flow->meter->open_count -= !flow->closed;
+	}
+	if (meter) {
 		meter->flow_count++;
+		meter->open_count += !flow->closed;
+	}
 	flow->meter = meter;
 }
 
 bool flow_assign(struct world *world, struct flow *flow, const char *host) {
 	struct meter *meter = NULL;
-	if (!flow->lifeline &&
-	    (!meter_for(world, flow->sandbox, host, &meter) || (meter && !meter_take_slot(meter))))
+	if (!flow->lifeline && !meter_for(world, flow->sandbox, host, &meter))
 		return false;
+	if (meter && !meter_take_slot(meter) && !(meter = meter_twin(world, meter)))
+		return false;
+	if (meter)
+		meter->used_ms = world->now_ms;
 	set_meter(flow, meter);
 	if (flow->state == FLOW_ADMITTED)
 		return true;
@@ -117,8 +125,8 @@ static void add_to_tally(struct world *world, const struct flow *flow, uint64_t 
 void flow_count(struct world *world, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
                 uint64_t packets_in) {
 	uint64_t more_in = less_or_zero(bytes_in, flow->bytes_in);
-	if (flow->meter)
-		ledger_earn(world, flow->meter, more_in, less_or_zero(packets_in, flow->packets_in));
+	if (flow->meter && world->config->fleet)
+		history_add(&flow->meter->received, LIMIT_BYTES_PER_MINUTE, world->now_ms, more_in);
 	if (flow->closed)
 		add_to_tally(world, flow, less_or_zero(bytes_out, flow->bytes_out), more_in);
 	flow->bytes_out = bytes_out;
@@ -130,6 +138,8 @@ void flow_close(struct world *world, struct flow *flow) {
 	if (flow->closed)
 		return;
 	flow->closed = true;
+	if (flow->meter)
+		flow->meter->open_count--;
 	TAILQ_REMOVE(&flow->sandbox->open, flow, of_sandbox);
 	TAILQ_INSERT_TAIL(&flow->sandbox->closed, flow, of_sandbox);
 	record_drop(world, &flow->record);
@@ -156,6 +166,7 @@ void flow_close(struct world *world, struct flow *flow) {
 void flow_refuse(struct world *world, struct flow *flow) {
 	flow_close(world, flow);
 	flow_drop_opening(flow);
+	flow_queues_free(world, flow);
 	set_meter(flow, NULL);
 	flow->state = FLOW_REFUSED;
 	flow->since_ms = world->now_ms;
@@ -167,6 +178,7 @@ void flow_free(struct world *world, struct flow *flow) {
 	if (!flow->closed && flow->state == FLOW_DNS)
 		sandbox->dns_flow_count--;
 	flow_drop_opening(flow);
+	flow_queues_free(world, flow);
 	set_meter(flow, NULL);
 	record_drop(world, &flow->record);
 	TAILQ_REMOVE(flow->closed ? &sandbox->closed : &sandbox->open, flow, of_sandbox);
@@ -189,7 +201,7 @@ enum reason flow_receive(struct flow *flow, uint32_t seq, struct cursor payload)
 	return result == STREAM_CONFLICT ? REASON_STREAM_CONFLICT : REASON_NONE;
 }
 
-bool flow_hold(struct world *world, struct flow *flow, uint32_t id) {
+bool flow_hold(struct world *world, struct flow *flow, uint32_t id, uint32_t length) {
 	struct opening *opening = flow->opening;
 	if (opening->held_count >= HELD_PER_FLOW || flow->sandbox->held_packets >= HELD_PER_SANDBOX)
 		return false;
@@ -198,6 +210,7 @@ bool flow_hold(struct world *world, struct flow *flow, uint32_t id) {
 		flow_look_in(world, flow, WHEEL_TICK_MS);
 	}
 	*APPEND(opening->held, opening->held_count) = id;
+	opening->held_bytes += length;
 	flow->sandbox->held_packets++;
 	return true;
 }
@@ -209,7 +222,7 @@ uint32_t *flow_take_held(struct flow *flow, size_t *count) {
 		return NULL;
 	uint32_t *held = opening->held;
 	opening->held = NULL;
-	opening->held_count = 0;
+	opening->held_count = opening->held_bytes = 0;
 	flow->sandbox->held_packets -= *count;
 	return held;
 }

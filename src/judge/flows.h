@@ -15,6 +15,7 @@
 #define DNS_FLOWS_PER_SANDBOX 64
 #define MANY_FLOWS 4096 /* in all; beyond it their counts are read less often */
 #define FLOW_FIRST_LOOK_MS SECOND_MS
+#define HANDSHAKE_WITHIN_MS SECOND_MS /* the ruleset passes the ACK that a SYN paid for only so long */
 #define FLOW_LOOK_MS (30 * SECOND_MS)
 
 enum flow_state {
@@ -34,6 +35,7 @@ struct opening {
 	bool unjudged; /* a DNS stream that audit mode has given up on */
 	uint64_t held_since_ms;
 	size_t held_count;
+	uint64_t held_bytes;
 	uint32_t *held; /* the queue's ids */
 	struct {
 		bool started;
@@ -52,6 +54,7 @@ struct flow {
 	struct opening *opening;
 	char *host;
 	struct meter *meter;
+	struct flow_queue *queues; /* NULL until a packet has had to wait */
 	struct tally *tally;
 	uint64_t bytes_out, bytes_in, packets_in;
 	uint64_t since_ms;   /* in this state */
@@ -60,7 +63,7 @@ struct flow {
 	uint8_t looks_skipped;
 	bool routine; /* nothing asked for its next look */
 	enum flow_state state;
-	bool named, unanswered, closed, mark_due, lifeline;
+	bool named, unanswered, closed, mark_due, lifeline, probed;
 };
 
 struct flow *flow_find(const struct world *world, const struct tuple *tuple);
@@ -80,7 +83,7 @@ void flow_close(struct world *world, struct flow *flow);
 void flow_refuse(struct world *world, struct flow *flow);
 
 enum reason flow_receive(struct flow *flow, uint32_t seq, struct cursor payload);
-bool flow_hold(struct world *world, struct flow *flow, uint32_t id);
+bool flow_hold(struct world *world, struct flow *flow, uint32_t id, uint32_t length);
 /* Hands over the ids of its held packets; the caller frees them. */
 uint32_t *flow_take_held(struct flow *flow, size_t *count);
 void flow_drop_opening(struct flow *flow);

@@ -22,8 +22,14 @@ struct hearing {
  */
 bool refuse(const struct hearing *hearing, enum reason reason, const char *host);
 bool refuse_as(const struct hearing *hearing, struct event event);
-/* Charges the host. On failure the ruling is VERDICT_RECLAIM, or else `refusal` is set. */
+
+/* charges.c */
+/* Charges the host. On failure `refusal` is set, unless the packet is only to be dropped and sent again. */
 bool charge(const struct hearing *hearing, const char *host, struct cost cost, enum reason *refusal);
+/* For a segment that goes to the host before it is admitted. A SYN also pays for the ACK that follows it. */
+bool charge_overhead(const struct hearing *hearing, const char *host, uint64_t bytes, enum reason *refusal);
+/* For segments to a resolver. Refuses them if the sandbox has no name to look up. */
+bool charge_resolver(const struct hearing *hearing, uint64_t bytes);
 
 /* tcp.c */
 void judge_tcp(struct hearing *hearing);

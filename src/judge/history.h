@@ -7,21 +7,27 @@
 /* 60 buckets to a period, and one more: nothing is forgotten early, or more than 1/60 late. */
 #define WINDOW_BUCKETS 61
 
+/* Only the buckets that hold something, oldest first. A total has one. */
 struct window {
-	uint64_t newest; /* bucket, counted from the clock's start */
 	uint64_t sum;
-	uint64_t buckets[]; /* WINDOW_BUCKETS, but a total has only one */
+	size_t count;
+	struct bucket {
+		uint64_t number, amount; /* counted from the clock's start */
+	} buckets[];
 };
 
 struct history {
 	struct window *windows[LIMIT_COUNT]; /* NULL until needed */
 };
 
-bool limit_counts_bytes(enum limit limit);
 uint64_t limit_bucket_ms(enum limit limit);
 
-/* `at_ms` may lie in the past. */
+/* `at_ms` may lie in the past, or up to a second ahead. */
 void history_add(struct history *history, enum limit limit, uint64_t at_ms, uint64_t amount);
 void history_add_bytes(struct history *history, uint64_t at_ms, uint64_t bytes);
 uint64_t history_sum(const struct history *history, enum limit limit, uint64_t now_ms);
+/* Adds each bucket, times `weight`, to `by_age`, whose first place is the present bucket. */
+void history_spread(const struct history *history, enum limit limit, uint64_t now_ms, uint64_t weight,
+                    uint64_t by_age[WINDOW_BUCKETS]);
+void history_merge(struct history *into, const struct history *from);
 void history_clear(struct history *history);

@@ -95,32 +95,6 @@ bool refuse(const struct hearing *hearing, enum reason reason, const char *host)
 	return refuse_as(hearing, (struct event){ .kind = EVENT_FLOW, .refusal = reason, .host = host });
 }
 
-bool charge(const struct hearing *hearing, const char *host, struct cost cost, enum reason *refusal) {
-	struct meter *meter;
-	if (hearing->route.lifeline)
-		return true;
-	if (!meter_for(hearing->world, hearing->route.sandbox, host, &meter)) {
-		*refusal = REASON_LIMIT_REACHED;
-		return false;
-	}
-	if (!meter)
-		return true;
-	/* These costs are small and carry no payload to the host, so neither the disk nor lost credit holds
-	 * them up. */
-	enum spend spend = budget_rule(hearing->world, meter, host, cost).spend;
-	if (spend <= SPEND_DELAY) {
-		ledger_charge(hearing->world, meter, cost);
-		return true;
-	}
-	if (spend == SPEND_RECLAIM) {
-		hearing->ruling->verdict = VERDICT_RECLAIM;
-		hearing->ruling->meter = meter;
-	} else {
-		*refusal = REASON_BUDGET_EXCEEDED;
-	}
-	return false;
-}
-
 /* Only a node's `udp` list grants any. Every datagram comes this way. */
 static void judge_datagram(const struct hearing *hearing) {
 	const struct route *route = &hearing->route;

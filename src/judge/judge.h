@@ -17,7 +17,6 @@ enum verdict {
 	VERDICT_DROP,
 	VERDICT_ACCEPT,
 	VERDICT_HOLD,
-	VERDICT_RECLAIM, /* nothing has changed: take back the leases around `meter`, then ask again */
 };
 
 /* To be carried out in this order. */
@@ -30,7 +29,7 @@ struct ruling {
 	enum verdict verdict; /* for this packet */
 	bool excused;         /* accepted with no flow: in audit mode, or for a node that is registering */
 	bool flooding;        /* there is a reply, but its sandbox draws so many that others go first */
-	struct meter *meter;
+	uint32_t tag;         /* if set, the accepted packets have been charged, and must pass that counter */
 	struct forged rewrite; /* accept this instead */
 	struct forged reply;
 };
@@ -46,8 +45,13 @@ void judge_packet(struct world *world, struct flow *flow, const struct arrival *
 void judge_waiting(struct world *world, struct flow *flow, bool to_control_node, struct ruling *ruling);
 /* Takes in the conntrack mark. Returns whether it needs setting again. */
 bool judge_mark(const struct world *world, struct flow *flow, uint8_t mark);
+/* Whether the server has long been silent about the bytes that the flow was admitted on. */
+bool judge_wants_ack(const struct world *world, const struct flow *flow);
 /* After a reload or a restart: moves an admitted flow to its present meter, or says why it must end. */
 enum reason judge_review(struct world *world, struct flow *flow, const char *host, bool to_control_node);
+
+/* Charges the overhead account for what egwd itself is about to send outside. False if there is no room. */
+bool judge_injection(struct world *world, struct sandbox *sandbox, const struct flow *flow, uint64_t bytes);
 
 static inline void ruling_init(struct ruling *ruling) {
 	/* Not the forged bytes, which are many and seldom used. */

@@ -1,77 +1,41 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/ledger.h"
 
-/* Small enough to share, large enough that a request seldom meets the end of one. */
-#define LEASE_WHOLE (256 * KIB)
+#include "judge/pace.h"
+#include "judge/standing.h"
+
 #define ROOM_MAX (4096 * MIB)
+#define URGENT_SHARE 32 /* of a paced limit, kept for lookups and handshakes */
+#define SEGMENT_SIZE 1500
+#define QUEUE_FOR_MS (2 * SECOND_MS)
+#define IDLE_AFTER_MS (2 * SECOND_MS)
 
-/* A minute's loss soon passes, so its reserve is large and honest bursts do not wait. The others' last. */
-static uint64_t reserve(enum limit limit, uint64_t value) {
-	if (!limit_counts_bytes(limit))
-		return 0;
-	return limit == LIMIT_BYTES_PER_MINUTE ? value / 2 : MAX(value / 16, MIN(value / 2, LEASE_WHOLE));
-}
-
-struct standing {
-	uint64_t spent, lost, losses, open, unsaved;
+struct question {
+	const struct world *world;
+	const struct meter *meter;
+	struct cost cost;
+	bool paid;
+	struct assessment *out;
 };
 
-static void add_meter(struct standing *standing, const struct meter *meter, enum limit limit,
-                      uint64_t now_ms) {
-	uint64_t spent = history_sum(&meter->spent, limit, now_ms),
-		 lost = history_sum(&meter->lost, limit, now_ms);
-	standing->spent += spent;
-	standing->lost += lost;
-	if (limit_counts_bytes(limit)) {
-		standing->open += meter->lease_open;
-		standing->unsaved += MIN(meter->charged - meter->saved, spent + lost);
-	}
-}
-
-static struct standing standing_of(const struct world *world, const struct meter *meter,
-                                   const struct budget *budget, enum limit limit) {
-	struct standing standing = { 0 };
-	const struct sandbox *payer = budget->scope == SCOPE_NODE ? meter->sandbox->node : meter->sandbox,
-			     *member;
-	const struct meter *other;
-	if (budget->scope == SCOPE_NODE) {
-		TAILQ_FOREACH(member, &payer->members, membership)
-			TAILQ_FOREACH(other, &member->meters, link)
-				if (!other->of_requests)
-					add_meter(&standing, other, limit, world->now_ms);
-		/* Not the members' sum, which falls when one is released or leaves. */
-		standing.spent = history_sum(&payer->pooled, limit, world->now_ms);
-	} else {
-		/* A budget that came with a request is in no meter's list. */
-		bool listed = meter_has_budget(world, meter, budget);
-		TAILQ_FOREACH(other, &payer->meters, link)
-			if (other->of_requests == meter->of_requests &&
-			    ((listed && budget->scope == SCOPE_SANDBOX) ||
-			     strcmp(other->name, meter->name) == 0) &&
-			    (!listed || meter_has_budget(world, other, budget)))
-				add_meter(&standing, other, limit, world->now_ms);
-	}
-	standing.losses = MIN(history_sum(&payer->losses, limit, world->now_ms), 64);
-	return standing;
-}
-
 static struct overrun terms_of(const struct world *world, const struct meter *meter,
-                               const struct budget *budget, enum limit limit) {
+                               const struct budget *budget, enum limit limit, enum account account) {
 	const struct sandbox_config *config = meter->sandbox->config;
-	struct overrun terms = { budget, limit, budget->limits[limit], .on_exceed = budget->on_exceed };
+	struct overrun terms = { budget, limit, budget->limits[limit], .on_exceed = budget->on_exceed,
+		                 .account = account };
 	bool seen_in_requests = limit == LIMIT_REQUESTS_PER_MINUTE || limit == LIMIT_WRITES_PER_MINUTE;
+	if (!meter->of_requests)
+		terms.value = (account == ACCOUNT_OVERHEAD ? overhead_limit : packet_limit)(
+			world->config, config, budget, limit);
 	if (!limit_counts_bytes(limit) && seen_in_requests != meter->of_requests)
 		terms.value = 0;
 	if (budget->scope == SCOPE_FLEET && !(meter->crowded && budget->on_exceed == ON_EXCEED_THROTTLE))
 		terms.value = 0;
-	/* Its requests are judged one by one. Packets carry more than bodies, so they get slack, and no
-	 * quarantine. */
-	terms.backstop = config && config->lifelines && !meter->of_requests && limit_counts_bytes(limit) &&
-	                 budget->scope != SCOPE_NODE;
-	if (terms.backstop) {
-		terms.value = MIN(terms.value * world->config->wire_factor, LIMIT_MAX);
+	/* Its requests are judged one by one, so its packets cause no quarantine. */
+	terms.backstop = !meter->of_requests && account == ACCOUNT_PAYLOAD && limit_counts_bytes(limit) &&
+	                 is_backstop(config, budget);
+	if (terms.backstop || account != ACCOUNT_PAYLOAD)
 		terms.on_exceed = MAX(terms.on_exceed, ON_EXCEED_THROTTLE);
-	}
 	if (config ? config->audit : world->config->audit)
 		terms.on_exceed = ON_EXCEED_FINDING;
 	return terms;
@@ -79,39 +43,119 @@ static struct overrun terms_of(const struct world *world, const struct meter *me
 
 struct overrun ledger_standing(const struct world *world, const struct meter *meter,
                                const struct budget *budget, enum limit limit) {
-	struct overrun terms = terms_of(world, meter, budget, limit);
-	terms.used = terms.value ? standing_of(world, meter, budget, limit).spent : 0;
+	struct overrun terms = terms_of(world, meter, budget, limit, ACCOUNT_PAYLOAD);
+	if (terms.value) {
+		struct standing is = standing_of(world, meter, &terms, NULL);
+		terms.used = is.spent + is.flow_control;
+	}
 	return terms;
 }
 
-static void assess_limit(struct assessment *out, struct standing is, struct overrun terms, uint64_t need) {
-	uint64_t value = terms.value, reserved = reserve(terms.limit, value);
-	uint64_t room = less_or_zero(value, is.spent + is.lost + is.losses * reserved + is.open);
-	bool exceeded = is.spent + need > value;
+static bool is_paced(const struct question *asked, const struct overrun *terms) {
+	return terms->on_exceed == ON_EXCEED_THROTTLE && terms->limit < LIMIT_BYTES_TOTAL &&
+	       !asked->meter->of_requests;
+}
+
+static struct pace pace_of(const struct question *asked, const struct overrun *terms) {
+	uint64_t value = terms->value, spare = asked->cost.urgent ? 0 : value / URGENT_SHARE;
+	uint64_t burst = terms->account == ACCOUNT_PAYLOAD ? value - value / 4 : value / 2;
+	bool even = !asked->cost.urgent && terms->limit == LIMIT_BYTES_PER_MINUTE &&
+	            terms->account == asked->cost.account &&
+	            asked->world->now_ms < asked->meter->accounts[terms->account].paced_until_ms;
+	/* Under a tiny limit, a whole segment must still get through. */
+	return (struct pace){ terms->limit, value - spare,
+		              MAX(burst - spare, MIN(value - spare, SEGMENT_SIZE)), even };
+}
+
+/* Returns the room under the pace, open leases included. */
+static uint64_t keep_pace(const struct question *asked, const struct overrun *terms,
+                          const struct standing *is, uint64_t need) {
+	const struct pace pace = pace_of(asked, terms);
+	uint64_t by_age[WINDOW_BUCKETS] = { 0 }, used = standing_used(is);
+	/* Far from the limit, when it was spent hardly matters. */
+	if (!pace.even && used + is->open + need <= pace.burst / 2)
+		return pace.burst - used;
+	standing_of(asked->world, asked->meter, terms, by_age);
+	int64_t room = pace_room(&pace, by_age, asked->world->now_ms);
+	if (room < (int64_t)need) {
+		struct assessment *out = asked->out;
+		uint64_t queue_bytes =
+			MAX(pace_trickle(&pace, QUEUE_FOR_MS), MIN(2 * SEGMENT_SIZE, pace.burst));
+		out->wait_ms = MAX(out->wait_ms, 1 + pace_wait_ms(&pace, (uint64_t)((int64_t)need - room)));
+		out->queue_bytes = out->queue_bytes ? MIN(out->queue_bytes, queue_bytes) : queue_bytes;
+	}
+	return (uint64_t)MAX(room, 0);
+}
+
+/* Cuts `room` down to what the disk has reserved. */
+static enum spend mind_disk(const struct question *asked, const struct overrun *terms,
+                            const struct standing *is, uint64_t need, uint64_t *room) {
+	bool idle = !standing_owner(asked->meter, terms->budget)->busy_on_disk && !asked->meter->of_requests;
+	uint64_t reserve = is->reserve;
+	if (!asked->cost.urgent && !asked->meter->of_requests)
+		reserve = idle && terms->limit == LIMIT_BYTES_TOTAL ? 0 : reserve - reserve / 8;
+	uint64_t covered = less_or_zero(reserve, is->unsaved + is->open);
+	asked->out->short_of_disk |= covered < *room && (idle || is->unsaved > reserve / 4);
+	*room = MIN(*room, covered);
+	if (need > *room && (is->open || is->unsaved || (idle && !asked->cost.urgent)))
+		return is->open ? SPEND_RECLAIM : SPEND_AWAIT_DISK;
+	*room = MAX(*room, need); /* one packet may be larger than a tiny budget's reserve */
+	return SPEND_OK;
+}
+
+static bool is_exceeded(const struct question *asked, const struct overrun *terms, const struct standing *is,
+                        uint64_t need) {
+	if (asked->cost.account != ACCOUNT_PAYLOAD)
+		return false;
+	/* A connection that has no room for one segment would only be ended again. */
+	if (terms->on_exceed == ON_EXCEED_REFUSE && asked->cost.connections &&
+	    limit_counts_bytes(terms->limit))
+		need = MIN(SEGMENT_SIZE, terms->value);
+	return is->spent + need > terms->value;
+}
+
+static void assess_limit(const struct question *asked, struct overrun terms, uint64_t need) {
+	static const enum spend penalties[] = { [ON_EXCEED_DENY] = SPEND_DENY,
+		                                [ON_EXCEED_REFUSE] = SPEND_REFUSE,
+		                                [ON_EXCEED_THROTTLE] = SPEND_THROTTLE };
+	struct assessment *out = asked->out;
+	if (!terms.value || (terms.on_exceed == ON_EXCEED_FINDING && terms.account != ACCOUNT_PAYLOAD))
+		return;
+	struct standing is = standing_of(asked->world, asked->meter, &terms, NULL);
+	if (asked->paid) {
+		is.spent = less_or_zero(is.spent, need);
+		is.unsaved = less_or_zero(is.unsaved, need);
+	}
+	uint64_t room = less_or_zero(terms.value, standing_used(&is));
+	if (is_paced(asked, &terms))
+		room = MIN(room, keep_pace(asked, &terms, &is, need));
+	bool exceeded = is_exceeded(asked, &terms, &is, need), held = need > room;
 	enum spend spend = SPEND_OK;
-	terms.used = is.spent;
+	room = less_or_zero(room, is.open);
+	terms.used = is.spent + is.flow_control;
 
 	if (terms.on_exceed == ON_EXCEED_FINDING) {
 		/* Its only hold on a lease is to end it at the limit, so that the daemon hears of the
 		 * crossing. */
-		room = exceeded ? ROOM_MAX : MAX(need, less_or_zero(value, is.spent + is.open));
+		room = is.spent + need > terms.value
+		               ? ROOM_MAX
+		               : MAX(need, less_or_zero(terms.value, is.spent + is.open));
 	} else if (exceeded) {
-		spend = terms.on_exceed == ON_EXCEED_DENY ? SPEND_DENY : SPEND_THROTTLE;
+		spend = penalties[terms.on_exceed];
 	} else if (need > room) {
 		spend = is.open ? SPEND_RECLAIM : SPEND_DELAY;
-	} else if (reserved) {
-		room = MIN(room, less_or_zero(reserved, is.unsaved + is.open));
-		if (need > room && (is.open || is.unsaved))
-			spend = is.open ? SPEND_RECLAIM : SPEND_AWAIT_DISK;
-		room = MAX(room, need); /* one packet may be larger than a tiny budget's reserve */
+	} else if (limit_counts_bytes(terms.limit)) {
+		spend = mind_disk(asked, &terms, &is, need, &room);
 	}
 
-	if (exceeded && (terms.on_exceed == ON_EXCEED_FINDING || terms.backstop))
+	if (terms.on_exceed == ON_EXCEED_FINDING ? exceeded : terms.backstop && held)
 		out->finding = terms;
-	if (is.spent >= value - value / 5 && terms.budget->scope != SCOPE_FLEET)
+	if (terms.account == ACCOUNT_PAYLOAD && is.spent >= terms.value - terms.value / 5 &&
+	    terms.budget->scope != SCOPE_FLEET)
 		out->warning = terms;
 	if (limit_counts_bytes(terms.limit))
 		out->room = MIN(out->room, room);
+	out->sharers = MAX(out->sharers, is.sharers);
 	out->unsaved = MAX(out->unsaved, is.unsaved);
 	if (spend > out->spend) {
 		out->spend = spend;
@@ -132,93 +176,140 @@ static uint64_t cost_in(struct cost cost, enum limit limit) {
 	}
 }
 
+static void assess_budget(const struct question *asked, const struct budget *budget, enum limit limit) {
+	const struct cost *cost = &asked->cost;
+	struct overrun terms = terms_of(asked->world, asked->meter, budget, limit, cost->account);
+	uint64_t need = cost_in(*cost, limit);
+	/* A request without a body still shows in the log as over a budget that only reports. */
+	bool concerned = limit_counts_bytes(limit) &&
+	                 (cost->requests || (cost->connections && terms.on_exceed == ON_EXCEED_REFUSE));
+	if (!terms.value || (!need && !concerned))
+		return;
+	if (cost->account == ACCOUNT_FLOW_CONTROL) {
+		assess_limit(asked, terms_of(asked->world, asked->meter, budget, limit, ACCOUNT_PAYLOAD),
+		             need);
+		terms.value /= 2;
+	}
+	assess_limit(asked, terms, need);
+	/* ACKs are thinned from the start, or one fast download would use up a small limit for the day. */
+	if (cost->account == ACCOUNT_OVERHEAD && !cost->urgent && limit != LIMIT_BYTES_PER_MINUTE) {
+		terms.limit = LIMIT_BYTES_PER_MINUTE;
+		terms.value = MAX(terms.value / 4, OVERHEAD_LIMIT_MIN);
+		if (!budget->limits[terms.limit] || terms.value < budget->limits[terms.limit])
+			assess_limit(asked, terms, need);
+	}
+}
+
 void ledger_assess_alone(const struct world *world, const struct meter *meter, const struct budget *budget,
                          struct cost cost, bool paid, struct assessment *out) {
-	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
-		uint64_t need = cost_in(cost, limit);
-		/* A request without a body still shows in the log as over a budget that only reports. */
-		if (!budget->limits[limit] || (!need && !(cost.requests && limit_counts_bytes(limit))))
-			continue;
-		struct overrun terms = terms_of(world, meter, budget, limit);
-		if (!terms.value)
-			continue;
-		struct standing is = standing_of(world, meter, budget, limit);
-		if (paid) {
-			is.spent = less_or_zero(is.spent, need);
-			is.unsaved = less_or_zero(is.unsaved, need);
-		}
-		assess_limit(out, is, terms, need);
-	}
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		if (budget->limits[limit] || limit == LIMIT_BYTES_PER_DAY)
+			assess_budget(&(struct question){ world, meter, cost, paid, out }, budget, limit);
 }
 
 struct assessment ledger_assess(const struct world *world, const struct meter *meter, struct cost cost) {
-	struct assessment out = { .room = ROOM_MAX };
-	for (uint64_t rest = meter->budgets; rest; rest &= rest - 1)
-		ledger_assess_alone(world, meter,
-		                    budget_at(world, meter->sandbox, (size_t)__builtin_ctzll(rest)), cost,
-		                    false, &out);
+	struct assessment out = { .room = ROOM_MAX, .sharers = 1 };
+	EACH_BIT(index, meter->budgets)
+		ledger_assess_alone(world, meter, meter_budget(world, meter, index), cost, false, &out);
 	return out;
 }
 
-bool ledger_is_overlent(const struct world *world, const struct meter *meter) {
-	if (!meter->lease_open)
-		return false;
-	/* With a lease that reaches its limit, a budget that only reports gives just the one byte. */
-	struct assessment assessment = ledger_assess(world, meter, (struct cost){ .bytes = 1 });
-	return assessment.spend != SPEND_OK || assessment.room <= 1;
-}
-
-uint64_t ledger_lease_size(uint64_t room, uint64_t need) {
-	return MIN(room, MAX(MAX(room / 2, LEASE_WHOLE), need));
-}
-
-static void add_cost(struct history *history, uint64_t now_ms, struct cost cost) {
-	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-		if (limit != LIMIT_BYTES_TOTAL || !cost.passing)
-			history_add(history, limit, now_ms, cost_in(cost, limit));
-}
-
-void ledger_charge(struct world *world, struct meter *meter, struct cost cost) {
+/* NULL unless its node has a budget that counts it. */
+static struct sandbox *pooling_node(const struct meter *meter) {
 	struct sandbox *node = meter->sandbox->node;
-	if (node && node->config->node->budget && !meter->of_requests) {
-		add_cost(&node->pooled, world->now_ms, cost);
+	return node && node->config->node->budget && !meter->of_requests ? node : NULL;
+}
+
+static void wake(struct world *world, struct meter *meter, struct sandbox *owner) {
+	if (!owner)
+		return;
+	owner->active_ms = world->now_ms;
+	if (owner->busy_since_ms)
+		return;
+	owner->busy_since_ms = world->now_ms + 1; /* never 0 */
+	record_change(world, &owner->record);
+	record_change(world, &meter->record); /* by which ledger_saved() hears of it */
+	world->save_due = true;
+}
+
+void ledger_wake(struct world *world, struct meter *meter) {
+	wake(world, meter, meter->sandbox);
+	wake(world, meter, pooling_node(meter));
+}
+
+void ledger_rest(struct world *world) {
+	HASH_EACH(meter, world->meters)
+		EACH(books, meter->accounts, ACCOUNT_COUNT)
+			if (books->lease_size || books->charged != books->saved)
+				ledger_wake(world, meter);
+	HASH_EACH(sandbox, world->sandboxes)
+		if (sandbox->busy_since_ms && world->now_ms >= sandbox->active_ms + IDLE_AFTER_MS) {
+			sandbox->busy_since_ms = 0;
+			sandbox->busy_on_disk = false;
+			record_change(world, &sandbox->record);
+		}
+}
+
+void ledger_saving(struct meter *meter) {
+	const struct sandbox *node = pooling_node(meter);
+	meter->saving_busy_ms = MAX(meter->sandbox->busy_since_ms, node ? node->busy_since_ms : 0);
+	EACH(books, meter->accounts, ACCOUNT_COUNT)
+		books->saving = books->charged;
+}
+
+void ledger_saved(struct meter *meter) {
+	struct sandbox *owners[] = { meter->sandbox, pooling_node(meter) };
+	EACH(owner, owners, COUNT(owners))
+		if (*owner && (*owner)->busy_since_ms && (*owner)->busy_since_ms <= meter->saving_busy_ms)
+			(*owner)->busy_on_disk = true;
+	EACH(books, meter->accounts, ACCOUNT_COUNT)
+		books->saved = books->saving;
+}
+
+static void add_cost(struct history *history, uint64_t at_ms, struct cost cost) {
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		if (!(cost.unlisted >> limit & 1))
+			history_add(history, limit, at_ms, cost_in(cost, limit));
+}
+
+void ledger_charge(struct world *world, struct meter *meter, struct cost cost, uint64_t at_ms) {
+	struct sandbox *node = pooling_node(meter);
+	if (cost.account == ACCOUNT_OVERHEAD)
+		cost.unlisted |= 1U << LIMIT_BYTES_TOTAL;
+	if (node) {
+		add_cost(&node->pooled[cost.account], at_ms, cost);
 		record_change(world, &node->record);
 	}
-	add_cost(&meter->spent, world->now_ms, cost);
-	meter->charged += cost.bytes;
+	add_cost(&meter->accounts[cost.account].spent, at_ms, cost);
+	meter->accounts[cost.account].charged += cost.bytes;
 	record_change(world, &meter->record);
+	ledger_wake(world, meter);
 }
 
-void ledger_count(struct world *world, struct meter *meter, uint64_t counter) {
-	meter->read_ms = world->now_ms;
-	if (counter == meter->counted)
+bool ledger_count(struct world *world, struct meter *meter, enum account account, struct reading counter) {
+	struct books *books = &meter->accounts[account];
+	if (counter.packets < books->packets)
+		return false;
+	uint64_t passed = less_or_zero(counter.bytes, books->counted);
+	books->packets = counter.packets;
+	books->counted += passed;
+	books->lease_open = less_or_zero(books->lease_open, passed);
+	if (passed)
+		ledger_charge(world, meter, (struct cost){ .bytes = passed, .account = account },
+		              world->now_ms);
+	return true;
+}
+
+void ledger_lose(struct world *world, struct meter *meter, enum account account, uint64_t bytes,
+                 uint64_t at_ms) {
+	if (!bytes)
 		return;
-	/* It falls only if someone ran `nft reset counters`. What passed before that is at most the open
-	 * lease. */
-	uint64_t passed = counter > meter->counted ? counter - meter->counted : counter;
-	if (counter < meter->counted)
-		history_add_bytes(&meter->lost, world->now_ms, meter->lease_open);
-	meter->counted = counter;
-	meter->lease_open = less_or_zero(meter->lease_open, passed);
-	ledger_charge(world, meter, (struct cost){ .bytes = passed });
-}
-
-void ledger_lose_lease(struct world *world, struct meter *meter, uint64_t at_ms) {
-	history_add_bytes(&meter->lost, at_ms, meter->lease_open);
-	meter->charged += meter->lease_open;
-	meter->lease_open = 0;
+	history_add_bytes(&meter->accounts[account].lost, at_ms, bytes);
+	meter->accounts[account].charged += bytes;
 	record_change(world, &meter->record);
 }
 
 void ledger_lose_reserve(struct world *world, struct sandbox *sandbox, uint64_t at_ms) {
-	history_add_bytes(&sandbox->losses, at_ms, 1);
+	history_add_bytes(sandbox->busy_since_ms ? &sandbox->losses : &sandbox->idle_losses, at_ms, 1);
 	record_change(world, &sandbox->record);
-}
-
-void ledger_earn(const struct world *world, struct meter *meter, uint64_t bytes_in, uint64_t packets_in) {
-	if (world->config->fleet)
-		history_add(&meter->received, LIMIT_BYTES_PER_MINUTE, world->now_ms, bytes_in);
-	/* Small packets are acknowledged one by one; offload makes many large ones count as one. */
-	enum { ACK_SIZE = 72 };
-	meter->allowance = MIN(meter->allowance + bytes_in / 16 + packets_in * ACK_SIZE, ACK_ALLOWANCE_MAX);
 }

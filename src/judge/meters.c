@@ -4,58 +4,60 @@
 #include "base/marks.h"
 #include "judge/fleet.h"
 
-_Static_assert(POLICY_BUDGETS + CONFIG_BUDGETS + 2 <= 64, "a bit for each budget");
+#define UNKNOWN_HOST "*"
+#define NO_DIGEST ((uint64_t)INT64_MAX)
 
-const struct budget *budget_at(const struct world *world, const struct sandbox *sandbox, size_t index) {
-	const struct sandbox_config *config = sandbox->config;
-	if (!world->config)
-		return NULL;
-	if (config && index < config->policy->budget_count)
-		return &config->policy->budgets[index];
-	index -= config ? config->policy->budget_count : 0;
-	if (index < world->config->budget_count)
-		return &world->config->budgets[index];
-	index -= world->config->budget_count;
-	if (world->config->fleet && index-- == 0)
-		return world->config->fleet;
-	return index == 0 && config && config->node ? config->node->budget : NULL;
-}
-
-uint64_t budgets_covering(const struct world *world, const struct sandbox *sandbox, const char *host) {
-	const struct budget *budget;
-	uint64_t budgets = 0;
-	for (size_t i = 0; (budget = budget_at(world, sandbox, i)); i++)
-		budgets |= (uint64_t)budget_covers(budget, host) << i;
-	return budgets;
-}
-
-/* The policy's own budgets come with each request, and a node's counts packets. */
-static uint64_t budgets_at_requests(const struct world *world, const struct sandbox *sandbox,
-                                    const char *host) {
-	uint64_t budgets = *host == '+' ? 0 : budgets_covering(world, sandbox, host);
+/* The policy's own budgets come with each request. A node's and the defaults count packets. */
+static uint64_t at_requests(const struct world *world, const struct sandbox *sandbox, uint64_t budgets) {
 	size_t own = sandbox->config ? sandbox->config->policy->budget_count : 0;
-	for (uint64_t rest = budgets; rest; rest &= rest - 1) {
-		size_t index = (size_t)__builtin_ctzll(rest);
-		if (index < own || budget_at(world, sandbox, index)->scope == SCOPE_NODE)
+	EACH_BIT(index, budgets) {
+		const struct budget *budget = budget_at(world->config, sandbox->config, index);
+		if (index < own || budget->scope == SCOPE_NODE || budget->is_default)
 			budgets &= ~(UINT64_C(1) << index);
 	}
 	return budgets;
 }
 
-static const char *name_at_requests(const struct sandbox *sandbox, const char *host) {
-	const struct policy *policy = sandbox->config ? sandbox->config->policy : NULL;
-	return policy && *host != '+' && policy_lists(policy, host) ? policy_meter_name(policy, host) : host;
+static uint64_t budgets_for(const struct world *world, const struct sandbox *sandbox, const char *host,
+                            bool of_requests) {
+	uint64_t budgets = *host == '+' ? 0 : budgets_covering(world->config, sandbox->config, host);
+	return of_requests ? at_requests(world, sandbox, budgets) : budgets;
 }
 
-static void review(const struct world *world, struct meter *meter) {
-	const struct sandbox *sandbox = meter->sandbox;
+static const char *name_for(const struct sandbox *sandbox, const char *host, bool of_requests) {
+	const struct policy *policy = sandbox->config ? sandbox->config->policy : NULL;
+	if (!policy || (of_requests && (*host == '+' || !policy_lists(policy, host))))
+		return host;
+	return policy_meter_name(policy, host);
+}
+
+const char *meter_present_name(const struct meter *meter) {
+	return name_for(meter->sandbox, meter->host, meter->of_requests);
+}
+
+static void give_name(struct world *world, struct meter *meter) {
 	free(meter->name);
-	if (meter->of_requests || !sandbox->config)
-		meter->name = must_copy(name_at_requests(sandbox, meter->host));
-	else
-		meter->name = must_copy(policy_meter_name(sandbox->config->policy, meter->host));
-	meter->budgets =
-		(meter->of_requests ? budgets_at_requests : budgets_covering)(world, sandbox, meter->host);
+	meter->name = must_copy(meter_present_name(meter));
+	meter->digest = name_digest(world->config, meter->sandbox->config, meter->name);
+	record_change(world, &meter->record);
+}
+
+static void review(struct world *world, struct meter *meter) {
+	const struct sandbox *sandbox = meter->sandbox;
+	if (meter->unnamed && sandbox->config && !sandbox_is_closed(sandbox->config)) {
+		give_name(world, meter);
+		meter->mixed = strchr(meter->name, '*');
+		meter->unnamed = false;
+	}
+	meter->retired = strcmp(meter->name, meter_present_name(meter)) != 0 ||
+	                 meter->digest != name_digest(world->config, sandbox->config, meter->name);
+	meter->budgets = budgets_for(world, sandbox, meter->host, meter->of_requests);
+	meter->doubtful = 0;
+	if (!meter->retired || !meter->mixed)
+		return;
+	struct coverage coverage = coverage_of_pattern(world->config, sandbox->config, meter->name);
+	meter->budgets |= meter->of_requests ? at_requests(world, sandbox, coverage.some) : coverage.some;
+	meter->doubtful = meter->digest == NO_DIGEST ? meter->budgets : meter->budgets & ~coverage.all;
 }
 
 void meters_review(struct world *world, struct sandbox *sandbox) {
@@ -71,15 +73,14 @@ struct meter *meter_new(struct world *world, struct sandbox *sandbox, uint64_t i
 		                 .sandbox = sandbox,
 		                 .id = id,
 		                 .of_requests = of_requests,
-		                 .host = must_copy(host),
-		                 .allowance = ACK_ALLOWANCE_START };
+		                 .host = must_copy(host) };
+	give_name(world, meter);
 	review(world, meter);
 	fleet_mark(world, meter);
 	TAILQ_INSERT_TAIL(&sandbox->meters, meter, link);
 	sandbox->meter_count++;
 	HASH_ADD(hh, world->meters, id, sizeof id, meter);
 	world->last_meter_id = MAX(world->last_meter_id, id);
-	record_change(world, &meter->record);
 	return meter;
 }
 
@@ -89,47 +90,70 @@ struct meter *meter_by_id(const struct world *world, uint64_t id) {
 	return meter;
 }
 
-static struct meter *find(const struct sandbox *sandbox, const char *host, uint64_t budgets) {
-	if (!budgets || !sandbox->config)
-		return NULL;
-	const char *name = policy_meter_name(sandbox->config->policy, host);
+static struct meter *find(const struct sandbox *sandbox, const char *host, uint64_t budgets,
+                          bool of_requests) {
+	const char *name = name_for(sandbox, host, of_requests);
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
-		if (!meter->of_requests && meter->budgets == budgets && strcmp(meter->name, name) == 0)
+		if (meter->of_requests == of_requests && !meter->retired && meter->budgets == budgets &&
+		    strcmp(meter->name, name) == 0)
 			break;
 	return meter;
 }
 
 struct meter *meter_find(const struct world *world, const struct sandbox *sandbox, const char *host) {
-	return find(sandbox, host, budgets_covering(world, sandbox, host));
+	uint64_t budgets = budgets_for(world, sandbox, host, false);
+	return budgets && sandbox->config ? find(sandbox, host, budgets, false) : NULL;
+}
+
+static struct meter *find_or_make(struct world *world, struct sandbox *sandbox, const char *host,
+                                  uint64_t budgets, bool of_requests) {
+	/* Half, so that requests cannot take the meters that packets need. */
+	size_t most = of_requests ? METERS_PER_SANDBOX / 2 : METERS_PER_SANDBOX;
+	struct meter *meter = find(sandbox, host, budgets, of_requests);
+	if (!meter)
+		return sandbox->meter_count < most
+		               ? meter_new(world, sandbox, world->last_meter_id + 1, host, of_requests)
+		               : NULL;
+	if (!meter->mixed && strcmp(meter->host, host) != 0) {
+		meter->mixed = true;
+		record_change(world, &meter->record);
+	}
+	return meter;
 }
 
 bool meter_for(struct world *world, struct sandbox *sandbox, const char *host, struct meter **out) {
-	uint64_t budgets = budgets_covering(world, sandbox, host);
-	*out = find(sandbox, host, budgets);
-	if (!*out && budgets && sandbox->meter_count < METERS_PER_SANDBOX)
-		*out = meter_new(world, sandbox, world->last_meter_id + 1, host, false);
+	uint64_t budgets = budgets_for(world, sandbox, host, false);
+	*out = budgets ? find_or_make(world, sandbox, host, budgets, false) : NULL;
 	return *out || !budgets;
 }
 
 struct meter *meter_of_requests(struct world *world, struct sandbox *sandbox, const char *host) {
-	uint64_t budgets = budgets_at_requests(world, sandbox, host);
-	const char *name = name_at_requests(sandbox, host);
+	return find_or_make(world, sandbox, host, budgets_for(world, sandbox, host, true), true);
+}
+
+struct meter *meter_of_unknown_host(struct world *world, struct sandbox *sandbox) {
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
-		if (meter->of_requests && meter->budgets == budgets && strcmp(meter->name, name) == 0)
+		if (meter->digest == NO_DIGEST)
 			return meter;
-	/* Half, so that requests cannot take the meters that packets need. */
-	return sandbox->meter_count < METERS_PER_SANDBOX / 2
-	               ? meter_new(world, sandbox, world->last_meter_id + 1, host, true)
-	               : NULL;
+	meter = meter_new(world, sandbox, world->last_meter_id + 1, UNKNOWN_HOST, false);
+	meter->digest = NO_DIGEST;
+	meter->mixed = true;
+	review(world, meter);
+	return meter;
 }
 
 bool meter_has_budget(const struct world *world, const struct meter *meter, const struct budget *budget) {
-	for (uint64_t rest = meter->budgets; rest; rest &= rest - 1)
-		if (budget_at(world, meter->sandbox, (size_t)__builtin_ctzll(rest)) == budget)
+	EACH_BIT(index, meter->budgets)
+		if (meter_budget(world, meter, index) == budget)
 			return true;
 	return false;
+}
+
+uint64_t meter_sent(const struct meter *meter, enum limit limit, uint64_t now_ms) {
+	return history_sum(&meter->accounts[ACCOUNT_PAYLOAD].spent, limit, now_ms) +
+	       history_sum(&meter->accounts[ACCOUNT_FLOW_CONTROL].spent, limit, now_ms);
 }
 
 bool meter_take_slot(struct meter *meter) {
@@ -145,21 +169,37 @@ bool meter_take_slot(struct meter *meter) {
 	return meter->slot;
 }
 
+struct meter *meter_twin(const struct world *world, const struct meter *meter) {
+	struct meter *other;
+	EACH_BIT(index, meter->budgets)
+		if (meter_budget(world, meter, index)->scope == SCOPE_HOST)
+			return NULL;
+	TAILQ_FOREACH(other, &meter->sandbox->meters, link)
+		if (other->slot && !other->retired && other->budgets == meter->budgets)
+			break;
+	return other;
+}
+
 void meters_reset(struct world *world, struct sandbox *sandbox) {
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
-		history_clear(&meter->spent);
-		/* A node's budget, which no release refills, counts its members' lost credit. */
-		if (!sandbox->node || !sandbox->node->config->node->budget)
-			history_clear(&meter->lost);
+		EACH(books, meter->accounts, ACCOUNT_COUNT) {
+			history_clear(&books->spent);
+			/* A node's budget, which no release refills, counts its members' lost credit. */
+			if (!sandbox->node || !sandbox->node->config->node->budget)
+				history_clear(&books->lost);
+			books->paced_until_ms = 0;
+		}
 		history_clear(&meter->received);
 		meter->writer_until_ms = 0;
-		meter->allowance = ACK_ALLOWANCE_START;
 		memset(meter->quiet_until_ms, 0, sizeof meter->quiet_until_ms);
 		record_change(world, &meter->record);
 	}
 	history_clear(&sandbox->losses);
-	history_clear(&sandbox->pooled);
+	history_clear(&sandbox->idle_losses);
+	EACH(pooled, sandbox->pooled, ACCOUNT_COUNT)
+		history_clear(pooled);
+	sandbox->throttled_until_ms = sandbox->retry_ms = 0;
 	record_change(world, &sandbox->record);
 }
 
@@ -168,12 +208,13 @@ static void meter_free(struct world *world, struct meter *meter) {
 	HASH_DEL(world->meters, meter);
 	TAILQ_REMOVE(&meter->sandbox->meters, meter, link);
 	meter->sandbox->meter_count--;
-	history_clear(&meter->spent);
-	history_clear(&meter->lost);
+	EACH(books, meter->accounts, ACCOUNT_COUNT) {
+		history_clear(&books->spent);
+		history_clear(&books->lost);
+	}
 	history_clear(&meter->received);
 	free(meter->name);
 	free(meter->host);
-	free(meter->label);
 	free(meter);
 }
 
@@ -181,7 +222,7 @@ void meters_expire(struct world *world, struct sandbox *sandbox) {
 	TAILQ_EACH_SAFE(meter, &sandbox->meters, link) {
 		uint64_t held = 0;
 		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-			held |= history_sum(&meter->spent, limit, world->now_ms);
+			held |= meter_sent(meter, limit, world->now_ms);
 		if (meter->of_requests && !held)
 			meter_free(world, meter);
 	}

@@ -3,13 +3,29 @@
  * Spending is recorded on meters: one for each metered name of a sandbox, and for each set of budgets that
  * covers hosts under that name. A budget's use is the sum over the meters that it covers, so changing a
  * budget keeps the history.
+ *
+ * An edit that moves hosts from one name to another retires the meters concerned. A retired meter takes no
+ * new traffic, and its history counts against every host that it may have metered.
  */
 #pragma once
 
 #include "judge/world.h"
+#include "policy/coverage.h"
 
 #define METERS_PER_SANDBOX 4096
-#define ACK_ALLOWANCE_START (16 * KIB)
+
+/* One account of one meter. */
+struct books {
+	struct history spent, lost;
+	uint64_t charged, saving, saved; /* bytes spent or lost: in all, on their way to disk, and on it */
+	uint64_t paced_until_ms;
+
+	/* What the kernel has. */
+	uint32_t tag;              /* the priority that sends a packet to its counter; 0 while it has none */
+	uint64_t counted, packets; /* what the counter says once the granted packets have passed */
+	uint64_t lease_size, lease_open; /* the quota's limit, and how much of it has not been seen spent */
+	uint64_t draining_since_ms;      /* 0 unless its packets are being granted one by one */
+};
 
 struct meter {
 	struct record record;
@@ -17,48 +33,57 @@ struct meter {
 	TAILQ_ENTRY(meter) link;
 	struct sandbox *sandbox;
 	uint64_t id;
-	char *name;       /* the host, or the wildcard that allows it */
-	char *host;       /* the first that it metered, which stands for the rest */
-	uint64_t budgets; /* a bit for each, numbered as budget_at() does */
+	char *name;       /* the host, or the wildcard that allowed it */
+	uint64_t digest;  /* name_digest() when it was made */
+	char *host;       /* the first that it metered */
+	bool mixed;       /* it has metered others too */
+	bool unnamed;     /* from state format 1, and to be named by its sandbox's policy */
 	bool of_requests; /* counts request bodies, apart from the packets that carry them */
-	struct history spent, lost;
-	uint64_t charged, saving, saved; /* bytes spent or lost: in all, on their way to disk, and on it */
-	uint64_t quiet_until_ms[3];      /* paces findings, throttle events and warnings */
+	uint64_t pools; /* at the request layer, a pool's own bit, or a bit for each pool that has counted the
+	                   host */
+
+	bool retired;
+	uint64_t budgets,
+		doubtful; /* that cover it, and those among them that may cover only some of its hosts */
+	struct books accounts[ACCOUNT_COUNT];
+	uint64_t saving_busy_ms;    /* its sandbox's `busy_since_ms` in the running commit */
+	uint64_t quiet_until_ms[3]; /* paces findings, throttle events and warnings */
 
 	struct history received; /* kept only for the fleet detector, like these two */
 	uint64_t writer_until_ms;
 	bool crowded;
 
-	size_t flow_count;
-	uint8_t slot;       /* in the conntrack mark; 0 while it has no flows and no lease */
-	uint64_t allowance; /* for segments without payload */
-
-	/* What the kernel has. */
-	char *label; /* in the names of its objects; NULL until it has a counter */
-	uint64_t counted, read_ms;
-	uint64_t lease_size, lease_open; /* the quota's limit, and how much of it has not been seen spent */
-	uint64_t acks_size;
-	bool counting;              /* its counter is in the kernel's map */
-	uint64_t draining_since_ms; /* 0 unless its packets are being granted one by one */
-	size_t parked;
+	size_t flow_count, open_count;
+	uint8_t slot; /* in the conntrack mark; 0 while it has no flows and no lease */
+	uint64_t read_ms, used_ms;
+	bool draining, short_of_disk; /* it is in that list of the world's */
 };
 
-/* A sandbox's budgets: its policy's, the operator's, the fleet's, its node's. NULL past the last. */
-const struct budget *budget_at(const struct world *world, const struct sandbox *sandbox, size_t index);
-uint64_t budgets_covering(const struct world *world, const struct sandbox *sandbox, const char *host);
+static inline const struct budget *meter_budget(const struct world *world, const struct meter *meter,
+                                                uint64_t index) {
+	return budget_at(world->config, meter->sandbox->config, index);
+}
 
 struct meter *meter_find(const struct world *world, const struct sandbox *sandbox, const char *host);
 /* Makes it if need be. Gives NULL if no budget covers the host. Fails if the sandbox has too many meters. */
 bool meter_for(struct world *world, struct sandbox *sandbox, const char *host, struct meter **out);
 /* The same at the request layer, where every host has one. A host that starts with '+' names a pool. */
 struct meter *meter_of_requests(struct world *world, struct sandbox *sandbox, const char *host);
+/* A meter that is always retired, for spending whose host is not known. */
+struct meter *meter_of_unknown_host(struct world *world, struct sandbox *sandbox);
 struct meter *meter_new(struct world *world, struct sandbox *sandbox, uint64_t id, const char *host,
                         bool of_requests);
 struct meter *meter_by_id(const struct world *world, uint64_t id);
 bool meter_has_budget(const struct world *world, const struct meter *meter, const struct budget *budget);
+/* The name that the present policy gives its first host. */
+const char *meter_present_name(const struct meter *meter);
+/* Payload of both kinds. */
+uint64_t meter_sent(const struct meter *meter, enum limit limit, uint64_t now_ms);
 /* Fails if every slot is taken. */
 bool meter_take_slot(struct meter *meter);
-/* After the sandbox's budgets have changed. */
+/* Another meter with a slot, which the budgets cannot tell from this one; or NULL. */
+struct meter *meter_twin(const struct world *world, const struct meter *meter);
+/* After the sandbox's policy or budgets have changed. */
 void meters_review(struct world *world, struct sandbox *sandbox);
 void meters_reset(struct world *world, struct sandbox *sandbox);
 /* Frees the request meters that hold nothing. */

@@ -8,6 +8,7 @@
  */
 #include "base/marks.h"
 #include "judge/hearing.h"
+#include "judge/leases.h"
 #include "wire/dns.h"
 
 #define NAME_WITHIN_MS (5 * SECOND_MS)
@@ -19,21 +20,9 @@ static bool before(uint32_t a, uint32_t b) {
 	return (int32_t)(a - b) < 0;
 }
 
-/* A segment with no payload still has room for a few bytes, so it costs allowance, and after that budget. */
-static bool charge_bare(const struct hearing *hearing, const char *host, enum reason *refusal) {
-	struct meter *meter;
-	uint32_t length = hearing->packet->length - hearing->packet->payload_length;
-	if (!hearing->route.lifeline && meter_for(hearing->world, hearing->route.sandbox, host, &meter) &&
-	    meter && meter->allowance >= length) {
-		meter->allowance -= length;
-		return true;
-	}
-	return charge(hearing, host, (struct cost){ .bytes = length }, refusal);
-}
-
-static bool pass_bare(const struct hearing *hearing) {
+static bool pass_bare(const struct hearing *hearing, uint64_t length) {
 	struct access access = access_by_any_name(hearing->world, &hearing->route);
-	if (!access.refusal && charge_bare(hearing, access.host, &access.refusal))
+	if (!access.refusal && charge_overhead(hearing, access.host, length, &access.refusal))
 		hearing->ruling->verdict = VERDICT_ACCEPT;
 	/* Audit mode reads on, and reports once it knows the name. */
 	if (access.refusal && access.refusal != REASON_LIMIT_REACHED &&
@@ -45,13 +34,15 @@ static bool pass_bare(const struct hearing *hearing) {
 }
 
 static bool pass_syn(const struct hearing *hearing) {
-	if (hearing->route.tuple->destination_port == DNS_PORT)
-		hearing->ruling->verdict = VERDICT_ACCEPT;
-	else if (!pass_bare(hearing))
-		return false;
+	struct ruling *ruling = hearing->ruling;
 	if (hearing->packet->payload_length || hearing->packet->odd_options)
-		forge_plain_syn(&hearing->ruling->rewrite, hearing->packet);
-	return true;
+		forge_plain_syn(&ruling->rewrite, hearing->packet);
+	uint64_t length = ruling->rewrite.length ? ruling->rewrite.length : hearing->packet->length;
+	if (hearing->route.tuple->destination_port != DNS_PORT)
+		return pass_bare(hearing, length);
+	if (charge_resolver(hearing, length))
+		ruling->verdict = VERDICT_ACCEPT;
+	return ruling->verdict == VERDICT_ACCEPT;
 }
 
 /* Conntrack still has the old connection, and the server may too. The client's next try starts clean. */
@@ -117,7 +108,8 @@ static void refuse_greeting(const struct hearing *hearing, const struct greeting
 static bool let_in(const struct hearing *hearing, const char *host) {
 	struct flow *flow = hearing->flow;
 	const struct stream *stream = &flow->opening->stream;
-	if (!flow_assign(hearing->world, flow, host))
+	if (!flow_assign(hearing->world, flow, host) &&
+	    !(leases_free_slot(hearing->world, flow->sandbox) && flow_assign(hearing->world, flow, host)))
 		return false;
 	flow->judged_end = stream->first_seq + (uint32_t)stream_start(stream).left;
 	flow->unanswered = flow->judged_end != stream->first_seq && !flow->lifeline;
@@ -157,7 +149,7 @@ static void admit(const struct hearing *hearing, const struct greeting *greeting
 
 void hold(const struct hearing *hearing) {
 	hearing->flow->opening->last_ack = hearing->packet->ack;
-	if (flow_hold(hearing->world, hearing->flow, hearing->arrival->id))
+	if (flow_hold(hearing->world, hearing->flow, hearing->arrival->id, hearing->packet->length))
 		hearing->ruling->verdict = VERDICT_HOLD;
 	else
 		refuse(hearing, REASON_LIMIT_REACHED, NULL);
@@ -196,7 +188,7 @@ static void judge_pending(const struct hearing *hearing) {
 	else if (speaks || (server_spoke_first(hearing->flow) && may_go_nameless(hearing)))
 		admit(hearing, &(struct greeting){ .kind = GREETING_OTHER }, false);
 	else
-		pass_bare(hearing);
+		pass_bare(hearing, hearing->packet->length);
 }
 
 static void judge_admitted(const struct hearing *hearing) {
@@ -320,6 +312,11 @@ bool judge_mark(const struct world *world, struct flow *flow, uint8_t mark) {
 	if (!flow->unanswered || world->now_ms > flow->since_ms + KEEP_JUDGED_BYTES_MS)
 		flow_drop_opening(flow);
 	return mark != flow_mark(flow);
+}
+
+bool judge_wants_ack(const struct world *world, const struct flow *flow) {
+	return flow->state == FLOW_ADMITTED && flow->unanswered && !flow->probed &&
+	       world->now_ms >= flow->since_ms + FLOW_FIRST_LOOK_MS / 2;
 }
 
 void judge_waiting(struct world *world, struct flow *flow, bool to_control_node, struct ruling *ruling) {

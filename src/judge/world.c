@@ -21,6 +21,7 @@ struct source {
 void world_init(struct world *world, void (*tell)(void *, const struct event *), void *listener) {
 	*world = (struct world){ .tell = tell, .listener = listener };
 	TAILQ_INIT(&world->changed);
+	TAILQ_INIT(&world->backlog);
 	EACH(slot, world->wheel, WHEEL_SLOTS)
 		TAILQ_INIT(slot);
 }
@@ -35,6 +36,8 @@ void world_free(struct world *world) {
 	fleet_clear(world);
 	departures_clear(world);
 	free(world->dropped);
+	free(world->draining.ids);
+	free(world->short_of_disk.ids);
 }
 
 void record_change(struct world *world, struct record *record) {
@@ -95,6 +98,7 @@ struct sandbox *sandbox_get(struct world *world, const char *name) {
 	TAILQ_INIT(&sandbox->open);
 	TAILQ_INIT(&sandbox->closed);
 	TAILQ_INIT(&sandbox->meters);
+	TAILQ_INIT(&sandbox->queues);
 	HASH_ADD_STR(world->sandboxes, name, sandbox);
 	record_change(world, &sandbox->record);
 	return sandbox;

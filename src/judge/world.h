@@ -50,6 +50,19 @@ struct containment {
 
 TAILQ_HEAD(flow_list, flow);
 
+/* Every byte that leaves is in one of these. */
+enum account {
+	ACCOUNT_PAYLOAD,
+	ACCOUNT_FLOW_CONTROL, /* payload too: small segments of a connection that mostly receives */
+	ACCOUNT_OVERHEAD,     /* whatever has no payload */
+	ACCOUNT_COUNT
+};
+
+static inline const char *account_key(enum account account) {
+	static const char *const keys[] = { "payload", "flow_control", "overhead" };
+	return keys[account];
+}
+
 /* An identity, whose state stays with it whatever its addresses. A node has one for what it sends itself. */
 struct sandbox {
 	struct record record;
@@ -70,12 +83,20 @@ struct sandbox {
 	struct flow_list open, closed; /* oldest first */
 	bool review_due;               /* a reload has left it in place, and has yet to look at it */
 	size_t saved_flows;            /* from before the start, and not yet matched with conntrack */
-	size_t flow_count, dns_flow_count, held_packets, parked_packets, stream_bytes;
+	size_t flow_count, dns_flow_count, held_packets, stream_bytes;
+
+	TAILQ_HEAD(, flow_queue) queues; /* that hold packets */
+	TAILQ_ENTRY(sandbox) in_backlog;
+	size_t queued_packets;
+	uint64_t retry_ms, throttled_until_ms;
 
 	TAILQ_HEAD(, meter) meters;
 	size_t meter_count;
-	struct history losses; /* times that the kernel's counters went unread; see ledger.h */
-	struct history pooled; /* a node's: all that was spent behind its link, while it had a budget */
+	struct history losses, idle_losses; /* times that the kernel's counters went unread; see ledger.h */
+	uint64_t busy_since_ms, active_ms;  /* the first is 0 while it is idle */
+	bool busy_on_disk;
+	struct history pooled[ACCOUNT_COUNT]; /* a node's: all that was spent behind its link, while it had a
+	                                         budget */
 	struct tally *tallies;
 	struct requests *requests; /* NULL unless the request layer has spoken of it */
 
@@ -102,6 +123,7 @@ struct overrun {
 	uint64_t value, used;
 	enum on_exceed on_exceed; /* as it applies here; so does `value` */
 	bool backstop;            /* packets behind a supervisor */
+	enum account account;
 };
 
 struct event {
@@ -123,7 +145,8 @@ struct world {
 	const struct config *config;
 	uint64_t now_ms;
 	void (*tell)(void *listener, const struct event *event);
-	void *listener;
+	const struct kernel *kernel; /* see leases.h; NULL where nothing is enforced */
+	void *listener;              /* the context of both */
 
 	struct sandbox *sandboxes;
 	struct source *sources;
@@ -133,6 +156,13 @@ struct world {
 	uint64_t last_meter_id;
 	struct crowd *crowds;
 
+	TAILQ_HEAD(, sandbox) backlog; /* those with packets that wait for room */
+	size_t queued_packets;
+	struct meter_ids {
+		uint64_t *ids;
+		size_t count;
+	} draining, short_of_disk; /* meters to be lent more once the queue is empty, or after a commit */
+
 	struct flow_list wheel[WHEEL_SLOTS]; /* flows by when they next need a look */
 	uint64_t wheel_tick;
 
@@ -140,6 +170,7 @@ struct world {
 	uint64_t quiet_until_ms, trips_quiet_until_ms, events_suppressed;
 
 	bool containment_pending; /* some containment has yet to be enacted */
+	bool save_due;            /* traffic may soon wait for the next commit */
 	TAILQ_HEAD(, record) changed;
 	struct dropped_row {
 		enum record_kind kind;

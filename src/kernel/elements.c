@@ -47,7 +47,11 @@ static const struct {
 	[MAP_CARRIERS] = { "carriers", .fields = ADDRESS },
 	[MAP_LEASES] = { "leases", .fields = MARK | ADDRESS },
 	[MAP_METERS] = { "meters", .fields = MARK | ADDRESS },
-	[MAP_ACKS] = { "acks", .fields = MARK | ADDRESS },
+	[MAP_FLOW_CONTROL_LEASES] = { "flow_control_leases", .fields = MARK | ADDRESS },
+	[MAP_FLOW_CONTROL_METERS] = { "flow_control_meters", .fields = MARK | ADDRESS },
+	[MAP_OVERHEAD_LEASES] = { "overhead_leases", .fields = MARK | ADDRESS },
+	[MAP_OVERHEAD_METERS] = { "overhead_meters", .fields = MARK | ADDRESS },
+	[MAP_TAGS] = { "tags", .fields = MARK },
 };
 
 static const uint8_t families[] = { AF_INET, AF_INET6 };

@@ -33,9 +33,14 @@ enum set {
 	SET_ARP_DEVICE_NAMES,
 	SET_GUARDED_DEVICES,
 	MAP_CARRIERS, /* from an address to `mark` */
+	/* For each of the judge's accounts, in its order. */
 	MAP_LEASES,
+	MAP_FLOW_CONTROL_LEASES,
+	MAP_OVERHEAD_LEASES,
 	MAP_METERS,
-	MAP_ACKS,
+	MAP_FLOW_CONTROL_METERS,
+	MAP_OVERHEAD_METERS,
+	MAP_TAGS, /* from a tag, in `mark`; it has no address */
 };
 
 /* Compared as bytes, so it has no padding. Fields that its set lacks stay zero. */

@@ -131,24 +131,25 @@ void nft_add_rule(struct nft *nft, struct nftnl_rule *rule, uint16_t flags) {
 	nftnl_rule_free(rule);
 }
 
-static void put_object(struct nlmsghdr *message, uint32_t kind, const char *name, const uint64_t *bytes) {
+static void put_object(struct nlmsghdr *message, uint32_t kind, const char *name, const uint64_t *amount) {
 	struct nftnl_obj *object = must(nftnl_obj_alloc());
 	nftnl_obj_set_str(object, NFTNL_OBJ_TABLE, NFT_TABLE);
 	nftnl_obj_set_u32(object, NFTNL_OBJ_TYPE, kind);
 	if (name)
 		nftnl_obj_set_str(object, NFTNL_OBJ_NAME, name);
-	if (bytes)
+	if (amount)
 		nftnl_obj_set_u64(object,
-		                  kind == NFT_OBJECT_QUOTA ? NFTNL_OBJ_QUOTA_BYTES : NFTNL_OBJ_CTR_BYTES,
-		                  *bytes);
+		                  kind == NFT_OBJECT_QUOTA ? NFTNL_OBJ_QUOTA_BYTES : NFTNL_OBJ_CTR_PKTS,
+		                  *amount);
 	nftnl_obj_nlmsg_build_payload(message, object);
 	nftnl_obj_free(object);
 }
 
-static void change_object(struct nft *nft, uint32_t kind, const char *name, const uint64_t *bytes) {
-	struct nlmsghdr *message = nft_start(nft, bytes ? NFT_MSG_NEWOBJ : NFT_MSG_DELOBJ, NFPROTO_INET,
-	                                     bytes ? NLM_F_CREATE : 0);
-	put_object(message, kind, name, bytes);
+/* With no amount, deletes it. */
+static void change_object(struct nft *nft, uint32_t kind, const char *name, const uint64_t *amount) {
+	struct nlmsghdr *message = nft_start(nft, amount ? NFT_MSG_NEWOBJ : NFT_MSG_DELOBJ, NFPROTO_INET,
+	                                     amount ? NLM_F_CREATE : 0);
+	put_object(message, kind, name, amount);
 	nft_finish(nft, message);
 }
 
@@ -156,8 +157,8 @@ void nft_set_quota(struct nft *nft, const char *name, uint64_t bytes) {
 	change_object(nft, NFT_OBJECT_QUOTA, name, &bytes);
 }
 
-void nft_add_counter(struct nft *nft, const char *name) {
-	change_object(nft, NFT_OBJECT_COUNTER, name, &(uint64_t){ 0 });
+void nft_add_counter(struct nft *nft, const char *name, uint64_t packets) {
+	change_object(nft, NFT_OBJECT_COUNTER, name, &packets);
 }
 
 void nft_delete_quota(struct nft *nft, const char *name) {
@@ -171,7 +172,7 @@ void nft_delete_counter(struct nft *nft, const char *name) {
 struct reading {
 	counter_reader *read;
 	void *context;
-	uint64_t bytes, packets;
+	struct nft_count count;
 };
 
 static void read_object(const struct nlmsghdr *message, void *context) {
@@ -179,11 +180,11 @@ static void read_object(const struct nlmsghdr *message, void *context) {
 	struct nftnl_obj *object = must(nftnl_obj_alloc());
 	if (nftnl_obj_nlmsg_parse(message, object) == 0) {
 		bool quota = nftnl_obj_get_u32(object, NFTNL_OBJ_TYPE) == NFT_OBJECT_QUOTA;
-		reading->bytes =
+		reading->count.bytes =
 			nftnl_obj_get_u64(object, quota ? NFTNL_OBJ_QUOTA_CONSUMED : NFTNL_OBJ_CTR_BYTES);
-		reading->packets = quota ? 0 : nftnl_obj_get_u64(object, NFTNL_OBJ_CTR_PKTS);
+		reading->count.packets = quota ? 0 : nftnl_obj_get_u64(object, NFTNL_OBJ_CTR_PKTS);
 		if (reading->read)
-			reading->read(nftnl_obj_get_str(object, NFTNL_OBJ_NAME), reading->bytes,
+			reading->read(nftnl_obj_get_str(object, NFTNL_OBJ_NAME), reading->count,
 			              reading->context);
 	}
 	nftnl_obj_free(object);
@@ -200,25 +201,24 @@ static int read_objects(struct nft *nft, uint32_t kind, const char *name, struct
 	return error;
 }
 
-static int read_bytes(struct nft *nft, uint32_t kind, const char *name, uint64_t *bytes) {
+int nft_read_quota(struct nft *nft, const char *name, uint64_t *used) {
 	struct reading reading = { 0 };
-	int error = read_objects(nft, kind, name, &reading);
-	*bytes = reading.bytes;
+	int error = read_objects(nft, NFT_OBJECT_QUOTA, name, &reading);
+	*used = reading.count.bytes;
 	return error;
 }
 
-int nft_read_quota(struct nft *nft, const char *name, uint64_t *used) {
-	return read_bytes(nft, NFT_OBJECT_QUOTA, name, used);
-}
-
-int nft_read_counter(struct nft *nft, const char *name, uint64_t *bytes) {
-	return read_bytes(nft, NFT_OBJECT_COUNTER, name, bytes);
+int nft_read_counter(struct nft *nft, const char *name, struct nft_count *count) {
+	struct reading reading = { 0 };
+	int error = read_objects(nft, NFT_OBJECT_COUNTER, name, &reading);
+	*count = reading.count;
+	return error;
 }
 
 uint64_t nft_counted_packets(struct nft *nft, const char *name) {
-	struct reading reading = { 0 };
-	read_objects(nft, NFT_OBJECT_COUNTER, name, &reading);
-	return reading.packets;
+	struct nft_count count;
+	nft_read_counter(nft, name, &count);
+	return count.packets;
 }
 
 int nft_read_counters(struct nft *nft, counter_reader *read, void *context) {

@@ -48,13 +48,16 @@ void nft_add_rule(struct nft *nft, struct nftnl_rule *rule, uint16_t flags);
 
 /* These are about table inet egwd. Setting a quota that exists changes its size, but not what it has used. */
 void nft_set_quota(struct nft *nft, const char *name, uint64_t bytes);
-void nft_add_counter(struct nft *nft, const char *name);
+void nft_add_counter(struct nft *nft, const char *name, uint64_t packets);
 void nft_delete_quota(struct nft *nft, const char *name);
 void nft_delete_counter(struct nft *nft, const char *name);
 int nft_read_quota(struct nft *nft, const char *name, uint64_t *used);
-int nft_read_counter(struct nft *nft, const char *name, uint64_t *bytes);
+struct nft_count {
+	uint64_t bytes, packets;
+};
+int nft_read_counter(struct nft *nft, const char *name, struct nft_count *count);
 uint64_t nft_counted_packets(struct nft *nft, const char *name);
-typedef void counter_reader(const char *name, uint64_t bytes, void *context);
+typedef void counter_reader(const char *name, struct nft_count count, void *context);
 /* May report a counter twice. `read` must not use `nft`. */
 int nft_read_counters(struct nft *nft, counter_reader *read, void *context);
 /* 0 if the table is gone. */

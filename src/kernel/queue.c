@@ -93,32 +93,30 @@ size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]
 	return count;
 }
 
-static struct nlmsghdr *add_verdict(struct queue *queue, uint32_t id, enum queue_verdict verdict,
-                                    const void *bytes, size_t length) {
+static void add_verdict(struct queue *queue, uint32_t id, enum queue_verdict verdict, uint32_t priority,
+                        const void *bytes, size_t length) {
 	if (queue->verdicts_size + length + 64 > sizeof queue->verdicts)
 		queue_flush(queue);
 	struct nlmsghdr *message =
 		nfq_nlmsg_put(queue->verdicts + queue->verdicts_size, NFQNL_MSG_VERDICT, queue->number);
 	nfq_nlmsg_verdict_put(message, (int)id, (int)verdict);
+	if (priority)
+		mnl_attr_put_u32(message, NFQA_PRIORITY, htonl(priority));
 	if (length)
 		nfq_nlmsg_verdict_put_pkt(message, bytes, (uint32_t)length);
 	queue->verdicts_size += message->nlmsg_len;
-	return message;
 }
 
 void queue_verdict(struct queue *queue, uint32_t id, enum queue_verdict verdict) {
-	add_verdict(queue, id, verdict, NULL, 0);
+	add_verdict(queue, id, verdict, 0, NULL, 0);
 }
 
-void queue_accept_as(struct queue *queue, uint32_t id, const void *bytes, size_t length) {
-	add_verdict(queue, id, QUEUE_ACCEPT, bytes, length);
+void queue_accept_as(struct queue *queue, uint32_t id, uint32_t priority, const void *bytes, size_t length) {
+	add_verdict(queue, id, QUEUE_ACCEPT, priority, bytes, length);
 }
 
-void queue_grant(struct queue *queue, uint32_t id, enum queue_verdict verdict) {
-	struct nlmsghdr *message = add_verdict(queue, id, verdict, NULL, 0);
-	queue->verdicts_size -= message->nlmsg_len;
-	mnl_attr_put_u32(message, NFQA_PRIORITY, htonl(QUEUE_GRANTED));
-	queue->verdicts_size += message->nlmsg_len;
+void queue_verdict_with(struct queue *queue, uint32_t id, enum queue_verdict verdict, uint32_t priority) {
+	add_verdict(queue, id, verdict, priority, NULL, 0);
 }
 
 bool queue_is_empty(const struct queue *queue) {
@@ -126,7 +124,7 @@ bool queue_is_empty(const struct queue *queue) {
 }
 
 void queue_flush(struct queue *queue) {
-	if (queue->verdicts_size)
+	if (queue->verdicts_size && queue->socket)
 		mnl_socket_sendto(queue->socket, queue->verdicts, queue->verdicts_size);
 	queue->verdicts_size = 0;
 }

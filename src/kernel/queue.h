@@ -7,7 +7,11 @@
 #define QUEUE_BATCH 32
 #define QUEUE_LENGTH 65536
 #define QUEUE_WHOLE_PACKETS 0xffff
-#define QUEUE_GRANTED 0xe63d0001U /* a packet priority, which only a verdict can give */
+
+/* Packet priorities, which no sandbox can set. These are odd, like a carrier's; a counter's tag is even. */
+#define QUEUE_GRANTED 0xe63d0001U      /* from the daemon: it needs no mark */
+#define QUEUE_FLOW_CONTROL 0xe63d0003U /* to the daemon: it is a download's small payload */
+#define QUEUE_QUOTAS_RESET 0xe63d0005U /* to the daemon: someone has run `nft reset quotas` */
 
 struct queued {
 	uint32_t id;
@@ -38,10 +42,10 @@ size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]
 
 /* Verdicts take effect, in order, at the next flush at the latest. */
 void queue_verdict(struct queue *queue, uint32_t id, enum queue_verdict verdict);
-/* In a user namespace the kernel drops the packet instead. */
-void queue_accept_as(struct queue *queue, uint32_t id, const void *bytes, size_t length);
-/* The packet then needs no quota and no mark. */
-void queue_grant(struct queue *queue, uint32_t id, enum queue_verdict verdict);
+/* With a length, other bytes leave in its place. In a user namespace the kernel drops such a packet. */
+void queue_accept_as(struct queue *queue, uint32_t id, uint32_t priority, const void *bytes, size_t length);
+/* Also sets the packet's priority, unless that is 0. */
+void queue_verdict_with(struct queue *queue, uint32_t id, enum queue_verdict verdict, uint32_t priority);
 void queue_flush(struct queue *queue);
 bool queue_is_empty(const struct queue *queue);
 

@@ -21,6 +21,10 @@ __asm__(".pushsection .rodata\nruleset_text: .incbin \"" RULESET_PATH "\"\n"
         ".incbin \"" LINKS_RULESET_PATH "\"\n.byte 0\n.popsection");
 extern const char ruleset_text[] __attribute__((visibility("hidden")));
 
+static void define_priority(FILE *script, const char *name, uint32_t priority) {
+	fprintf(script, "define %s = %x:%x\n", name, priority >> 16, priority & 0xffff);
+}
+
 char *ruleset_script(const struct ruleset_options *options, const struct elements *const *lists,
                      size_t count) {
 	uint32_t mask = options->conntrack_mask;
@@ -35,7 +39,9 @@ char *ruleset_script(const struct ruleset_options *options, const struct element
 	        ~mark_pack(mask, MARK_UNANSWERED), options->packet_bit);
 	fprintf(script, "define lifeline = %#x\n", mark_pack(mask, MARK_LIFELINE));
 	fprintf(script, "define unstamped = %#x\n", ~options->packet_bit);
-	fprintf(script, "define granted = %x:%x\n", QUEUE_GRANTED >> 16, QUEUE_GRANTED & 0xffff);
+	define_priority(script, "granted", QUEUE_GRANTED);
+	define_priority(script, "flow_control", QUEUE_FLOW_CONTROL);
+	define_priority(script, "quotas_reset", QUEUE_QUOTAS_RESET);
 	fputs("add table inet " NFT_TABLE "\ndelete table inet " NFT_TABLE "\n"
 	      "add table arp " NFT_TABLE "\ndelete table arp " NFT_TABLE "\n",
 	      script);

@@ -5,15 +5,28 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BYTE_KEYS "bytes_per_minute", "bytes_per_hour", "bytes_total"
+#define BYTE_KEYS "bytes_per_minute", "bytes_per_hour", "bytes_per_day", "bytes_total"
 #define LIMIT_KEYS BYTE_KEYS, "connections_per_minute", "requests_per_minute", "writes_per_minute"
 
 /* In the order of enum limit.  */
 const char *const limit_keys[] = { LIMIT_KEYS, NULL };
-static const char *const on_exceed_keys[] = { "deny", "throttle", "finding", NULL };
+static const char *const on_exceed_keys[] = { "deny", "refuse", "throttle", "finding", NULL };
 
 const char *limit_key(enum limit limit) {
 	return limit_keys[limit];
+}
+
+uint64_t limit_period_ms(enum limit limit) {
+	switch (limit) {
+	case LIMIT_BYTES_PER_HOUR:
+		return HOUR_MS;
+	case LIMIT_BYTES_PER_DAY:
+		return DAY_MS;
+	case LIMIT_BYTES_TOTAL:
+		return UINT64_MAX;
+	default:
+		return MINUTE_MS;
+	}
 }
 
 const char *on_exceed_key(enum on_exceed on_exceed) {
@@ -30,6 +43,13 @@ static bool any_matches(char *const *patterns, size_t count, const char *host) {
 bool budget_covers(const struct budget *budget, const char *host) {
 	return (!budget->include_count || any_matches(budget->include, budget->include_count, host)) &&
 	       !any_matches(budget->exclude, budget->exclude_count, host);
+}
+
+bool budget_limits_bytes(const struct budget *budget) {
+	for (enum limit limit = 0; limit_counts_bytes(limit); limit++)
+		if (budget->limits[limit])
+			return true;
+	return false;
 }
 
 static uint64_t read_size(const struct value *value, const char *what) {
@@ -74,6 +94,7 @@ bool budget_read(const struct value *map, enum budget_place place, struct budget
 		[BUDGET_IN_POLICY] = WORDS(LIMIT_KEYS, "scope", "on_exceed"),
 		[BUDGET_IN_CONFIG] = WORDS(LIMIT_KEYS, "scope", "on_exceed", "include", "exclude"),
 		[BUDGET_ON_NODE] = WORDS(BYTE_KEYS, "on_exceed"),
+		[BUDGET_BY_DEFAULT] = WORDS(BYTE_KEYS, "scope", "on_exceed"),
 		[BUDGET_OF_FLEET] = WORDS("sandboxes", "bytes_per_minute", "on_exceed", "include", "exclude"),
 	};
 	const struct report *report = map->at.report;
@@ -88,10 +109,10 @@ bool budget_read(const struct value *map, enum budget_place place, struct budget
 			continue;
 		limited = true;
 		if (i >= LIMIT_REQUESTS_PER_MINUTE)
-			report_warning(&entry->key->at, NULL,
-			               "packets cannot enforce %s: it holds only behind `egwd middleware`",
-			               limit_keys[i]);
-		if (i <= LIMIT_BYTES_TOTAL)
+			report_note(&entry->key->at,
+			            "packets cannot enforce %s: it holds only behind `egwd middleware`",
+			            limit_keys[i]);
+		if (limit_counts_bytes((enum limit)i))
 			budget->limits[i] = read_size(entry->value, limit_keys[i]);
 		else
 			budget->limits[i] = read_number(entry->value, limit_keys[i], 1, LIMIT_MAX, 0);
@@ -105,12 +126,13 @@ bool budget_read(const struct value *map, enum budget_place place, struct budget
 		                                                     on_exceed_keys + ON_EXCEED_THROTTLE, 1);
 	else
 		budget->on_exceed =
-			read_choice(map_get(map, "on_exceed"), "on_exceed", on_exceed_keys, ON_EXCEED_DENY);
+			read_choice(map_get(map, "on_exceed"), "on_exceed", on_exceed_keys,
+		                    place == BUDGET_BY_DEFAULT ? ON_EXCEED_THROTTLE : ON_EXCEED_DENY);
 	if (place == BUDGET_ON_NODE || place == BUDGET_OF_FLEET)
 		budget->scope = place == BUDGET_ON_NODE ? SCOPE_NODE : SCOPE_FLEET;
 	else
-		budget->scope =
-			read_choice(map_get(map, "scope"), "scope", WORDS("host", "sandbox"), SCOPE_HOST);
+		budget->scope = read_choice(map_get(map, "scope"), "scope", WORDS("host", "sandbox"),
+		                            place == BUDGET_BY_DEFAULT ? SCOPE_SANDBOX : SCOPE_HOST);
 	if (place == BUDGET_IN_CONFIG || place == BUDGET_OF_FLEET)
 		budget_read_selectors(map, budget);
 	return report->errors == errors;

@@ -7,6 +7,7 @@
 enum limit {
 	LIMIT_BYTES_PER_MINUTE,
 	LIMIT_BYTES_PER_HOUR,
+	LIMIT_BYTES_PER_DAY,
 	LIMIT_BYTES_TOTAL,
 	LIMIT_CONNECTIONS_PER_MINUTE,
 	LIMIT_REQUESTS_PER_MINUTE,
@@ -17,6 +18,9 @@ enum limit {
 /* No limit is larger, so that sums of them cannot wrap. */
 #define LIMIT_MAX (UINT64_C(1) << 53)
 
+/* However small a budget is, its overhead account has room for some handshakes. */
+#define OVERHEAD_LIMIT_MIN (16 * KIB)
+
 enum scope {
 	SCOPE_HOST,
 	SCOPE_SANDBOX,
@@ -24,18 +28,27 @@ enum scope {
 	SCOPE_FLEET, /* `fleet`: each sandbox's share of a host that many write to */
 };
 
-enum on_exceed { ON_EXCEED_DENY, ON_EXCEED_THROTTLE, ON_EXCEED_FINDING };
+/* From the most severe to the least. */
+enum on_exceed { ON_EXCEED_DENY, ON_EXCEED_REFUSE, ON_EXCEED_THROTTLE, ON_EXCEED_FINDING };
 
 struct budget {
 	char *name;                   /* the middleware entry's key, "budgets[0]", or "nodes.box1.budget" */
 	uint64_t limits[LIMIT_COUNT]; /* 0 where there is none */
 	enum scope scope;
 	enum on_exceed on_exceed;
+	bool is_default;           /* for the hosts that no other byte budget covers */
 	char **include, **exclude; /* selector patterns; with no `include`, every host */
 	size_t include_count, exclude_count;
 };
 
 /* Give it the real host: a budget may cover only some of the hosts that share a wildcard's meter. */
 bool budget_covers(const struct budget *budget, const char *host);
+bool budget_limits_bytes(const struct budget *budget);
+
+static inline bool limit_counts_bytes(enum limit limit) {
+	return limit <= LIMIT_BYTES_TOTAL;
+}
+
+uint64_t limit_period_ms(enum limit limit);          /* UINT64_MAX for a total */
 const char *limit_key(enum limit limit);             /* "bytes_per_minute" */
 const char *on_exceed_key(enum on_exceed on_exceed); /* "deny" */

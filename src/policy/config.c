@@ -38,7 +38,17 @@ static char *folder_of(const char *path) {
 	return real ? real : absolute(folder);
 }
 
-static struct config *config_new(const char *path) {
+static struct budget default_budget(const char *name, uint64_t per_minute, uint64_t per_day) {
+	return (struct budget){
+		.name = must_copy(name),
+		.limits = { [LIMIT_BYTES_PER_MINUTE] = per_minute, [LIMIT_BYTES_PER_DAY] = per_day },
+		.scope = SCOPE_SANDBOX,
+		.on_exceed = ON_EXCEED_THROTTLE,
+		.is_default = true
+	};
+}
+
+struct config *config_new(const char *path) {
 	struct config *config = must_alloc(sizeof *config);
 	*config = (struct config){ .path = absolute(path),
 		                   .state_dir = must_copy(STATE_DIR),
@@ -49,6 +59,8 @@ static struct config *config_new(const char *path) {
 		                   .packet_bit = 0x1000,
 		                   .flows_per_sandbox = 16384,
 		                   .hook_timeout_ms = 10 * SECOND_MS };
+	config->default_budget = default_budget("default_budget", 64 * MIB, 8192 * MIB);
+	config->read_only_budget = default_budget("default_budget.read_only", 4 * MIB, 256 * MIB);
 	return config;
 }
 
@@ -148,6 +160,23 @@ static void read_budgets(struct config *config, const struct value *list) {
 	}
 }
 
+static void read_default_budget(struct config *config, const struct value *value) {
+	if (!value)
+		return;
+	memset(config->default_budget.limits, 0, sizeof config->default_budget.limits);
+	if (value->kind == VALUE_MAP) {
+		budget_read(value, BUDGET_BY_DEFAULT, &config->default_budget);
+		return;
+	}
+	AUTO_FREE char *word =
+		value->kind == VALUE_TEXT && *value->text ? read_word(value, "default_budget") : NULL;
+	if (!word || strcmp(word, "none") != 0)
+		report_error(&value->at,
+		             "write \"default_budget: {bytes_per_day: 8GiB}\", or \"none\" for no limit",
+		             "default_budget is neither a budget nor none");
+	memset(config->read_only_budget.limits, 0, sizeof config->read_only_budget.limits);
+}
+
 static void read_fleet(struct config *config, const struct value *map) {
 	if (!map)
 		return;
@@ -172,8 +201,8 @@ static void read_metrics(struct config *config, const struct value *value) {
 static void read_root(struct config *config, const char *folder, const struct value *root) {
 	if (!read_keys(root, "the configuration",
 	               WORDS("state_dir", "socket", "mode", "metrics", "wire_factor", "queue", "marks",
-	                     "flows_per_sandbox", "hook", "resolvers", "hosts", "budgets", "fleet", "nodes",
-	                     "bridges", "sandboxes", "cluster"),
+	                     "flows_per_sandbox", "hook", "resolvers", "hosts", "budgets", "default_budget",
+	                     "fleet", "nodes", "bridges", "sandboxes", "cluster"),
 	               NULL))
 		return;
 	read_paths(config, folder, root);
@@ -199,6 +228,7 @@ static void read_root(struct config *config, const char *folder, const struct va
 		EACH(entry, hosts->entries, hosts->count)
 			read_static_host(config, entry);
 	read_budgets(config, map_get(root, "budgets"));
+	read_default_budget(config, map_get(root, "default_budget"));
 	topology_read(config, folder, root);
 	cluster_config_read(config, folder, map_get(root, "cluster"));
 }
@@ -290,6 +320,8 @@ void config_free(struct config *config) {
 		free(host->name);
 	for (char **argument = config->hook; argument && *argument; argument++)
 		free(*argument);
+	budget_release(&config->default_budget);
+	budget_release(&config->read_only_budget);
 	if (config->fleet)
 		budget_release(config->fleet);
 	free(config->fleet);

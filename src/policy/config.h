@@ -78,8 +78,9 @@ struct config {
 	uint32_t flows_per_sandbox;
 	uint32_t wire_factor;
 	bool audit;
-	struct budget *fleet;     /* may be NULL */
-	uint32_t fleet_sandboxes; /* this many writers to one host are a crowd */
+	struct budget default_budget, read_only_budget; /* with no limits under `default_budget: none` */
+	struct budget *fleet;                           /* may be NULL */
+	uint32_t fleet_sandboxes;                       /* this many writers to one host are a crowd */
 	struct address metrics_address;
 	uint16_t metrics_port; /* 0 if there are no metrics */
 	char **hook;           /* an argv, or NULL */
@@ -106,6 +107,8 @@ struct config {
 	struct shelved *shelf;
 };
 
+/* The settings that a file starts from, which say what a policy alone amounts to. */
+struct config *config_new(const char *path);
 /* NULL once an error has been reported. */
 struct config *config_load(const char *path, struct report *report);
 /* The same, but a faulty policy closes those who have it: they get an empty one with `fault` set. */

@@ -151,6 +151,27 @@ const char *policy_meter_name(const struct policy *policy, const char *host) {
 	return endpoint && *endpoint->host ? endpoint->host : "*";
 }
 
+bool policy_spells_out(const struct policy *policy, const char *host) {
+	return spells_out(policy, first_not_before(policy, host), host);
+}
+
+bool policy_only_reads(const struct policy *policy, const char *host) {
+	bool listed = false;
+	for (size_t i = first_not_before(policy, host); spells_out(policy, i, host); i++) {
+		if (!policy->exact[i]->read_only)
+			return false;
+		listed = true;
+	}
+	EACH(wild, policy->wild, policy->wild_count) {
+		if (!endpoint_is_open(*wild) && !pattern_matches((*wild)->host, host))
+			continue;
+		if (!(*wild)->read_only)
+			return false;
+		listed = true;
+	}
+	return listed;
+}
+
 bool policy_may_allow(const struct policy *policy, const char *selector) {
 	if (policy_lists(policy, selector))
 		return true;

@@ -38,7 +38,8 @@ static void check_foreign(const struct value *label, const struct value *entry, 
 
 static bool name_is_taken(const struct policy *policy, const char *name) {
 	/* The books are kept by name, and these forms are the configuration's. */
-	if (!strchr(name, '#') && (strncmp(name, "budgets[", 8) == 0 || strncmp(name, "nodes.", 6) == 0))
+	if (!strchr(name, '#') && (strncmp(name, "budgets[", 8) == 0 || strncmp(name, "nodes.", 6) == 0 ||
+	                           strncmp(name, "default_budget", 14) == 0))
 		return true;
 	EACH(budget, policy->budgets, policy->budget_count)
 		if (strcmp(budget->name, name) == 0)
@@ -78,7 +79,7 @@ static void read_own(struct policy *policy, const struct value *label, const str
 		budget_read(limits, BUDGET_IN_POLICY, &budget);
 	else if (report->errors == errors)
 		report_warning(&entry->at, "add \"config: {budget: {bytes_per_minute: 1MiB}}\"",
-		               "the entry sets no budget, so its hosts are only counted");
+		               "the entry sets no budget, so it limits nothing");
 
 	if (limits && policy->budget_count == POLICY_BUDGETS)
 		report_error(&entry->at, "merge entries that have the same limits", "more than %d budgets",

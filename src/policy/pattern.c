@@ -121,9 +121,13 @@ const char *pattern_parse_with_port(const char *text, enum pattern_kind kind, ch
 	return pattern_parse(host, kind, out);
 }
 
+static bool is_literal(const char *label) {
+	return strcspn(label, "*?[") >= strcspn(label, ".");
+}
+
 static bool label_matches(const char *pattern, const char *label) {
 	size_t pattern_length = strcspn(pattern, "."), length = strcspn(label, ".");
-	if (strcspn(pattern, "*?[") >= pattern_length)
+	if (is_literal(pattern))
 		return pattern_length == length && memcmp(pattern, label, length) == 0;
 	if (pattern_length > LABEL_LENGTH || length > LABEL_LENGTH)
 		return false;
@@ -142,15 +146,14 @@ static bool endings_differ(const char *pattern, const char *host) {
 	return false;
 }
 
-bool pattern_matches(const char *pattern, const char *host) {
-	if (endings_differ(pattern, host) || !*host || *host == '.' || strstr(host, "..") ||
-	    strchr(host, '\0')[-1] == '.')
-		return false;
+typedef bool label_test(const char *pattern, const char *label);
+
+static bool labels_match(const char *pattern, const char *host, label_test *fits) {
 	/* Only the latest ** ever needs to take more labels, so the work is at most quadratic. */
 	const char *retry_pattern = NULL, *retry_host = NULL;
 	while (*host) {
 		bool many = is_many(pattern);
-		if (many || (*pattern && label_matches(pattern, host))) {
+		if (many || (*pattern && fits(pattern, host))) {
 			pattern = next_label(pattern);
 			host = next_label(host);
 			if (many) {
@@ -165,6 +168,40 @@ bool pattern_matches(const char *pattern, const char *host) {
 		}
 	}
 	return !*pattern;
+}
+
+bool pattern_matches(const char *pattern, const char *host) {
+	return !endings_differ(pattern, host) && *host && *host != '.' && !strstr(host, "..") &&
+	       strchr(host, '\0')[-1] != '.' && labels_match(pattern, host, label_matches);
+}
+
+static bool label_contains(const char *outer, const char *inner) {
+	size_t length = strcspn(outer, ".");
+	if (is_literal(inner))
+		return label_matches(outer, inner);
+	return !is_many(inner) && ((length == 1 && *outer == '*') ||
+	                           (length == strcspn(inner, ".") && memcmp(outer, inner, length) == 0));
+}
+
+bool pattern_contains(const char *outer, const char *inner) {
+	return labels_match(outer, inner, label_contains);
+}
+
+/* `end` is where a label ends. */
+static const char *label_start(const char *text, const char *end) {
+	const char *dot = memrchr(text, '.', (size_t)(end - text));
+	return dot ? dot + 1 : text;
+}
+
+bool patterns_overlap(const char *a, const char *b) {
+	const char *x = label_start(a, strchr(a, '\0')), *y = label_start(b, strchr(b, '\0'));
+	for (; !is_many(x) && !is_many(y); x = label_start(a, x - 1), y = label_start(b, y - 1)) {
+		if ((is_literal(y) && !label_matches(x, y)) || (is_literal(x) && !label_matches(y, x)))
+			return false;
+		if (x == a || y == b)
+			return x == a && y == b;
+	}
+	return true;
 }
 
 bool pattern_is_open_to_all(const char *pattern) {

@@ -20,5 +20,9 @@ const char *pattern_parse_with_port(const char *text, enum pattern_kind kind, ch
                                     uint16_t *port);
 
 bool pattern_matches(const char *pattern, const char *host);
+/* Whether `outer` matches every host that `inner` does. Errs towards no. */
+bool pattern_contains(const char *outer, const char *inner);
+/* Whether some host matches both. Errs towards yes. */
+bool patterns_overlap(const char *a, const char *b);
 /* Whether strangers are known to be able to get a name that this wildcard matches. */
 bool pattern_is_open_to_all(const char *pattern);

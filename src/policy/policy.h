@@ -95,3 +95,7 @@ bool policy_lists(const struct policy *policy, const char *host);
  * that matches, otherwise "*". Lives as long as the policy.
  */
 const char *policy_meter_name(const struct policy *policy, const char *host);
+/* Whether an endpoint names just this host. */
+bool policy_spells_out(const struct policy *policy, const char *host);
+/* Whether every endpoint that matches the host limits it to reading. */
+bool policy_only_reads(const struct policy *policy, const char *host);

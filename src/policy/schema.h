@@ -12,8 +12,9 @@
 
 enum budget_place {
 	BUDGET_IN_POLICY,
-	BUDGET_IN_CONFIG, /* may hold `include` and `exclude` itself */
-	BUDGET_ON_NODE,   /* bytes only, and no `scope` */
+	BUDGET_IN_CONFIG,  /* may hold `include` and `exclude` itself */
+	BUDGET_ON_NODE,    /* bytes only, and no `scope` */
+	BUDGET_BY_DEFAULT, /* bytes only */
 	BUDGET_OF_FLEET,
 };
 

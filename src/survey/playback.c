@@ -68,8 +68,10 @@ static void forget(struct stage *stage, struct conversation *conversation) {
 static void pay(struct stage *stage, const struct flow *flow, uint64_t bytes) {
 	if (!flow->meter || !bytes)
 		return;
-	budget_rule(&stage->world, flow->meter, flow->host, (struct cost){ .bytes = bytes });
-	ledger_charge(&stage->world, flow->meter, (struct cost){ .bytes = bytes });
+	const struct cost cost = { .bytes = bytes };
+	struct assessment assessment = ledger_assess(&stage->world, flow->meter, cost);
+	budget_act(&stage->world, flow->meter, flow->host, &assessment);
+	ledger_charge(&stage->world, flow->meter, cost, stage->world.now_ms);
 }
 
 static void carry_out(struct stage *stage, const struct ruling *ruling) {
@@ -180,9 +182,7 @@ static struct conversation *conversation_of(struct stage *stage, const struct pa
 static void hear_client(struct stage *stage, struct conversation *conversation, const struct packet *packet) {
 	const struct flow *flow = flow_find(&stage->world, &conversation->tuple);
 	if (flow && flow->state == FLOW_ADMITTED) {
-		if (flow->meter && !packet->payload_length && flow->meter->allowance >= packet->length)
-			flow->meter->allowance -= packet->length;
-		else
+		if (packet->payload_length)
 			pay(stage, flow, packet->length);
 		return;
 	}

@@ -90,7 +90,6 @@ static void give_held(struct flow *flow) {
 }
 
 static void carry_out(struct world *world, const struct ruling *ruling) {
-	REQUIRE(ruling->verdict != VERDICT_RECLAIM);
 	REQUIRE(!ruling->release || !ruling->end);
 	if (ruling->release)
 		REQUIRE(ruling->flow->state == FLOW_ADMITTED || ruling->flow->state == FLOW_DNS);
@@ -164,6 +163,10 @@ static void forget(struct world *world, struct flow *flow) {
 static void pass_time(struct world *world, uint64_t ms) {
 	struct ruling ruling;
 	world->now_ms += ms;
+	HASH_EACH(meter, world->meters) {
+		ledger_saving(meter);
+		ledger_saved(meter);
+	}
 	for (struct flow *flow; (flow = flow_next_due(world));) {
 		if (flow->state == FLOW_REFUSED) {
 			forget(world, flow);

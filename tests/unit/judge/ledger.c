@@ -6,17 +6,19 @@ static enum spend asking(const struct scene *scene, const struct meter *meter, u
 }
 
 static void spend_and_save(struct scene *scene, struct meter *meter, uint64_t bytes) {
-	ledger_charge(&scene->world, meter, (struct cost){ .bytes = bytes });
-	meter->saved = meter->charged;
+	ledger_charge(&scene->world, meter, (struct cost){ .bytes = bytes }, scene->world.now_ms);
+	ledger_saving(meter);
+	ledger_saved(meter);
 }
 
 TEST(the_last_byte_fits_and_the_next_does_not) {
 	static const enum spend outcomes[] = { [ON_EXCEED_DENY] = SPEND_DENY,
+		                               [ON_EXCEED_REFUSE] = SPEND_REFUSE,
 		                               [ON_EXCEED_THROTTLE] = SPEND_THROTTLE,
 		                               [ON_EXCEED_FINDING] = SPEND_OK };
 	for (enum on_exceed on_exceed = 0; on_exceed < COUNT(outcomes); on_exceed++) {
 		AUTO_SCENE struct scene *scene = scene_new();
-		add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB)->on_exceed = on_exceed;
+		add_budget(scene, SCOPE_HOST, LIMIT_BYTES_TOTAL, MIB)->on_exceed = on_exceed;
 		struct meter *meter = meter_of(scene, 0, "a.example");
 		spend_and_save(scene, meter, MIB - 100);
 		assert_int_equal(asking(scene, meter, 100), SPEND_OK);
@@ -53,8 +55,7 @@ TEST(a_release_does_not_return_the_credit_that_a_node_lost) {
 	add_budget(scene, SCOPE_NODE, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
 	spend_and_save(scene, meter, MIB / 2);
-	meter->lease_open = MIB / 2;
-	ledger_lose_lease(&scene->world, meter, START_MS);
+	ledger_lose(&scene->world, meter, ACCOUNT_PAYLOAD, MIB / 2, START_MS);
 	meters_reset(&scene->world, scene->sandboxes[0]);
 	assert_int_equal(asking(scene, meter, 1), SPEND_DELAY);
 }
@@ -63,9 +64,11 @@ TEST(lost_credit_delays_for_one_window) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
-	meter->lease_open = MIB;
+	spend_and_save(scene, meter, 0);
+	meter->accounts[ACCOUNT_PAYLOAD].lease_open = MIB;
 	assert_int_equal(asking(scene, meter, 1), SPEND_RECLAIM);
-	ledger_lose_lease(&scene->world, meter, START_MS);
+	meter->accounts[ACCOUNT_PAYLOAD].lease_open = 0;
+	ledger_lose(&scene->world, meter, ACCOUNT_PAYLOAD, MIB, START_MS);
 	for (int losses = 0; losses < 100; losses++) {
 		assert_int_equal(asking(scene, meter, MIB), SPEND_DELAY);
 		ledger_lose_reserve(&scene->world, scene->sandboxes[0], START_MS);
@@ -78,21 +81,18 @@ TEST(spending_waits_for_the_disk) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
-	ledger_count(&scene->world, meter, MIB / 2);
+	ledger_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ MIB / 2, 1 });
 	assert_int_equal(asking(scene, meter, 1), SPEND_AWAIT_DISK);
-	meter->saved = meter->charged;
+	spend_and_save(scene, meter, 0);
 	assert_int_equal(asking(scene, meter, 1), SPEND_OK);
 }
 
-TEST(a_counter_that_was_reset_refills_nothing) {
+TEST(a_counter_that_was_reset_is_noticed_after_it_has_grown_again) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
-	meter->lease_open = MIB;
-	ledger_count(&scene->world, meter, MIB / 2);
-	ledger_count(&scene->world, meter, 0);
-	meter->lease_open = 0;
-	assert_int_equal(asking(scene, meter, 1), SPEND_DELAY);
+	assert_true(ledger_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ 1000, 1000001 }));
+	assert_false(ledger_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ 5000, 5 }));
 }
 
 TEST(connections_are_counted_apart_from_bytes) {
@@ -102,7 +102,7 @@ TEST(connections_are_counted_apart_from_bytes) {
 	const struct cost one = { .connections = 1 };
 	for (int i = 0; i < 3; i++) {
 		assert_int_equal(ledger_assess(&scene->world, meter, one).spend, SPEND_OK);
-		ledger_charge(&scene->world, meter, one);
+		ledger_charge(&scene->world, meter, one, START_MS);
 	}
 	assert_int_equal(ledger_assess(&scene->world, meter, one).spend, SPEND_DENY);
 	assert_int_equal(asking(scene, meter, MIB), SPEND_OK);
@@ -116,7 +116,7 @@ int main(void) {
 		cmocka_unit_test(a_release_does_not_return_the_credit_that_a_node_lost),
 		cmocka_unit_test(lost_credit_delays_for_one_window),
 		cmocka_unit_test(spending_waits_for_the_disk),
-		cmocka_unit_test(a_counter_that_was_reset_refills_nothing),
+		cmocka_unit_test(a_counter_that_was_reset_is_noticed_after_it_has_grown_again),
 		cmocka_unit_test(connections_are_counted_apart_from_bytes),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,4 +1,8 @@
-foreach name : ['history', 'ledger', 'ledger_model', 'bindings', 'exchanges']
+foreach name : ['history', 'ledger', 'bindings', 'exchanges']
   test('judge-' + name, executable('test-' + name, name + '.c', dependencies: [judge, cmocka]), suite: 'judge',
        timeout: 120)
 endforeach
+test('judge-spending',
+     executable('test-spending', 'spending.c', 'model.c', dependencies: [daemon, cmocka],
+                link_args: '-Wl,--wrap=file_read,--wrap=store_put'),
+     suite: 'judge', timeout: 120)

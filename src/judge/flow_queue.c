@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "judge/flow_queue.h"
+
+#include "judge/leases.h"
+
+static void drop(struct world *world, uint32_t id) {
+	world->kernel->verdict(world->listener, id, PASSAGE_DROP, 0);
+}
+
+static void insert(struct world *world, struct flow_queue *queue, size_t at, struct queued_packet packet) {
+	struct sandbox *sandbox = queue->flow->sandbox;
+	if (!sandbox->queued_packets++)
+		TAILQ_INSERT_TAIL(&world->backlog, sandbox, in_backlog);
+	if (!queue->count)
+		TAILQ_INSERT_TAIL(&sandbox->queues, queue, link);
+	if (!at)
+		sandbox->retry_ms = 0;
+	world->queued_packets++;
+	queue->bytes += packet.length;
+	queue->packets = must_grow(queue->packets, queue->count, sizeof packet);
+	memmove(queue->packets + at + 1, queue->packets + at, (queue->count++ - at) * sizeof packet);
+	queue->packets[at] = packet;
+}
+
+static void take_out(struct world *world, struct flow_queue *queue, size_t at) {
+	struct sandbox *sandbox = queue->flow->sandbox;
+	world->queued_packets--;
+	queue->bytes -= queue->packets[at].length;
+	memmove(queue->packets + at, queue->packets + at + 1, (--queue->count - at) * sizeof *queue->packets);
+	if (!queue->count)
+		TAILQ_REMOVE(&sandbox->queues, queue, link);
+	if (!--sandbox->queued_packets)
+		TAILQ_REMOVE(&world->backlog, sandbox, in_backlog);
+}
+
+void flow_queue_pop(struct world *world, struct flow_queue *queue) {
+	take_out(world, queue, 0);
+	if (!queue->count)
+		queue->bytes_max = 0;
+}
+
+void flow_queue_trim(struct world *world, struct flow_queue *queue, uint64_t bytes) {
+	while (queue->bytes > bytes) {
+		drop(world, queue->packets[queue->count - 1].id);
+		take_out(world, queue, queue->count - 1);
+	}
+	if (!queue->count)
+		queue->bytes_max = 0;
+}
+
+static bool is_full(const struct world *world, const struct sandbox *sandbox, size_t spare) {
+	size_t most = world->queued_packets >= QUEUED_IN_ALL / 2 ? QUEUED_WHEN_FULL : QUEUED_PER_SANDBOX;
+	return world->queued_packets >= QUEUED_IN_ALL || sandbox->queued_packets >= most * spare;
+}
+
+/* A sender that hears nothing sends again, and must not pay for both copies. */
+static bool repeats(const struct queued_packet *packet, const struct queued_packet *waiting) {
+	uint32_t offset = packet->seq - waiting->seq;
+	return offset < waiting->payload_length + waiting->fin;
+}
+
+void flow_queue_add(struct world *world, struct flow *flow, struct queued_packet packet) {
+	bool ack = packet.account == ACCOUNT_OVERHEAD && !packet.fin;
+	if (!flow->queues) {
+		flow->queues = must_alloc(2 * sizeof *flow->queues);
+		flow->queues[0].flow = flow->queues[1].flow = flow;
+	}
+	struct flow_queue *queue = &flow->queues[ack];
+	/* ACKs are cumulative, so the latest says all that the one before it did. */
+	if (ack && queue->count) {
+		drop(world, queue->packets[0].id);
+		queue->packets[0] = packet;
+		queue->bytes = packet.length;
+		return;
+	}
+	size_t at = queue->count;
+	while (at && (int32_t)(packet.seq - queue->packets[at - 1].seq) < 0)
+		at--;
+	/* A connection's first packet has places to spare, so that long queues keep no other out. */
+	if ((at && repeats(&packet, &queue->packets[at - 1])) || is_full(world, flow->sandbox, at ? 1 : 2)) {
+		drop(world, packet.id);
+		return;
+	}
+	insert(world, queue, at, packet);
+	if (queue->bytes_max)
+		flow_queue_trim(world, queue, queue->bytes_max);
+}
+
+void flow_queues_free(struct world *world, struct flow *flow) {
+	EACH(queue, flow->queues, 2) {
+		flow_queue_trim(world, queue, 0);
+		free(queue->packets);
+	}
+	free(flow->queues);
+	flow->queues = NULL;
+}
+
+bool flow_queues_hold(const struct meter *meter, enum account account) {
+	const struct flow_queue *queue;
+	TAILQ_FOREACH(queue, &meter->sandbox->queues, link)
+		if (queue->flow->meter == meter && queue->packets[0].account == account)
+			return true;
+	return false;
+}

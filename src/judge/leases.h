@@ -1,0 +1,73 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Lends the ledger's credit to the kernel as quotas, and reads back what was spent. Each account of a meter
+ * has a counter there, which every packet that leaves passes: on a lease, or granted by its tag. The counters
+ * outlive the daemon, so a crash forgets nothing.
+ */
+#pragma once
+
+#include "judge/flows.h"
+
+/*
+ * A packet that takes the kernel's fast path overtakes those of its flow that are still queued, and their
+ * sender then sends them again, at its budget's cost. So the fast path opens when the queue is empty, or
+ * after this long.
+ */
+#define DRAIN_WITHIN_MS 50
+
+enum passage { PASSAGE_DROP, PASSAGE_RETRY, PASSAGE_GRANT };
+
+/* All that leases need of the kernel. The daemon gives nftables and the queue; tests give a model. */
+struct kernel {
+	/* These two take effect at the next commit. The first sets the books' `tag` and `packets`. */
+	void (*add_counter)(void *context, struct meter *meter, enum account account);
+	/* Raises or makes the quota, or with 0 removes it. The books still have the old size. */
+	void (*set_quota)(void *context, const struct meter *meter, enum account account, uint64_t bytes);
+	/* False from then on, until leases_recover(), if the kernel's tables are in doubt. */
+	bool (*commit)(void *context);
+	/* Verdicts take effect first. Each gives false if the tables are in doubt. */
+	bool (*read_counter)(void *context, struct meter *meter, enum account account);
+	bool (*read_quota)(void *context, const struct meter *meter, enum account account, uint64_t *used);
+	/* False while a connection's mark may mean another meter. */
+	bool (*may_lend)(void *context);
+	void (*verdict)(void *context, uint32_t id, enum passage passage, uint32_t tag);
+	/* Resets both ends, and frees the flow. */
+	void (*end_flow)(void *context, struct flow *flow);
+};
+
+/* Assesses a cost, after taking back the leases that stand in its way. Charges nothing. */
+struct assessment leases_assess(struct world *world, struct meter *meter, struct cost cost);
+/* Charges a packet that is about to be accepted, and returns the tag that its verdict must carry. */
+uint32_t leases_charge(struct world *world, struct meter *meter, struct cost cost);
+/* For a packet that found no quota with room. It has had its verdict if the result is SPEND_OK. */
+struct assessment leases_pass(struct world *world, const struct flow *flow, uint32_t id, struct cost cost);
+/* Call after a run of those. Gives new leases to the meters that have caught up. */
+void leases_reopen(struct world *world, bool queue_is_empty);
+
+/* Tops a meter's leases up ahead of need, where that is easy. */
+void leases_offer(struct world *world, struct meter *meter);
+/* Call after a commit to the disk. */
+void leases_saved(struct world *world);
+/* Call every second, after reading the counters. Tops up the leases in use, and ends the rest. */
+void leases_tend(struct world *world);
+/* Takes the slot of a meter whose connections have all closed, and forgets those. False if there is none. */
+bool leases_free_slot(struct world *world, struct sandbox *sandbox);
+
+/* Call before a sandbox's addresses change. */
+void leases_withdraw(struct world *world, struct sandbox *const *sandboxes, size_t count);
+/* Call after their budgets have changed. Takes back the leases that may no longer fit. */
+void leases_review(struct world *world, struct sandbox *const *sandboxes, size_t count);
+
+struct recovery {
+	bool intact;       /* the kernel's counters are the ledger's, and each has been read */
+	bool touched;      /* but they may be a saved copy, from some time ago */
+	bool leases_known; /* the books tell every open lease; false after a crash */
+	uint64_t lost_at_ms;
+};
+
+/* Takes in one of the old table's counters. `meter` is NULL if its row was never saved. False if it was
+ * reset. */
+bool leases_recover_counter(struct world *world, struct sandbox *sandbox, struct meter *meter,
+                            enum account account, struct reading counter, bool leases_known);
+/* Settles the books before the table is replaced, and writes off whatever cannot be accounted for. */
+void leases_recover(struct world *world, const struct recovery *recovery);

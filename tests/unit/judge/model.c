@@ -1,0 +1,499 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "model.h"
+
+#include "daemon/rows.h"
+#include "judge/backlog.h"
+#include "judge/containment.h"
+#include "policy/file.h"
+
+#define START_MS (100 * DAY_MS)
+#define PORT 9000
+#define FIRST_PACKET 1000
+
+static const char *const hosts[HOSTS] = { "a.example", "b.example", "x.w.example", "y.w.example" };
+
+/* One account of one meter, as nftables has it. Its tag is its place in the list, plus one. */
+struct object {
+	uint64_t meter;
+	enum account account;
+	char sandbox[NAME_SIZE];
+	struct reading counter;
+	uint64_t quota, consumed;
+};
+
+struct machinery {
+	struct settings settings;
+	struct object *objects;
+	size_t object_count;
+	bool broken;
+	uint64_t table; /* changes whenever the counters are replaced */
+
+	struct stream_state {
+		uint64_t meter; /* that its conntrack mark selects; 0 while it is not connected */
+		uint32_t seq;
+		uint16_t port;
+	} streams[CHANNELS][STREAMS];
+	uint16_t last_port;
+	struct sent *queued; /* by id */
+	size_t queued_count;
+
+	json_t *disk, *batch; /* rows by table and key; `batch` is NULL unless a commit is running */
+	uint64_t disk_table, batch_table, *saving;
+	size_t saving_count;
+	uint64_t next_second_ms, next_run_ms;
+};
+
+/* The linker puts these two in the place of file_read() and store_put(). */
+__typeof__(file_read) read_text_file __asm__("__wrap_file_read");
+__typeof__(store_put) put_row __asm__("__wrap_store_put");
+static const char *config_text, *policy_text;
+static json_t *collecting;
+
+bool read_text_file(const char *path, size_t most, const struct place *named_at, struct policy_file *out) {
+	const char *text = named_at->path ? policy_text : config_text;
+	(void)most;
+	*out = (struct policy_file){ must_copy(path), must_copy(text), strlen(text) };
+	return true;
+}
+
+void put_row(struct store *store, enum table table, json_t *row) {
+	AUTO_FREE char *key =
+		must_format("%d/%" JSON_INTEGER_FORMAT, table, json_integer_value(json_array_get(row, 0)));
+	(void)store;
+	json_object_set_new(collecting, key, row);
+}
+
+static char *wrapped(const char *before, const char *text, const char *after) {
+	return text ? must_format("%s%s%s", before, text, after) : must_copy("");
+}
+
+struct config *model_config(const struct settings *settings) {
+	AUTO_FREE char *budget = wrapped("network_middlewares: {limit: {middleware: egwd, endpoints: "
+	                                 "{include: ['**']}, config: {budget: {",
+	                                 settings->budget, "}}}}\n");
+	AUTO_FREE char *operators = wrapped("budgets: [{", settings->operators, "}]\n");
+	AUTO_FREE char *nodes = wrapped(", budget: {", settings->nodes, "}");
+	AUTO_FREE char *policy =
+		must_format("network_policies: {r: {endpoints: [%s {host: a.example, port: 9000}, {host: "
+	                    "b.example, port: 9000}, {host: '*.w.example', port: 9000}]}}\n%s",
+	                    settings->more_endpoints ? settings->more_endpoints : "", budget);
+	AUTO_FREE char *text = must_format("resolvers: [198.51.100.53]\n%s"
+	                                   "hosts: {a.example: [203.0.113.0], b.example: [203.0.113.1], "
+	                                   "x.w.example: [203.0.113.2], y.w.example: [203.0.113.3]}\n"
+	                                   "nodes: {box: {interface: sb0%s}}\n"
+	                                   "sandboxes: {s0: {node: box, addresses: [192.0.2.10], policy: p}, "
+	                                   "s1: {node: box, addresses: [192.0.2.11], policy: p}}\n",
+	                                   operators, nodes);
+	config_text = text;
+	policy_text = policy;
+	struct config *config = config_load("/c", &(struct report){ .to = stderr });
+	config_text = policy_text = NULL;
+	return must(config);
+}
+
+static struct object *object_of(const struct model *model, uint64_t meter, enum account account) {
+	EACH(object, model->machinery->objects, model->machinery->object_count)
+		if (object->meter == meter && object->account == account)
+			return object;
+	return NULL;
+}
+
+static void leave(struct model *model, struct sent packet, struct object *counted_by) {
+	if (counted_by) {
+		counted_by->counter.bytes += packet.bytes;
+		counted_by->counter.packets++;
+	}
+	packet.at_ms = model->now_ms;
+	*APPEND(model->log, model->log_count) = packet;
+}
+
+/* Like the kernel's quota, which also counts what it refuses. */
+static bool pass_on_lease(struct model *model, struct sent packet) {
+	struct object *object = object_of(
+		model, model->machinery->streams[packet.channel][packet.stream].meter, packet.account);
+	if (!object || !object->quota || (object->consumed += packet.bytes) > object->quota)
+		return false;
+	leave(model, packet, object);
+	return true;
+}
+
+static void add_counter(void *context, struct meter *meter, enum account account) {
+	struct machinery *kernel = ((struct model *)context)->machinery;
+	struct object *object = APPEND(kernel->objects, kernel->object_count);
+	*object = (struct object){ .meter = meter->id, .account = account, .counter.packets = FIRST_PACKET };
+	text_copy(object->sandbox, sizeof object->sandbox, meter->sandbox->name);
+	meter->accounts[account].tag = (uint32_t)kernel->object_count;
+	meter->accounts[account].packets = FIRST_PACKET;
+}
+
+static void set_quota(void *context, const struct meter *meter, enum account account, uint64_t bytes) {
+	struct object *object = must(object_of(context, meter->id, account));
+	assert_int_equal(object->quota, meter->accounts[account].lease_size);
+	object->quota = bytes;
+	object->consumed = bytes ? object->consumed : 0;
+}
+
+static bool is_sound(void *context) {
+	return !((struct model *)context)->machinery->broken;
+}
+
+static bool read_counter(void *context, struct meter *meter, enum account account) {
+	struct model *model = context;
+	const struct object *object = must(object_of(model, meter->id, account));
+	model->machinery->broken |= !ledger_count(&model->daemon.world, meter, account, object->counter);
+	return is_sound(model);
+}
+
+static bool read_quota(void *context, const struct meter *meter, enum account account, uint64_t *used) {
+	*used = ((struct object *)must(object_of(context, meter->id, account)))->consumed;
+	return true;
+}
+
+static void verdict(void *context, uint32_t id, enum passage passage, uint32_t tag) {
+	struct model *model = context;
+	if (passage == PASSAGE_GRANT)
+		leave(model, model->machinery->queued[id], &model->machinery->objects[tag - 1]);
+	else if (passage == PASSAGE_RETRY)
+		pass_on_lease(model, model->machinery->queued[id]);
+}
+
+static struct stream_state *state_of(struct model *model, const struct flow *flow) {
+	EACH(state,
+	     &model->machinery->streams[flow->tuple.destination.bytes[3] +
+	                                HOSTS * (flow->tuple.source.bytes[3] - 10)][0],
+	     STREAMS)
+		if (state->port == flow->tuple.source_port)
+			return state;
+	fail_msg("a flow that the model never opened");
+	abort();
+}
+
+static void end_flow(void *context, struct flow *flow) {
+	struct model *model = context;
+	state_of(model, flow)->meter = 0;
+	flow_close(&model->daemon.world, flow);
+	flow_free(&model->daemon.world, flow);
+}
+
+static void hear(void *listener, const struct event *event) {
+	(void)listener, (void)event;
+}
+
+static void finish_commit(struct model *model) {
+	struct machinery *disk = model->machinery;
+	json_object_update(disk->disk, disk->batch);
+	json_decref(disk->batch);
+	disk->batch = NULL;
+	disk->disk_table = disk->batch_table;
+	EACH(id, disk->saving, disk->saving_count)
+		ledger_saved(meter_by_id(&model->daemon.world, *id));
+	leases_saved(&model->daemon.world);
+	backlog_hurry(&model->daemon.world);
+}
+
+static void begin_commit(struct model *model) {
+	struct machinery *disk = model->machinery;
+	struct world *world = &model->daemon.world;
+	collecting = disk->batch = must(json_object());
+	disk->batch_table = disk->table;
+	disk->saving_count = 0;
+	world->save_due = false;
+	TAILQ_EACH_SAFE(record, &world->changed, link) {
+		if (record->kind == RECORD_METER) {
+			ledger_saving((struct meter *)record);
+			*APPEND(disk->saving, disk->saving_count) = ((struct meter *)record)->id;
+		}
+		if (record->kind == RECORD_METER || record->kind == RECORD_SANDBOX)
+			row_save(&model->daemon, record);
+		record_saved(world, record);
+	}
+}
+
+static void commit(struct model *model) {
+	if (model->machinery->batch)
+		finish_commit(model);
+	begin_commit(model);
+	finish_commit(model);
+}
+
+static void recover(struct model *model, struct recovery recovery) {
+	struct machinery *kernel = model->machinery;
+	struct world *world = &model->daemon.world;
+	bool witnessed = recovery.intact;
+	EACH(object, kernel->objects, witnessed ? kernel->object_count : 0)
+		recovery.intact &= leases_recover_counter(world, sandbox_get(world, object->sandbox),
+		                                          meter_by_id(world, object->meter), object->account,
+		                                          object->counter, recovery.leases_known);
+	recovery.lost_at_ms = model->now_ms;
+	leases_recover(world, &recovery);
+	kernel->object_count = 0;
+	kernel->broken = false;
+	kernel->table++;
+}
+
+/* What the daemon's loop does before it sleeps. The operator lifts each quarantine with --keep-spent. */
+static void turn(struct model *model) {
+	struct world *world = &model->daemon.world;
+	if (model->machinery->broken)
+		recover(model, (struct recovery){ .intact = true, .touched = true, .leases_known = true });
+	if (model->disk_is_quick && world->save_due)
+		commit(model);
+	model->machinery->next_run_ms = backlog_run(world);
+	leases_reopen(world, true);
+	HASH_EACH(sandbox, world->containment_pending ? world->sandboxes : NULL) {
+		model->quarantines += sandbox->containment.active;
+		containment_clear(&sandbox->containment);
+	}
+	world->containment_pending = false;
+}
+
+void model_turn_disk(struct model *model) {
+	(model->machinery->batch ? finish_commit : begin_commit)(model);
+	turn(model);
+}
+
+static void start(struct model *model, bool intact, bool leases_known) {
+	static const struct kernel kernel = { add_counter, set_quota, is_sound, read_counter,
+		                              read_quota,  is_sound,  verdict,  end_flow };
+	struct world *world = &model->daemon.world;
+	const char *key;
+	json_t *row;
+	model->daemon = (struct daemon){ .config = model_config(&model->machinery->settings) };
+	world_init(world, hear, model);
+	world->kernel = &kernel;
+	world->now_ms = model->now_ms;
+	for (enum record_kind kind = RECORD_SANDBOX; kind <= RECORD_METER; kind++)
+		json_object_foreach(model->machinery->disk, key, row)
+			if (*key == '0' + (int)kind)
+				assert_true(row_loaders[kind](row, &model->daemon));
+	world_configure(world, model->daemon.config);
+	recover(model, (struct recovery){ .intact = intact, .leases_known = leases_known });
+	commit(model);
+}
+
+static void stop(struct model *model) {
+	world_free(&model->daemon.world);
+	config_free(model->daemon.config);
+	json_decref(model->machinery->batch);
+	model->machinery->batch = NULL;
+}
+
+struct model *model_new(const struct settings *settings) {
+	struct model *model = must_alloc(sizeof *model);
+	*model = (struct model){ .now_ms = START_MS, .machinery = must_alloc(sizeof *model->machinery) };
+	*model->machinery = (struct machinery){ .settings = *settings,
+		                                .disk = must(json_object()),
+		                                .next_second_ms = START_MS,
+		                                .next_run_ms = UINT64_MAX };
+	start(model, false, true);
+	return model;
+}
+
+void model_free(struct model **model) {
+	struct machinery *machinery = (*model)->machinery;
+	stop(*model);
+	json_decref(machinery->disk);
+	free(machinery->objects);
+	free(machinery->queued);
+	free(machinery->saving);
+	free(machinery);
+	free((*model)->log);
+	free(*model);
+}
+
+static struct tuple tuple_of(const struct model *model, size_t channel, size_t stream) {
+	return (struct tuple){ address_from(AF_INET,
+		                            (uint8_t[]){ 192, 0, 2, (uint8_t)(10 + channel / HOSTS) }),
+		               address_from(AF_INET, (uint8_t[]){ 203, 0, 113, (uint8_t)(channel % HOSTS) }),
+		               model->machinery->streams[channel][stream].port, PORT, IPPROTO_TCP };
+}
+
+static struct flow *flow_of(struct model *model, size_t channel, size_t stream) {
+	const struct tuple tuple = tuple_of(model, channel, stream);
+	return flow_find(&model->daemon.world, &tuple);
+}
+
+/* Returns whether it was accepted. One that has a tag has left. */
+static bool ask_judge(struct model *model, struct packet packet, struct sent sent) {
+	struct world *world = &model->daemon.world;
+	struct ruling ruling;
+	judge_packet(world, flow_find(world, &packet.tuple),
+	             &(struct arrival){ .packet = packet, .well_formed = true, .interface = "sb0" }, &ruling);
+	if (ruling.verdict == VERDICT_ACCEPT && ruling.tag)
+		leave(model, sent, &model->machinery->objects[ruling.tag - 1]);
+	return ruling.verdict == VERDICT_ACCEPT;
+}
+
+static bool open_stream(struct model *model, size_t channel, size_t stream) {
+	struct stream_state *state = &model->machinery->streams[channel][stream];
+	state->port = ++model->machinery->last_port;
+	struct packet packet = { .tuple = tuple_of(model, channel, stream), .length = 40, .flags = TH_SYN };
+	if (!ask_judge(model, packet, (struct sent){ channel, stream, ACCOUNT_OVERHEAD, 40, 0 }))
+		return false;
+	leave(model, (struct sent){ channel, stream, ACCOUNT_OVERHEAD, 52, 0 }, NULL);
+	turn(model);
+	packet = (struct packet){ .tuple = packet.tuple,
+		                  .payload = { (const uint8_t *)"", 1 },
+		                  .length = 41,
+		                  .payload_length = 1,
+		                  .seq = 1,
+		                  .flags = TH_ACK };
+	bool admitted = ask_judge(model, packet, (struct sent){ 0 });
+	struct flow *flow = must(flow_of(model, channel, stream));
+	if (!admitted) {
+		end_flow(model, flow);
+		return false;
+	}
+	state->meter = flow->meter->id;
+	leases_offer(&model->daemon.world, flow->meter);
+	return true;
+}
+
+static uint64_t left_since(const struct model *model, size_t first, size_t channel, enum account account) {
+	uint64_t sum = 0;
+	for (size_t i = first; i < model->log_count; i++)
+		sum += model->log[i].channel == channel && model->log[i].account == account
+		               ? model->log[i].bytes
+		               : 0;
+	return sum;
+}
+
+uint64_t model_send(struct model *model, size_t channel, size_t stream, enum account account,
+                    uint32_t bytes) {
+	struct machinery *kernel = model->machinery;
+	struct stream_state *state = &kernel->streams[channel][stream];
+	const struct sent sent = { channel, stream, account, bytes, 0 };
+	size_t first = model->log_count;
+	if ((state->meter || open_stream(model, channel, stream)) && !pass_on_lease(model, sent)) {
+		const struct packet packet = { .tuple = tuple_of(model, channel, stream),
+			                       .length = bytes,
+			                       .seq = state->seq,
+			                       .payload_length = account == ACCOUNT_OVERHEAD ? 0 : bytes };
+		state->seq += packet.payload_length;
+		*APPEND(kernel->queued, kernel->queued_count) = sent;
+		backlog_add(&model->daemon.world, flow_of(model, channel, stream),
+		            (uint32_t)kernel->queued_count - 1, &packet, account == ACCOUNT_FLOW_CONTROL);
+		turn(model);
+	}
+	if (model->daemon.world.save_due || model->daemon.world.containment_pending)
+		turn(model);
+	return left_since(model, first, channel, account);
+}
+
+uint64_t model_look_up(struct model *model, size_t channel) {
+	uint8_t query[64] = { [5] = 1 };
+	size_t size = 12, first = model->log_count;
+	for (const char *label = hosts[channel % HOSTS]; *label; label += strspn(label, ".")) {
+		size_t length = strcspn(label, ".");
+		query[size] = (uint8_t)length;
+		memcpy(query + size + 1, label, length);
+		size += length + 1;
+		label += length;
+	}
+	query[size + 2] = query[size + 4] = 1;
+	size += 5;
+	struct packet packet = { .tuple = tuple_of(model, channel, 0),
+		                 .payload = { query, size },
+		                 .length = (uint32_t)size + 28,
+		                 .payload_length = (uint32_t)size };
+	packet.tuple =
+		(struct tuple){ packet.tuple.source, model->daemon.config->resolvers[0], 1, 53, IPPROTO_UDP };
+	packet.bytes = packet.payload;
+	ask_judge(model, packet, (struct sent){ channel, STREAMS, ACCOUNT_PAYLOAD, packet.length, 0 });
+	uint64_t left = left_since(model, first, channel, ACCOUNT_PAYLOAD);
+	turn(model);
+	return left;
+}
+
+void model_close(struct model *model, size_t channel, size_t stream) {
+	if (model->machinery->streams[channel][stream].meter)
+		end_flow(model, flow_of(model, channel, stream));
+}
+
+bool model_is_waiting(struct model *model, size_t channel, size_t stream) {
+	const struct flow *flow = flow_of(model, channel, stream);
+	return flow && flow->queues && (flow->queues[0].count || flow->queues[1].count);
+}
+
+static void each_second(struct model *model) {
+	struct world *world = &model->daemon.world;
+	EACH(object, model->machinery->objects, model->machinery->object_count)
+		read_counter(model, meter_by_id(world, object->meter), object->account);
+	leases_tend(world);
+	if (model->disk_is_quick)
+		commit(model);
+}
+
+/* A long wait is one jump, after a few seconds in which things settle. */
+void model_wait(struct model *model, uint64_t ms) {
+	struct machinery *clock = model->machinery;
+	uint64_t end_ms = model->now_ms + ms, jump_ms = model->now_ms + 5 * SECOND_MS;
+	while (model->now_ms < end_ms) {
+		uint64_t next_ms = model->now_ms >= jump_ms
+		                           ? end_ms
+		                           : MIN(end_ms, MIN(clock->next_second_ms, clock->next_run_ms));
+		model->daemon.world.now_ms = model->now_ms = MAX(next_ms, model->now_ms + 1);
+		if (model->now_ms >= clock->next_second_ms) {
+			clock->next_second_ms = model->now_ms + SECOND_MS;
+			each_second(model);
+		}
+		turn(model);
+	}
+}
+
+void model_reload(struct model *model, const struct settings *settings) {
+	struct world *world = &model->daemon.world;
+	struct config *old = model->daemon.config;
+	model->machinery->settings = *settings;
+	world_configure(world, model->daemon.config = model_config(settings));
+	config_free(old);
+	HASH_EACH(sandbox, world->sandboxes)
+		leases_review(world, &sandbox, 1);
+	HASH_EACH(flow, world->flows) {
+		assert_int_equal(judge_review(world, flow, flow->host, false), REASON_NONE);
+		state_of(model, flow)->meter = flow->meter->id;
+	}
+	backlog_hurry(world);
+	turn(model);
+}
+
+void model_flush(struct model *model) {
+	recover(model, (struct recovery){ .touched = true, .leases_known = true });
+	turn(model);
+}
+
+void model_reset_counter(struct model *model, size_t which) {
+	if (model->machinery->object_count)
+		model->machinery->objects[which % model->machinery->object_count].counter =
+			(struct reading){ 0 };
+}
+
+void model_crash(struct model *model, bool kernel_survives) {
+	struct machinery *kernel = model->machinery;
+	stop(model);
+	for (size_t channel = 0; channel < CHANNELS; channel++)
+		for (size_t stream = 0; stream < STREAMS; stream++) {
+			for (enum account account = 0; !model->disk_is_quick && account < ACCOUNT_COUNT;
+			     account++)
+				while (pass_on_lease(model,
+				                     (struct sent){ channel, stream, account, 8 * KIB, 0 }))
+					continue;
+			kernel->streams[channel][stream].meter = 0;
+		}
+	start(model, kernel_survives && kernel->disk_table == kernel->table, false);
+	turn(model);
+}
+
+uint64_t model_busiest(const struct model *model, unsigned channels, unsigned accounts, uint64_t span_ms) {
+	uint64_t most = 0, inside = 0;
+	const struct sent *oldest = model->log;
+	EACH(packet, model->log, model->log_count) {
+		inside += channels >> packet->channel & accounts >> packet->account & 1 ? packet->bytes : 0;
+		for (; packet->at_ms - oldest->at_ms >= span_ms; oldest++)
+			inside -= channels >> oldest->channel & accounts >> oldest->account & 1
+			                  ? oldest->bytes
+			                  : 0;
+		most = MAX(most, inside);
+	}
+	return most;
+}
