@@ -15,7 +15,7 @@ packages_for() {
 	setup) echo iproute2 iputils-ping procps ;;
 	kubernetes) echo ca-certificates curl openssl ;;
 	bench) echo haproxy libnginx-mod-stream nghttp2-client python3-grpcio python3-jwt python3-cryptography \
-		python3-protobuf squid-openssl ;;
+		python3-protobuf squid-openssl vde-switch vde-wirefilter ;;
 	lab) echo curl dnsmasq-base iproute2 nginx openssl python3 python3-dnspython python3-yaml \
 		python3-cryptography python3-grpcio python3-jwt python3-protobuf ;;
 	lint) echo clang-format clang-tidy flake8 groff-base libcmocka-dev mypy python3-typeshed shellcheck ;;
@@ -24,7 +24,7 @@ packages_for() {
 	e2e) echo bash-completion iputils-ping slirp4netns fish prometheus tmux zsh \
 		systemd conntrack etcd-server git musl-tools nodejs openssh-client openssh-server procps \
 		python3-h2 python3-pytest python3-pytest-timeout python3-pytest-xdist ;;
-	vm) packages_for deb && packages_for unit &&
+	vm | cluster) packages_for deb && packages_for unit &&
 		echo debian-archive-keyring e2fsprogs fakeroot mmdebstrap python3-pytest python3-pytest-timeout \
 		qemu-system-x86 ;;
 	package) packages_for deb && packages_for unit &&
