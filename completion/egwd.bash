@@ -1,7 +1,8 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 # shellcheck shell=bash
 #
-# Commands and options come from egwd's own help, and names from the running daemon.
+# Commands and options come from egwd's own help, and names from the running daemon, or for `bound` from
+# the configuration.
 
 _egwd_offer() {
 	local word
@@ -11,13 +12,14 @@ _egwd_offer() {
 }
 
 _egwd_names() {
-	local i config=()
+	local i config=() lister=status
+	[[ ${COMP_WORDS[1]} == bound ]] && lister=bound
 	for ((i = 2; i < COMP_CWORD; i++)); do
 		[[ ${COMP_WORDS[i]} == --config ]] || continue
 		[[ ${COMP_WORDS[i + 1]} == = ]] && ((i++))
 		config=(--config "${COMP_WORDS[i + 1]/#\~/$HOME}")
 	done
-	timeout 2 "$1" status "${config[@]}" 2>/dev/null | sed -En "s/^($2): ([^ ]+).*/\2/p"
+	timeout 2 "$1" "$lister" "${config[@]}" 2>/dev/null | sed -En "s/^($2): ([^ ]+).*/\2/p"
 }
 
 _egwd() {
@@ -39,7 +41,7 @@ _egwd() {
 		choices=$(grep -oE -e '--[a-z][a-z-]*' <<<"$usage --help" | sort -u)
 	else
 		case $command in
-		status | report) choices=$(_egwd_names "$egwd" 'sandbox|node') ;;
+		status | report | bound) choices=$(_egwd_names "$egwd" 'sandbox|node') ;;
 		quarantine | release | detach) choices=$(_egwd_names "$egwd" sandbox) ;;
 		cut | restore) choices=$(_egwd_names "$egwd" node) ;;
 		*) compopt -o default 2>/dev/null ;;

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 #
-# Commands and options come from egwd's own help, and names from the running daemon.
+# Commands and options come from egwd's own help, and names from the running daemon, or for `bound` from
+# the configuration.
 
 function __egwd_names --argument-names kind
     set -l words (commandline -opc)
@@ -8,7 +9,9 @@ function __egwd_names --argument-names kind
     if set -l at (contains -i -- --config $words)
         set config --config $words[(math $at + 1)]
     end
-    timeout 2 $words[1] status $config 2>/dev/null | string replace -rf "^(?:$kind): (\S+).*" '$1'
+    set -l lister status
+    test $words[2] = bound; and set lister bound
+    timeout 2 $words[1] $lister $config 2>/dev/null | string replace -rf "^(?:$kind): (\S+).*" '$1'
 end
 
 function __egwd_choices
@@ -29,7 +32,7 @@ function __egwd_choices
         string match -ar -- '--[a-z][a-z-]*' $usage --help
     else
         switch $words[2]
-            case status report
+            case status report bound
                 __egwd_names 'sandbox|node'
             case quarantine release detach
                 __egwd_names sandbox

@@ -13,11 +13,13 @@ network_policies:
 
 network_middlewares:
   # Every request carries the whole conversation, so this one is generous, and only slows the agent.
+  # A day has room for eight hours at 1 GB each, at full speed.
   model:
     middleware: egress-watchdog
     config:
       budget:
         bytes_per_minute: 32 MiB
+        bytes_per_day: 10 GiB
         on_exceed: throttle
     endpoints:
       include: [api.anthropic.com]
@@ -29,6 +31,7 @@ network_middlewares:
       budget:
         bytes_per_minute: 8 MiB
         bytes_per_hour: 64 MiB
+        bytes_per_day: 512 MiB
         scope: sandbox
         on_exceed: throttle
     endpoints:

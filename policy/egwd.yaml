@@ -4,9 +4,13 @@
 # The DNS servers in the sandboxes' resolv.conf. Queries to any other are refused.
 resolvers: [198.51.100.53]
 
-# A ceiling for each sandbox, on top of whatever its policy says.
-budgets:
-  - {bytes_per_hour: 1 GiB, scope: sandbox}
+# What each sandbox's hosts share if no other byte budget covers them. These are the default figures.
+default_budget: {bytes_per_minute: 64 MiB, bytes_per_day: 8 GiB, on_exceed: throttle}
+
+# A ceiling for each sandbox, on top of whatever its policy says. It would cover every host, and so replace
+# the default budget. `egwd bound` shows what all the budgets add up to.
+#budgets:
+#  - {bytes_per_day: 16 GiB, scope: sandbox}
 
 nodes:
   box1:

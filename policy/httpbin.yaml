@@ -1,4 +1,5 @@
-# One host, and at most 1 MiB sent to it in any minute. A sandbox that tries to send more is quarantined.
+# One host, and at most 1 MiB sent to it in any minute, and 256 MiB in any day. A sandbox that tries to send
+# more is quarantined.
 version: 1
 
 network_policies:
@@ -14,5 +15,6 @@ network_middlewares:
     config:
       budget:
         bytes_per_minute: 1048576
+        bytes_per_day: 256 MiB
     endpoints:
       include: ["httpbin.org"]

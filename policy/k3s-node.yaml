@@ -27,6 +27,7 @@ network_middlewares:
       budget:
         bytes_per_minute: 2 MiB
         bytes_per_hour: 20 MiB
+        bytes_per_day: 256 MiB
         scope: sandbox
         on_exceed: throttle
     endpoints:

@@ -22,6 +22,7 @@ network_middlewares:
       budget:
         bytes_per_minute: 4 MiB
         bytes_per_hour: 32 MiB
+        bytes_per_day: 256 MiB
         on_exceed: throttle
     endpoints:
       include: [pypi.org, files.pythonhosted.org, registry.npmjs.org, deb.debian.org]

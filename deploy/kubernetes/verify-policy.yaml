@@ -13,4 +13,4 @@ network_middlewares:
   egress-watchdog:
     middleware: egress-watchdog
     endpoints: {include: [httpbin.org]}
-    config: {budget: {bytes_per_minute: 1048576}}
+    config: {budget: {bytes_per_minute: 1048576, bytes_per_day: 256MiB}}

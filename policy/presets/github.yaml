@@ -23,6 +23,7 @@ network_middlewares:
       budget:
         bytes_per_minute: 8 MiB
         bytes_per_hour: 64 MiB
+        bytes_per_day: 512 MiB
         scope: sandbox
         on_exceed: throttle
     endpoints:

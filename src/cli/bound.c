@@ -97,7 +97,7 @@ static void show_row(enum style style, const char *label, int width, const json_
 		else if (json_is_null(figure))
 			show(BAD, "%12s", "unlimited");
 		else
-			show(style, "%12s", size_text((uint64_t)json_integer_value(figure)).text);
+			show(style, "%12s", bound_text((uint64_t)json_integer_value(figure)).text);
 	}
 	putchar('\n');
 }
@@ -161,6 +161,11 @@ static int bound_config(const struct arguments *arguments, const struct config *
 		show_lines(stderr, message);
 		return EXIT_FAILURE;
 	}
+	if (config->cluster)
+		fputs("egwd: the cluster's nodes and sandboxes are not in the file, so they are left out; "
+		      "`egwd "
+		      "status` shows the bound of each\n",
+		      stderr);
 	if (arguments->json) {
 		show_json(result);
 		return EXIT_SUCCESS;

@@ -1,57 +1,50 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* egwd check: validates policies or the configuration, and names the hosts that no budget covers. */
+/* egwd check: validates policies or the configuration, and names the hosts that have no budget of their own.
+ */
 #include "base/hash.h"
 #include "cli/cli.h"
-#include "policy/config.h"
+#include "policy/bound.h"
 #include "policy/overlap.h"
-#include "policy/pattern.h"
 #include "policy/report.h"
 
-/* Whether the budget covers every host that an endpoint's pattern allows. */
-static bool covers_all(const struct budget *budget, const char *host) {
-	if (!budget->limits[LIMIT_BYTES_PER_MINUTE] && !budget->limits[LIMIT_BYTES_PER_HOUR] &&
-	    !budget->limits[LIMIT_BYTES_TOTAL])
-		return false;
-	const char *pattern = !*host || strcmp(host, "*") == 0 ? "**" : host;
-	EACH(excluded, budget->exclude, budget->exclude_count)
-		if (pattern_matches(pattern, *excluded))
-			return false;
-	/* A selector that matches the pattern's own text matches its hosts, except with more labels. */
-	AUTO_FREE char *deeper = must_format("%s%s", strstr(pattern, "**") ? "*.*.*." : "", pattern);
-	return budget_covers(budget, pattern) && budget_covers(budget, deeper);
+enum cover { COVER_OWN, COVER_DEFAULT, COVER_NONE };
+
+static enum cover cover_of(const struct config *config, const struct sandbox_config *sandbox,
+                           const char *name) {
+	if (!budgets_limit_name(config, sandbox, name))
+		return COVER_NONE;
+	EACH_BIT(index, coverage_of_name(config, sandbox, name).some)
+		if (budget_at(config, sandbox, index)->is_default)
+			return COVER_DEFAULT;
+	return COVER_OWN;
 }
 
-static bool any_covers_all(const struct budget *budgets, size_t count, const char *host) {
-	EACH(budget, budgets, count)
-		if (covers_all(budget, host))
-			return true;
-	return false;
-}
-
-static int by_text(const void *a, const void *b) {
-	return strcmp(*(const char *const *)a, *(const char *const *)b);
-}
-
-static void name_unbudgeted(const struct policy *policy, const struct config *config, struct report *report) {
-	AUTO_FREE const char **hosts = NULL;
-	const struct endpoint *first = NULL;
-	size_t count = 0;
-	EACH(endpoint, policy->endpoints, policy->endpoint_count) {
-		if (any_covers_all(policy->budgets, policy->budget_count, endpoint->host) ||
-		    (config && any_covers_all(config->budgets, config->budget_count, endpoint->host)))
+static void name_hosts(const struct config *config, const struct sandbox_config *sandbox, enum cover cover,
+                       const char *heading, const char *remedy, struct report *report) {
+	size_t count;
+	AUTO_FREE const char **names = bound_names(sandbox->policy, &count);
+	bool any = false;
+	EACH(name, names, count) {
+		if (cover_of(config, sandbox, *name) != cover)
 			continue;
-		*APPEND(hosts, count) = *endpoint->host ? endpoint->host : "*";
-		first = first ? first : endpoint;
+		if (!any)
+			report_warning(&(struct place){ .report = report,
+			                                .path = sandbox->policy->endpoints->file->path },
+			               NULL, "%s", heading);
+		fprintf(report->to, "    %s\n", *name);
+		any = true;
 	}
-	if (!first)
-		return;
-	qsort(hosts, count, sizeof *hosts, by_text);
-	report_warning(&(struct place){ .report = report, .path = first->file->path }, NULL,
-	               "no budget limits the bytes sent to these hosts:");
-	for (size_t i = 0; i < count; i++)
-		if (!i || strcmp(hosts[i], hosts[i - 1]) != 0)
-			fprintf(report->to, "    %s\n", hosts[i]);
-	fputs("  fix: add a budget that includes them; see egwd-policy(5)\n", report->to);
+	if (any)
+		fprintf(report->to, "  fix: %s\n", remedy);
+}
+
+static void name_unbudgeted(const struct config *config, const struct sandbox_config *sandbox,
+                            struct report *report) {
+	name_hosts(config, sandbox, COVER_NONE, "no budget limits the bytes sent to these hosts:",
+	           "give them a byte budget whose on_exceed is not finding; see egwd-policy(5)", report);
+	name_hosts(config, sandbox, COVER_DEFAULT,
+	           "with no byte budget of their own, these hosts fall under default_budget:",
+	           "see what that allows with `egwd bound`, and add a budget if it does not fit", report);
 }
 
 static void print_count(size_t count, const char *noun, const char *plural) {
@@ -71,7 +64,9 @@ static bool check_policy(const char *path) {
 	struct report report = { .to = stderr, .notes = true };
 	struct policy *policy = policy_load(&path, 1, &report);
 	if (policy) {
-		name_unbudgeted(policy, NULL, &report);
+		struct config *defaults = config_new(CONFIG_PATH);
+		name_unbudgeted(defaults, &(struct sandbox_config){ .policy = policy }, &report);
+		config_free(defaults);
 		overlap_review(policy, NULL, NULL, &report);
 		report_finish(&report, path);
 	}
@@ -107,8 +102,7 @@ static void review_budgets(const struct config *config, struct report *report) {
 		if (seen)
 			continue;
 		HASH_ADD(hh, table, key, sizeof seen->key, &slots[i]);
-		if (!slots[i].key.of_node)
-			name_unbudgeted(user->policy, config, report);
+		name_unbudgeted(config, user, report);
 		overlap_review(user->policy, config, user->node, report);
 	}
 	report_finish(report, config->path);

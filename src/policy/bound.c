@@ -170,6 +170,10 @@ struct bound bound_of_node(const struct config *config, const struct node_config
 	return members;
 }
 
+bool budgets_limit_name(const struct config *config, const struct sandbox_config *sandbox, const char *name) {
+	return answer(&(struct question){ config, sandbox, DAY_MS, false, NULL }, &name, 1) != UNLIMITED;
+}
+
 bool bounds_are_alike(const struct sandbox_config *a, const struct sandbox_config *b) {
 	return a->policy == b->policy && a->node == b->node && a->audit == b->audit &&
 	       !a->lifelines == !b->lifelines;
@@ -182,6 +186,15 @@ struct bound bound_sum(struct bound a, struct bound b) {
 
 uint64_t bound_bytes(struct bound bound) {
 	return plus(bound.payload, bound.overhead);
+}
+
+struct words bound_text(uint64_t bytes) {
+	uint64_t unit = 1;
+	while (bytes / unit >= KIB)
+		unit *= KIB;
+	/* The largest size within this tenth of the unit, which size_text() rounds to the tenth's end. */
+	uint64_t rest = bytes % unit, tenths = (10 * rest + unit - 1) / unit;
+	return size_text(bytes - rest + tenths * unit / 10);
 }
 
 static int by_text(const void *a, const void *b) {

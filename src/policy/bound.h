@@ -19,11 +19,15 @@ struct bound bound_of_sandbox(const struct config *config, const struct sandbox_
 /* Root on a node can spend all its sandboxes' budgets. `members` is their sum, the node's own included. */
 struct bound bound_of_node(const struct config *config, const struct node_config *node, struct bound members,
                            uint64_t span_ms);
-/* Whether the first two give the same for both. */
+/* Whether budgets limit the name's payload, leaving aside audit mode and a shared link. */
+bool budgets_limit_name(const struct config *config, const struct sandbox_config *sandbox, const char *name);
+/* Whether bound_of_name() and bound_of_sandbox() give the same for both. */
 bool bounds_are_alike(const struct sandbox_config *a, const struct sandbox_config *b);
 
 struct bound bound_sum(struct bound a, struct bound b);
 /* Payload and overhead together, or UNLIMITED. */
 uint64_t bound_bytes(struct bound bound);
+/* Like size_text(), but rounded up, so that the words are a bound too. */
+struct words bound_text(uint64_t bytes);
 /* The names under which a policy's hosts are metered, each once and in order. The caller frees the array. */
 const char **bound_names(const struct policy *policy, size_t *count);

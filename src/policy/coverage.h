@@ -10,7 +10,7 @@
 
 /* NOLINTNEXTLINE(bugprone-macro-parentheses): `index` is being declared */
 #define EACH_BIT(index, set)                                                                                 \
-	for (uint64_t rest = (set), index; rest && (index = (uint64_t)__builtin_ctzll(rest), true);          \
+	for (uint64_t rest = (set), index; rest && ((index) = (uint64_t)__builtin_ctzll(rest), true);        \
 	     rest &= rest - 1)
 
 /* The policy's, the operator's, the two defaults, the fleet's, the node's. NULL past the last. */

@@ -25,6 +25,9 @@ CASES = [  # what is typed, and what Tab adds
     ("cut --config ../egwd.yaml ", "box1"),
     ("quarantine --config ../egwd.yaml ", "agent-1"),
     ("log --config ../egwd.yaml --sandbox a", "gent-1"),
+    ("bou", "nd"),
+    ("bound --policy only-", "policy.yaml"),
+    ("bound --config stopped.yaml id", "le-1"),
 ]
 
 
@@ -32,7 +35,9 @@ CASES = [  # what is typed, and what Tab adds
 @pytest.mark.parametrize("shell", SHELLS)
 def test_tab(lab, agent, shell):
     home, (command, setup) = lab.control.home, SHELLS[shell]
-    (home / "only-policy.yaml").touch()
+    (home / "only-policy.yaml").write_text("version: 1\nnetwork_policies: {}\n")
+    (home / "stopped.yaml").write_text("""{socket: absent.sock, sandboxes: {
+        idle-1: {interface: br0, addresses: [192.0.2.10], policy: only-policy.yaml}}}""")
     (home / "bin").mkdir()
     (home / "bin/egwd").symlink_to(EGWD)
     (home / ".local/share/fish/generated_completions").mkdir(parents=True)

@@ -65,7 +65,8 @@ def test_explain_agrees_with_each_endpoint(policy):
 def test_explain_names_the_meter_and_budget():
     answer = explain(HTTPBIN, "HTTPBIN.org.:443")
     assert "meter: httpbin.org\n" in answer.stdout
-    assert "bytes_per_minute 1048576 (1 MiB), scope host, on_exceed deny" in answer.stdout
+    assert ("bytes_per_minute 1048576 (1 MiB), bytes_per_day 268435456 (256 MiB), scope host, on_exceed deny"
+            in answer.stdout)
     assert explain(HTTPBIN, "[2001:db8::1]:443").returncode == 1
 
 
@@ -84,6 +85,25 @@ def test_check_names_hosts_that_a_budget_does_not_wholly_cover():
     checked = egwd("check", "/dev/stdin", text=text)
     assert checked.returncode == 0
     assert re.findall(r"^    (\S+)$", checked.stderr, re.M) == ["**.x.example", "b.example"]
+    assert "these hosts fall under default_budget" in checked.stderr and "no budget" not in checked.stderr
+
+
+@pytest.mark.parametrize("settings, said", [
+    ("", "these hosts fall under default_budget"),
+    ("mode: audit", "these hosts fall under default_budget"),
+    ("default_budget: none", "no budget limits the bytes sent to these hosts"),
+    ("default_budget: {bytes_per_day: 1GiB, on_exceed: finding}", "no budget limits"),
+    ("budgets: [{bytes_per_day: 1GiB, on_exceed: finding}]", "no budget limits"),
+    ("budgets: [{connections_per_minute: 9}]", "these hosts fall under default_budget"),
+    ("default_budget: none\nbudgets: [{bytes_per_day: 1GiB}]", None)])
+def test_check_tells_the_default_budget_from_no_limit(settings, said, tmp_path):
+    (tmp_path / "p.yaml").write_text("network_policies: {r: {endpoints: [{host: a.example, port: 80}]}}")
+    (tmp_path / "egwd.yaml").write_text(f"""{settings}\nresolvers: [198.51.100.53]
+sandboxes: {{s: {{interface: br0, addresses: [192.0.2.10], policy: p.yaml}}}}""")
+    checked = egwd("check", "--config", tmp_path / "egwd.yaml")
+    assert checked.returncode == 0, checked.stderr
+    assert re.findall(r"^    (\S+)$", checked.stderr, re.M) == ["a.example"] * bool(said)
+    assert said in checked.stderr if said else checked.stderr == ""
 
 
 def test_check_goes_on_after_a_faulty_file(tmp_path):

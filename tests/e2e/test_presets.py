@@ -1,4 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
+import json
 import random
 
 import pytest
@@ -10,6 +11,7 @@ from offline import egwd
 
 PRESETS = sorted((ROOT / "policy/presets").glob("*.yaml"))
 POLICY = ROOT / "policy"
+SHIPPED = [*sorted(POLICY.rglob("*.yaml")), ROOT / "deploy/kubernetes/verify-policy.yaml"]
 WEB_HOSTS = ["api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "api.github.com"]
 
 
@@ -17,6 +19,23 @@ WEB_HOSTS = ["api.anthropic.com", "api.openai.com", "generativelanguage.googleap
 def test_preset_has_budgets_and_no_wildcard(preset):
     warnings = [line for line in egwd("check", preset).stderr.splitlines() if "warning" in line]
     assert all("binaries" in line for line in warnings), warnings
+
+
+@pytest.mark.parametrize("file", SHIPPED, ids=lambda path: path.stem)
+def test_a_shipped_file_has_a_daily_limit(file):
+    """One of its own: a limit for the minute alone would give a finite day too, but a very large one."""
+    document = yaml.safe_load(file.read_text())
+    if "sandboxes" in document:
+        option, budgets = "--config", [document["default_budget"]]
+    else:
+        entries = document["network_middlewares"].values()
+        option, budgets = "--policy", [entry["config"]["budget"] for entry in entries]
+    assert all("bytes_per_day" in budget for budget in budgets)
+    bound = json.loads(egwd("bound", option, file, "--json").stdout)
+    assert bound["sandboxes"]
+    for entry in bound["sandboxes"] + bound["nodes"]:
+        assert 0 < entry["bytes_per_day"] < 24 * entry["bytes_per_hour"]
+        assert entry["seconds_for_100_gb"] >= 3 * 86400
 
 
 @pytest.mark.lab(names=dict.fromkeys(WEB_HOSTS, [WEB[4]]) | {"ssh.github.com": [SINK[4]]})
@@ -32,9 +51,7 @@ def test_presets_add_up(lab):
 
 
 def start_example(lab, *files):
-    """Under the ceiling of the example configuration, too."""
-    ceiling = yaml.safe_load((POLICY / "egwd.yaml").read_text())["budgets"]
-    return lab.start(budgets=ceiling, sandboxes={"agent-1": {"policy": [str(POLICY / f) for f in files]}})
+    return lab.start(sandboxes={"agent-1": {"policy": [str(POLICY / f) for f in files]}})
 
 
 @pytest.mark.lab(names={"deb.debian.org": [WEB[4]]})
@@ -68,4 +85,13 @@ def test_a_busy_minute_with_the_model_passes(lab, file):
     (agent.home / "request").write_bytes(bytes(3_500_000))
     agent.curl("--data-binary", "@request", "https://api.anthropic.com/post?[1-5]")
     assert len(lab.web.requests()) == 5
+    assert lab.status("agent-1")["state"] == "active"
+
+
+@pytest.mark.lab(names={"pypi.org": [WEB[4]], "ghcr.io": [WEB[4]]})
+@pytest.mark.parametrize("file, host", [("packages.yaml", "pypi.org"), ("k3s-node.yaml", "ghcr.io")])
+def test_a_large_download_passes(lab, file, host):
+    agent = start_example(lab, file)
+    result = agent.curl("-o", "/dev/null", "-w", "%{size_download} ", f"https://{host}/files/64MiB?[1-4]")
+    assert result.stdout.split() == [str(64 << 20)] * 4
     assert lab.status("agent-1")["state"] == "active"

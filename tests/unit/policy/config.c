@@ -35,6 +35,13 @@ TEST(faults_say_where_and_what) {
 		{ "metrics: 9471", "c:1:10: error: metrics cannot be" },
 		{ "wire_factor: 0", "c:1:14: error: wire_factor cannot be" },
 		{ "fleet: {bytes_per_minute: 1, on_exceed: deny}", "c:1:41: error: on_exceed cannot be" },
+		{ "fleet: {bytes_per_minute: 1, on_exceed: refuse}", "c:1:41: error: on_exceed cannot be" },
+		{ "budgets: [{bytes_per_day: 0}]", "c:1:27: error: bytes_per_day cannot be" },
+		{ "default_budget: off", "c:1:17: error: default_budget is neither a budget nor none" },
+		{ "default_budget: []", "error: default_budget is neither a budget nor none" },
+		{ "default_budget:", "error: default_budget is neither a budget nor none" },
+		{ "default_budget: {on_exceed: deny}", "error: the budget sets no limit" },
+		{ "default_budget: {connections_per_minute: 1}", "c:1:18: error: unknown key" },
 		{ "queue: 65535", "c:1:8: error: queue cannot be" },
 		{ "marks: {conntrack: 0xf0f0}", "c:1:20: error: the conntrack mark cannot be 0xf0f0" },
 		{ "marks: {packet: 3}", "c:1:17: error: the packet mark" },
@@ -180,6 +187,46 @@ TEST(a_faulty_policy_closes_only_those_who_have_it) {
 	unlink("broken");
 }
 
+TEST(the_default_budget_is_replaced_whole) {
+	static const struct {
+		const char *text;
+		uint64_t minute, day, read_only_day;
+		enum scope scope;
+		enum on_exceed on_exceed;
+	} rows[] = {
+		{ "mode: enforce", 64 * MIB, 8192 * MIB, 256 * MIB, SCOPE_SANDBOX, ON_EXCEED_THROTTLE },
+		{ "default_budget: None", 0, 0, 0, SCOPE_SANDBOX, ON_EXCEED_THROTTLE },
+		{ "default_budget: {bytes_per_day: 1GiB}", 0, 1024 * MIB, 256 * MIB, SCOPE_SANDBOX,
+		  ON_EXCEED_THROTTLE },
+		{ "default_budget: {bytes_per_minute: 5, scope: host, on_exceed: refuse}", 5, 0, 256 * MIB,
+		  SCOPE_HOST, ON_EXCEED_REFUSE },
+	};
+	EACH(row, rows, COUNT(rows)) {
+		struct config *config = load_with(config_load, row->text);
+		const struct budget *budget = &config->default_budget;
+		if (budget->limits[LIMIT_BYTES_PER_MINUTE] != row->minute ||
+		    budget->limits[LIMIT_BYTES_PER_DAY] != row->day || budget->scope != row->scope ||
+		    budget->on_exceed != row->on_exceed ||
+		    config->read_only_budget.limits[LIMIT_BYTES_PER_DAY] != row->read_only_day)
+			fail_msg("%s", row->text);
+		config_free(config);
+	}
+}
+
+TEST(every_budget_takes_a_day_and_refuse) {
+#define DAILY "{bytes_per_day: 3MiB, on_exceed: refuse}"
+	struct config *config = load_with(config_load, "budgets: [" DAILY "]\n" NODE("budget: " DAILY));
+	AUTO_POLICY struct policy *policy =
+		parse("network_middlewares: {m: {middleware: egwd, "
+	              "endpoints: {include: '**'}, config: {budget: " DAILY "}}}");
+	const struct budget *budgets[] = { config->budgets, config->nodes[0]->budget, policy->budgets };
+	EACH(budget, budgets, COUNT(budgets)) {
+		assert_int_equal((*budget)->limits[LIMIT_BYTES_PER_DAY], 3 * MIB);
+		assert_int_equal((*budget)->on_exceed, ON_EXCEED_REFUSE);
+	}
+	config_free(config);
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(faults_say_where_and_what),
@@ -188,6 +235,8 @@ int main(void) {
 		cmocka_unit_test(attaching_is_all_or_nothing),
 		cmocka_unit_test(the_socket_is_found_despite_other_faults),
 		cmocka_unit_test(a_faulty_policy_closes_only_those_who_have_it),
+		cmocka_unit_test(the_default_budget_is_replaced_whole),
+		cmocka_unit_test(every_budget_takes_a_day_and_refuse),
 	};
 	char folder[] = "/tmp/egwd-test-XXXXXX";
 	if (!mkdtemp(folder) || chdir(folder) < 0)

@@ -1,3 +1,3 @@
-foreach name : ['pattern', 'grant', 'reading', 'config']
+foreach name : ['pattern', 'grant', 'reading', 'config', 'coverage']
   test('policy-' + name, executable('test-' + name, name + '.c', dependencies: [policy, cmocka]), suite: 'policy')
 endforeach

@@ -96,6 +96,56 @@ TEST(matching_agrees_with_a_naive_model) {
 	assert_in_range(matches, 2000, 50000);
 }
 
+TEST(patterns_contain_and_overlap) {
+	static const struct {
+		const char *outer, *inner;
+		bool contains, overlap;
+	} rows[] = {
+		{ "a.example", "a.example", true, true },
+		{ "a.example", "b.example", false, false },
+		{ "**", "**.a.example", true, true },
+		{ "*.a.example", "x.a.example", true, true },
+		{ "*.a.example", "x-*.a.example", true, true },
+		{ "x-*.a.example", "*.a.example", false, true },
+		{ "**.a.example", "*.*.a.example", true, true },
+		{ "*.a.example", "**.a.example", false, true },
+		{ "*.**.example", "**.example", false, true },
+		{ "?.a.example", "*.a.example", false, true },
+		{ "**.a.example", "a.example", false, false },
+		{ "*.a.example", "*.*.a.example", false, false },
+		{ "**.a.example", "**.b.example", false, false },
+		{ "*.[a-c].example", "*.b.example", true, true },
+		{ "*.[a-c].example", "*.d.example", false, false },
+	};
+	EACH(row, rows, COUNT(rows))
+		if (pattern_contains(row->outer, row->inner) != row->contains ||
+		    patterns_overlap(row->outer, row->inner) != row->overlap ||
+		    patterns_overlap(row->inner, row->outer) != row->overlap)
+			fail_msg("%s and %s", row->outer, row->inner);
+}
+
+TEST(no_host_contradicts_contains_or_overlap) {
+	static const char *const labels[] = { "a", "b", "ab", "*", "*", "**", "**", "a*", "*b", "?" };
+	unsigned seed = 1, contained = 0, apart = 0;
+	for (int i = 0; i < 4000; i++) {
+		char outer[64] = "", inner[64] = "";
+		random_name(outer, labels, COUNT(labels), &seed);
+		random_name(inner, labels, COUNT(labels), &seed);
+		bool contains = pattern_contains(outer, inner), overlap = patterns_overlap(outer, inner);
+		for (int j = 0; j < 100; j++) {
+			char host[64] = "";
+			random_name(host, labels, 3, &seed);
+			if (!model(inner, host))
+				continue;
+			if (model(outer, host) ? !overlap : contains)
+				fail_msg("%s and %s, by %s", outer, inner, host);
+			contained += contains;
+			apart += !overlap;
+		}
+	}
+	assert_true(contained > 1000 && apart > 1000);
+}
+
 TEST(addresses_fall_into_classes) {
 	static const char *const rows[][16] = {
 		[REACH_PUBLIC] = { "192.0.2.1", "198.51.100.1", "203.0.113.1", "2001:db8::1",
@@ -152,6 +202,8 @@ int main(void) {
 		cmocka_unit_test(patterns_match_label_by_label),
 		cmocka_unit_test(endpoints_are_stricter_than_selectors),
 		cmocka_unit_test(matching_agrees_with_a_naive_model),
+		cmocka_unit_test(patterns_contain_and_overlap),
+		cmocka_unit_test(no_host_contradicts_contains_or_overlap),
 		cmocka_unit_test(addresses_fall_into_classes),
 		cmocka_unit_test(sizes_are_read_exactly),
 	};
