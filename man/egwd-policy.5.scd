@@ -46,8 +46,10 @@ TCP. There is no way to deny. An endpoint has these keys:
 
 Packets cannot enforce *binaries*, *access*, *rules*, *deny_rules*, *path* or
 the GraphQL, JSON-RPC and MCP settings. The hosts of a file that has them are
-granted to every program, and only *egwd check* warns of that. *tls*,
-*enforcement* and the credential settings are passed over.
+granted to every program, and only *egwd check* warns of that. A host that
+they limit to reading does get a smaller default budget. *enforcement* and the
+credential settings are passed over, and so is *tls* except behind a supervisor;
+see *egwd-cluster*(8).
 
 ## Wildcards
 
@@ -83,12 +85,13 @@ and [a-z]. A lone \*\* is every host. All the entries that cover a host apply.
 
 *config.budget* needs at least one limit; the others default to none.
 
-*bytes_per_minute*, *bytes_per_hour*
-	Bytes sent in any 60 or 3600 seconds. The IP, TCP and TLS framing of
-	packets with payload counts. What is received does not.
+*bytes_per_minute*, *bytes_per_hour*, *bytes_per_day*
+	Payload sent in any 60 seconds, hour or 24 hours, with its IP, TCP and TLS
+	framing. What is received does not count. Handshakes and ACKs get the same
+	figures again; see BUDGETS in *egwd*(8).
 
 *bytes_total*
-	Bytes sent until *egwd release* starts the budgets afresh.
+	Payload sent until *egwd release* starts the budgets afresh.
 
 *connections_per_minute*
 	Connections admitted in any 60 seconds.
@@ -103,15 +106,30 @@ and [a-z]. A lone \*\* is every host. All the entries that cover a host apply.
 	wildcard allows share one. *sandbox* pools all the covered hosts.
 
 *on_exceed*
-	*deny* (default) quarantines the sandbox. *throttle* makes its data wait
-	until there is room, and refuses lookups, connections and requests that do
-	not fit. *finding* only reports.
+	*deny* (default) quarantines the sandbox. *refuse* ends the host's
+	connections, and refuses its lookups, connections and requests until there
+	is room; the sandbox's other hosts go on. *throttle* slows data to an even
+	pace once three quarters of a limit are used, and refuses lookups,
+	connections and requests that do not fit. *finding* only reports.
 
 A size is from 1 byte to 8192 TiB. It may have a fraction and a unit: B, kB, MB,
 GB or TB in powers of 1000, or KiB, MiB, GiB or TiB in powers of 1024. Units are
 bytes in any letter case, never bits.
 
+## The default budget
 
+The hosts of a sandbox that no byte limit covers share 64 MiB a minute and 8 GiB
+a day, throttled. *default_budget* in *egwd.yaml*(5) changes that.
+
+Those of them that are limited to reading also share 4 MiB a minute and 256 MiB
+a day, throttled. A host is limited to reading if each endpoint that matches it
+has *access: read-only*, or has no *access* and *rules* that allow only GET, HEAD
+and OPTIONS. Behind a supervisor this second budget does not apply, since
+OpenShell enforces the methods.
+
+Any byte limit that covers a host replaces both defaults for it, even a larger
+one or one with *on_exceed: finding*. So give each budget a *bytes_per_day*:
+32 MiB a minute alone is 45 GiB a day. *egwd bound* shows the result.
 
 # LIMITS
 
@@ -138,7 +156,7 @@ network_middlewares:
   egress-watchdog:
     middleware: egress-watchdog
     config:
-      budget: {bytes_per_minute: 1MiB, bytes_total: 100MiB}
+      budget: {bytes_per_minute: 1MiB, bytes_per_day: 100MiB}
     endpoints:
       include: ["**"]
 ```

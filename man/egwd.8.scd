@@ -12,8 +12,8 @@ egwd - egress watchdog for AI agents
 # DESCRIPTION
 
 *egwd* runs on a machine through which sandboxes send their traffic. It lets
-each reach only the hosts in its policy, counts what it sends, and quarantines
-one that goes over its budget. The sandboxes' own machine, the node, is not
+each reach only the hosts in its policy, counts what it sends, and slows or
+quarantines one that reaches its budget. The sandboxes' own machine, the node, is not
 trusted. *egwd.yaml*(5) describes the nodes and sandboxes, and *egwd-policy*(5)
 their policies.
 
@@ -29,11 +29,12 @@ A connection goes through these steps, over IPv4 or IPv6:
 . The first payload waits until its TLS server name or HTTP Host is known. That
   name must be allowed and bound to that address. Ports 80 and 443 need one;
   elsewhere a stream without one is judged by the binding.
-. The rest stays in the kernel, under a quota if the host has a budget.
+. The rest stays in the kernel, under quotas that the host's budgets allow.
 
 A refusal is a 403 with a JSON reason for HTTP, an access_denied alert for TLS,
 and otherwise a reset. Other UDP, QUIC included, gets port-unreachable. An
-unknown source gets no answer. Nothing outside may open a connection to a
+unknown source gets no answer, and one whose policy has no host gets a reset for
+DNS over TCP. Nothing outside may open a connection to a
 sandbox; the control node may.
 
 # COMMANDS
@@ -67,7 +68,8 @@ sandbox; the control node may.
 
 *check* [_POLICY_...]
 	Validates policies, or with none the configuration. Warns of keys that
-	packets cannot enforce and of hosts that have no budget.
+	packets cannot enforce, of hosts that fall under the default budget or under
+	no limit at all, and of a *deny* that comes before a *throttle*.
 
 *explain --policy* _FILE_... [*--address* _ADDRESS_] _HOST_:_PORT_
 	Shows the rule and budgets that apply, or why none does. With an address,
@@ -78,8 +80,7 @@ sandbox; the control node may.
 	all, and the least time in which 100 GB could leave. It reads the
 	configuration, or one policy under the default settings, and needs no daemon
 	and no root. With both *--policy* and *--config*, the configuration's
-	*budgets* and *default_budget* apply to the policy. A node's figure includes
-	the sandboxes that the file gives it. See THE BOUND.
+	*budgets* and *default_budget* apply to the policy. See THE BOUND.
 
 *quarantine* _NAME_ [*--reason* _TEXT_]
 	Stops all of a sandbox's egress and resets its connections.
@@ -111,7 +112,8 @@ unless a reboot or a flush of the rules comes first.
 *detach* _NAME_
 	Removes an attached sandbox. Its spending and bindings wait a day for it to
 	return, at any address; its quarantine waits for a release. The same holds
-	for one that is removed from the configuration.
+	for one that is removed from the configuration. Its address is then refused,
+	and does not trip the tripwire.
 
 *reload*
 	Reads the configuration and policies again, all or nothing. Connections that
@@ -134,16 +136,98 @@ unless a reboot or a flush of the rules comes first.
 
 # BUDGETS
 
-Every packet with payload counts, with its IP and TCP headers, and so do FINs,
-retransmissions and forwarded DNS queries. TLS and HTTP framing is payload. A
-budget of 1048576 bytes a minute therefore lets 15 HTTPS POSTs of 64 KiB through,
-not 16.
+Every packet that a sandbox sends out counts, with its IP and TCP headers, in one
+of two accounts. *egwd-policy*(5) describes the limits.
 
-Segments without payload, which is all that a download sends, come out of an
-allowance: 16 KiB at first, then a sixteenth of the bytes received and 72 bytes
-for each packet received, up to 32 MiB. Beyond it they spend the budget.
+*payload*
+	Segments with payload, retransmissions among them, and DNS queries. TLS and
+	HTTP framing is payload, so a budget of 1048576 bytes a minute lets 15 HTTPS
+	POSTs of 64 KiB through, not 16. At the limit, *on_exceed* applies.
 
-Spending leaves a window at most a sixtieth of its length late, plus a second.
+*overhead*
+	All else: handshakes, ACKs, FINs, resets and ICMP. It has each byte limit
+	again, but at least 16 KiB, and *bytes_total* counts as a day's. Overhead only
+	ever waits. Receiving earns none, since the host may collude. The policy's
+	first host pays for the segments of TCP connections to a resolver.
+
+A throttle lets three quarters of a limit go at full speed, and spreads the rest
+evenly over the limit's period, so a window does not run dry. A thirty-second of
+the limit is kept for lookups and handshakes. The connection that has sent the
+least lately goes first, so a small request overtakes an upload. A total has no
+period, and is not paced.
+
+Overhead is paced likewise, with half of a limit at full speed. ACKs also get at
+most a quarter of an hour's or a day's limit in one minute. Only the latest ACK
+of a connection waits, and it stands for the earlier ones. A download therefore
+goes on under any budget, but a tiny one slows it.
+
+HTTP/2 and SSH send small messages to keep a download going. egwd takes a packet
+under 576 bytes for such *flow_control* if its connection has received over
+32 KiB, in packets that average over 256 bytes. These packets are payload, but
+they only ever wait, take at most half of a limit, and bring no quarantine
+closer. A small budget therefore slows such a download more than a plain one.
+
+Spending belongs to the sandbox and the host. A reload or a restart gives none
+back, whatever was edited. After an edit to a wildcard, what was sent under it
+counts against each host that may have received it. Spending leaves a window at
+most a sixtieth of its length late, plus a second.
+
+# THE BOUND
+
+The bound is the payload and the overhead that the budgets allow, together. In
+no span of a minute, an hour or a day does more than that leave, unless an
+operator starts the budgets afresh or raises them.
+
+```
+$ egwd bound --policy httpbin.yaml
+policy: httpbin.yaml
+  at most, in         a minute     an hour       a day
+  httpbin.org            2 MiB     120 MiB     512 MiB
+  in all                 2 MiB     120 MiB     512 MiB
+  of which payload       1 MiB      60 MiB     256 MiB
+  100 GB would take: at least 186 days
+```
+
+Sizes are rounded up, and the time down. A wildcard has one row for all its
+hosts. Hosts that share a budget each show the whole of it, so the rows may add
+up to more than _in all_. A server that has several allowed names can receive
+the sum of their rows.
+
+Root on a node can spend the budgets of all its sandboxes. A node's figure is
+therefore the sum of theirs and its own, or its *budget* if that is less. *bound*
+knows only the file, so it leaves out the sandboxes that are attached at run
+time, a cluster's among them. *status* shows the daily figure of each.
+
+The bound is unlimited, and says why, in audit mode, on a *shared* link, where a
+host's only byte budgets have *on_exceed: finding*, and where a host has none
+under *default_budget: none*.
+
+With *--json* there are two lists, *sandboxes* and *nodes*. An entry has:
+
+*name*
+	The sandbox, the node, or the first policy file.
+
+*bytes_per_minute*, *bytes_per_hour*, *bytes_per_day*
+	The bound, or null where it is unlimited; *reason* then says why.
+
+*payload_bytes_per_minute*, *payload_bytes_per_hour*, *payload_bytes_per_day*
+	The part of it that is payload.
+
+*seconds_for_100_gb*
+	Rounded down to whole minutes. It is 0 if that is less than a minute or the bound is
+	unlimited, and null beyond 100,000 years.
+
+*hosts*
+	For each *host*, the same six figures and any *reason*.
+
+The bound leaves out what a node sends to its *control_ports*, and a supervisor
+to its lifelines. Behind a supervisor, *wire_factor* multiplies the limits; *status*
+includes that, and *bound --policy* does not.
+
+A packet counts as the control node's kernel sees it. Where offload has joined
+segments, the copies of the header that they get on the way out are not counted.
+They carry nothing new, and add about 4% to ordinary traffic. On a physical
+link, *ethtool -K* _LINK_ *gro off* makes the count exact.
 
 # STATUS
 
@@ -158,6 +242,13 @@ Spending leaves a window at most a sixtieth of its length late, plus a second.
 	*since* (Unix time), *by*, *reason*, and any *reason_code* and *host*.
 	Otherwise it is *closed* if the policy could not be read at the start.
 
+*throttled*
+	True if a budget made payload, a lookup or a handshake wait in the last 5
+	seconds.
+
+*bound*
+	Its *bytes_per_day*, or null and a *reason*. A node's is for its own traffic.
+
 *shared*, *missing_label*
 	For a node: true if only its addresses are governed, and not its whole
 	link; and the label for want of which a cluster's node is closed.
@@ -170,12 +261,16 @@ Spending leaves a window at most a sixtieth of its length late, plus a second.
 
 *hosts*
 	For each *host*: *bytes_out* and *bytes_in*, as conntrack counted them,
-	with headers and with packets that a budget then stopped (among thousands
-	of connections, an open one's may be 5 minutes old); *window_bytes*,
-	charged in the last minute, or 0 if no budget covers it;
-	*request_window_bytes*, the same at the request layer;
+	with headers, and with the packets that a budget then stopped and the ACKs
+	that it thinned out (among thousands
+	of connections, an open one's may be 5 minutes old); *window_bytes*, the
+	payload charged in the last minute, or 0 if no budget covers it;
+	*overhead_window_bytes* and *request_window_bytes*, the same for overhead
+	and at the request layer;
 	*meter*, the name that it is charged under; and *budgets*, each with *name*,
-	*limit*, *limit_value*, *used* and *on_exceed*.
+	*limit*, *limit_value*, *used* and *on_exceed*. In audit mode, hosts outside
+	the policy have the meter _(unlisted)_, which counts against nothing once the
+	policy is enforced.
 
 The counters:
 
@@ -205,8 +300,8 @@ The counters:
 Each is a line of JSON with *ts* (Unix time) and *event*, and where they apply
 *sandbox*, *node*, *host*, *source*, *source_port*, *address*, *port*,
 *protocol*, *decision* (*allow* or *deny*), *reason_code* and *reason*. With
-*audit* true, a denial was only reported. Payloads and URL queries are never
-logged.
+*audit* true, a denial was only reported. Some denials have a *hint* at the
+remedy. Payloads and URL queries are never logged.
 
 *ready*
 	The daemon is enforcing, has taken over the open connections, and takes
@@ -227,8 +322,12 @@ logged.
 *budget_warning*, *throttle*, *finding*
 	A limit is 80% used; is making traffic wait; or is exceeded. They have
 	*budget*, *limit*, *limit_value* and *used*, and come at most once a minute
-	for a meter. *type* is *egress_budget*, or *fleet* with a count of
-	*sandboxes*. *backstop* marks packets behind an OpenShell supervisor.
+	for a meter; a warning about a longer limit comes once an hour. *type* is
+	*egress_budget*, or *fleet* with a count of *sandboxes*. *account* is
+	*flow_control* or *overhead* if the limit is theirs. Thinning ACKs raises no
+	event. *withheld* is what else holds traffic back: credit that was lost (see
+	FAULTS), or spending that an edit may have moved to this host.
+	*backstop* marks packets behind an OpenShell supervisor.
 
 *quarantine*, *release*, *cut*, *restore*, *attach*, *detach*
 	With *by*: an operator, *budget* or *tripwire*.
@@ -320,9 +419,10 @@ logged.
 # FAULTS
 
 While the daemon is stopped, dead or overloaded, no new connection leaves. Open
-ones go on, those under a budget until their quota runs out, and a restart takes
-them over. Connections that were opened before egwd governed them are reset, and so, after
-a crash, are those that had sent nothing yet or were under 50 ms old.
+ones go on until their quota of payload or of overhead runs out, and a restart
+takes them over. Connections that were opened before egwd governed them are
+reset, and so, after a crash, are those that had sent nothing yet or were under
+50 ms old.
 
 After *nft flush ruleset*, table *egwd_guard* drops governed traffic until the
 daemon has put its rules back. The guard lives as long as the daemon. Under
@@ -332,7 +432,7 @@ that this socket can activate the service, but nothing sends to it.
 
 A link is closed when it is renamed or put into a bridge or a bond. So is a VLAN
 or a macvlan on top of it, unless that is governed too. The kernel does this by
-itself, and counts the packets in *wrong_interface*. It holds for every source
+itself, and counts the packets in its counter *wrong_interface*. It holds for every source
 on a link that was up while egwd last ran or closed. On other links, and on
 shared ones, it holds for the configured addresses. To open a renamed link,
 rename it back, or put its new name in the configuration and reload.
@@ -344,17 +444,30 @@ interface such an address is no longer governed.
 
 Quarantines and cuts are saved before a command returns, and the rest within a
 second. If the kernel's counters are lost, by a flush or a reboot, open quotas
-count as used. If the daemon died as well, as in a power cut, so does half of
-each limit per minute, and of each longer limit a sixteenth, but at least the
-lesser of a half and 256 KiB. Such credit delays traffic and never causes a
-quarantine; *egwd release* returns it. Budgets follow the boot clock: setting
-the time refills nothing, and neither does time spent switched off.
+count as used. If the daemon died as well, as in a power cut, egwd cannot know
+what was open, and a reserve of each limit counts as used:
 
-With a full disk the daemon goes on, and budgeted traffic waits once that same
-share is unsaved. It does not start if its store is unwritable, damaged or from a
-newer version, and the rules stay closed. The store holds a digest of its rows,
-so an edit by another program counts as damage. The daemon converts a store in
-an earlier format when it starts, after which the earlier egwd cannot open it.
+[[ *Limit*
+:[ *If the sandbox was sending*
+:[ *If it was idle*
+|  a minute's
+:  a half
+:  a thirty-second
+|  a longer one
+:  a sixteenth, or if more, an eighth up to 256 KiB
+:  a 1,024th
+
+The first reserve is at least 64 KiB, or the whole of a smaller limit. The second
+is at least 4 KiB, or 1 KiB of a total, but no more than a sixteenth; a total has
+it back after a day. Such credit delays traffic, even lookups, but never causes a
+quarantine; *egwd release* returns it. Budgets follow the boot clock: setting the time
+refills nothing, and neither does time spent switched off.
+
+With a full disk the daemon goes on, and traffic waits once that same reserve is
+unsaved. It does not start if its store is unwritable, damaged or from a newer
+version, and the rules stay closed. The store holds a digest of its rows, so an
+edit by another program counts as damage. The daemon converts a store in an
+earlier format when it starts, after which the earlier egwd cannot open it.
 
 If the store or its folder is removed, replaced or changed while the daemon
 runs, the daemon writes the store again within about a second. Evidence is lost
@@ -369,15 +482,15 @@ folder is gone and only systemd can make it, the daemon exits to be restarted.
 
 # RULES
 
-In *nft list ruleset*, the sets *quarantined4*, *quarantined6*, *cut_links*,
-*cut4* and *cut6* name whom they hold. Counters and quotas are called
-*meter7/*_SANDBOX_/_HOST_, *lease7/*... and *acks7/*..., with the meter's number
-and an underscore for a wildcard. Any change to these tables is undone at once.
-Do not save them in _/etc/nftables.conf_.
+egwd's tables are *egwd* in the families inet, arp and netdev, and *egwd_links* in
+netdev and bridge. Those whose names end in *guard* survive a flush. Any change
+to these tables is undone at once. Do not save them in _/etc/nftables.conf_.
 
-After *nft reset counters*, open quotas count as used. The kernel does not tell
-of a reset quota, or of one meter's counter reset alone: each can let one more
-quota's worth through.
+The sets *quarantined4*, *quarantined6*, *cut_links*, *cut4* and *cut6* name whom
+they hold. Counters and quotas are called *meter7/*_SANDBOX_/_HOST_, *lease7/*...,
+*flow_control7/*... and *overhead7/*..., with the meter's number and an underscore
+for a wildcard. egwd notices *nft reset counters* and *nft reset quotas*, and
+open quotas then count as used.
 
 Another table's flowtable does not take the connections that egwd admits. The
 guard's *ct expectation* sees to that; it matches no packet.
@@ -400,11 +513,14 @@ Each sandbox has these shares. Beyond one, it alone is refused.
 - Bytes before the name: 16 KiB in 16 pieces, and in practice the client's first
   window, about 14 kB; 8 MiB over all connections.
 - Packets held for a name: 64 for a connection, 256 in all, for 5 seconds.
-- Packets held for a budget: 512 (16,384 for all sandboxes), for 65 seconds.
+- Packets held for a budget: 512, or 16 once all sandboxes together hold half of
+  their 16,384. A connection's first packet has as many places again. Under a
+  throttle, a connection holds about two seconds' worth.
 - Packets to the daemon: 40,000 a second for an address; 1,000 for an interface's strangers.
 - Bindings: 8,192, 128 for an address, 256 from an answer; the least used goes.
 - Recent queries: 4,096; the oldest goes.
-- Budgeted hosts: 4,096 (2,048 at the request layer), 124 of them with connections.
+- Metered hosts: 4,096 (2,048 at the request layer). 124 may have connections
+  open at once; more may if they have only the pooled budgets of one of those.
 - Hosts in status: 1,024 with their address; the rest under their wildcard.
 - Refusal events: 100 a second after a burst of 200.
 
@@ -448,6 +564,5 @@ egwd check && egwd reload && egwd status agent-1
 Packets do not show anything inside TLS (paths, methods, domain fronting, the
 real name behind Encrypted Client Hello), a second name later in an admitted
 connection, which program sent them, or which of its own sandboxes a compromised
-node is speaking for. A budget bounds all of these. It does not bound a trickle
-in timing, or in ACKs within their allowance, which a colluding host can keep
-earning for the sandbox by sending to it.
+node is speaking for. The bound covers all of these. It does not cover what the
+timing of packets tells a colluding host.

@@ -32,6 +32,14 @@ start at the file's folder. Keys, numbers and lists are read as in
 	keys of *config.budget* in *egwd-policy*(5), and may have *include*
 	(default every host) and *exclude*.
 
+*default_budget*
+	For each sandbox's or node's hosts that no other byte limit covers, whether
+	in its policy, in *budgets* or in its node's *budget*. It takes the byte
+	limits, *scope* (default *sandbox*) and *on_exceed* (default *throttle*), and
+	replaces the whole default budget of *egwd-policy*(5). The smaller one for
+	hosts that are limited to reading stays. *none* turns both off, and leaves
+	those hosts unlimited.
+
 *hook*
 	*command* is a list of a program and its arguments, 256 at most. It gets
 	each quarantine, cut, tripwire and finding as JSON on standard input, with
@@ -63,7 +71,8 @@ start at the file's folder. Keys, numbers and lists are read as in
 
 *wire_factor*
 	Behind an OpenShell supervisor, packets may carry this many times a byte
-	budget before they are throttled. 1 to 1000, default 2.
+	budget before they are throttled. A node's budget and the default budget are
+	not multiplied. 1 to 1000, default 2.
 
 *fleet*
 	Watches for many sandboxes writing to one host. A writer has sent it more
@@ -113,8 +122,8 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 	host is a name, a wildcard or an address, with IPv6 in brackets.
 
 *budget*
-	*bytes_per_minute*, *bytes_per_hour*, *bytes_total* and *on_exceed* for
-	everything behind the link. Here *deny* cuts the node. Default none.
+	*bytes_per_minute*, *bytes_per_hour*, *bytes_per_day*, *bytes_total* and
+	*on_exceed* for everything behind the link. Here *deny* cuts the node. Default none.
 
 *on_trip*
 	When the node starts a connection that it was not granted: *cut* (default)
@@ -165,7 +174,7 @@ aliases, and 2,000,000 keys and values with aliases expanded.
 resolvers: [198.51.100.53]
 hosts: {db.example.internal: [198.51.100.7]}
 budgets:
-  - {bytes_per_hour: 1GiB, scope: sandbox}
+  - {bytes_per_day: 16GiB, scope: sandbox}
 hook: {command: [/usr/bin/logger, -t, egwd], timeout: 5}
 nodes:
   box1:
