@@ -67,6 +67,10 @@ static struct pace pace_of(const struct question *asked, const struct overrun *t
 		              MAX(burst - spare, MIN(value - spare, SEGMENT_SIZE)), even };
 }
 
+static void limit_queue(struct assessment *out, uint64_t bytes) {
+	out->queue_bytes = out->queue_bytes ? MIN(out->queue_bytes, bytes) : bytes;
+}
+
 /* Returns the room under the pace, open leases included. */
 static uint64_t keep_pace(const struct question *asked, const struct overrun *terms,
                           const struct standing *is, uint64_t need) {
@@ -79,10 +83,8 @@ static uint64_t keep_pace(const struct question *asked, const struct overrun *te
 	int64_t room = pace_room(&pace, by_age, asked->world->now_ms);
 	if (room < (int64_t)need) {
 		struct assessment *out = asked->out;
-		uint64_t queue_bytes =
-			MAX(pace_trickle(&pace, QUEUE_FOR_MS), MIN(2 * SEGMENT_SIZE, pace.burst));
 		out->wait_ms = MAX(out->wait_ms, 1 + pace_wait_ms(&pace, (uint64_t)((int64_t)need - room)));
-		out->queue_bytes = out->queue_bytes ? MIN(out->queue_bytes, queue_bytes) : queue_bytes;
+		limit_queue(out, MAX(pace_trickle(&pace, QUEUE_FOR_MS), MIN(2 * SEGMENT_SIZE, pace.burst)));
 	}
 	return (uint64_t)MAX(room, 0);
 }
@@ -97,9 +99,14 @@ static enum spend mind_disk(const struct question *asked, const struct overrun *
 	uint64_t covered = less_or_zero(reserve, is->unsaved + is->open);
 	asked->out->short_of_disk |= covered < *room && (idle || is->unsaved > reserve / 4);
 	*room = MIN(*room, covered);
-	if (need > *room && (is->open || is->unsaved || (idle && !asked->cost.urgent)))
+	if (need > *room && (is->open || is->unsaved || idle))
 		return is->open ? SPEND_RECLAIM : SPEND_AWAIT_DISK;
-	*room = MAX(*room, need); /* one packet may be larger than a tiny budget's reserve */
+	/* Only BIG TCP makes such a packet. Dropped, it comes again in parts. */
+	if (need > is->reserve && !asked->meter->of_requests) {
+		limit_queue(asked->out, is->reserve);
+		return SPEND_DELAY;
+	}
+	*room = MAX(*room, need);
 	return SPEND_OK;
 }
 

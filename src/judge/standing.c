@@ -1,11 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/standing.h"
 
+#define PACKET_MAX (64 * KIB)
 #define LOSSES_MAX 1024 /* by then nothing is left, and the product cannot wrap */
 
 /* A minute's loss soon passes, so its reserve is large and honest bursts do not wait. The others' last. */
 static uint64_t busy_reserve(enum limit limit, uint64_t value) {
-	return limit == LIMIT_BYTES_PER_MINUTE ? value / 2 : MAX(value / 16, MIN(value / 8, 256 * KIB));
+	uint64_t part =
+		limit == LIMIT_BYTES_PER_MINUTE ? value / 2 : MAX(value / 16, MIN(value / 8, 256 * KIB));
+	return MAX(part, MIN(value, PACKET_MAX));
 }
 
 /* Enough for the first lookups and handshakes, while the disk is told. */

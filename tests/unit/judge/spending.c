@@ -27,7 +27,7 @@ static uint64_t below(uint64_t bound) {
 /* NULL once in `one_in` times. */
 static char *random_budget(uint64_t one_in, bool has_scope) {
 	static const char *const choices[] = { "deny", "refuse", "throttle" };
-	uint64_t base = 2 * PACKET_MAX + below(MIB), limits = 1 + below(15);
+	uint64_t base = 4 * KIB + below(below(4) ? MIB : 2 * PACKET_MAX), limits = 1 + below(15);
 	char *text = NULL;
 	size_t size;
 	if (!below(one_in))
@@ -53,7 +53,7 @@ static void step(struct model *model, struct settings *settings) {
 	uint64_t roll = below(400);
 	if (roll < 130) {
 		model_send(model, channel, stream, ACCOUNT_PAYLOAD,
-		           1 + (uint32_t)below(below(2) ? PACKET_MAX : SEGMENT));
+		           1 + (uint32_t)below(below(2) ? SEGMENT : PACKET_MAX << !below(20)));
 	} else if (roll < 210) {
 		/* Larger than real ones, so that a few fill the account. */
 		for (uint64_t count = below(40); count; count--)
@@ -157,6 +157,13 @@ static uint64_t send_all(struct model *model, size_t channel, uint64_t bytes) {
 	return left;
 }
 
+static void send_until_it_waits(struct model *model, size_t stream, enum account account, uint32_t bytes) {
+	for (size_t count = 0; !model_is_waiting(model, 0, stream); count++) {
+		assert_true(count < 100000);
+		model_send(model, 0, stream, account, bytes);
+	}
+}
+
 TEST(a_sender_at_80_percent_never_waits) {
 	static const struct settings rows[] = {
 		{ .budget = "bytes_per_minute: 1MiB" },
@@ -227,8 +234,7 @@ TEST(a_throttle_is_even_and_fair_and_serves_small_requests) {
 		(struct settings){ .budget = "bytes_per_minute: 1MiB, on_exceed: throttle, scope: sandbox" });
 	for (size_t tick = 0; tick < 3000; tick++) {
 		for (size_t stream = 0; stream < 2; stream++)
-			while (!model_is_waiting(model, 0, stream))
-				model_send(model, 0, stream, ACCOUNT_PAYLOAD, SEGMENT);
+			send_until_it_waits(model, stream, ACCOUNT_PAYLOAD, SEGMENT);
 		if (tick % 50 == 49) {
 			assert_false(model_is_waiting(model, 1, 2));
 			assert_true(model_look_up(model, 1));
@@ -247,21 +253,21 @@ TEST(a_throttle_is_even_and_fair_and_serves_small_requests) {
 TEST(flow_control_takes_half_and_brings_no_quarantine_closer) {
 	AUTO_MODEL struct model *model = quick_model((struct settings){ .budget = "bytes_per_minute: 1MiB" });
 	for (size_t tick = 0; tick < 3000; tick++) {
-		while (!model_is_waiting(model, 0, 1))
-			model_send(model, 0, 1, ACCOUNT_FLOW_CONTROL, 500);
+		send_until_it_waits(model, 1, ACCOUNT_FLOW_CONTROL, 500);
 		model_wait(model, 50);
 	}
 	assert_in_range(model_busiest(model, 1, 1 << ACCOUNT_FLOW_CONTROL, MINUTE_MS), MIB * 4 / 10, MIB / 2);
 	model_close(model, 0, 1);
 	uint64_t began_ms = model->now_ms;
 	assert_true(send_all(model, 0, MIB) >= MIB / 2 - SEGMENT);
-	while (sent_since(model, 0, began_ms) < MIB - 2 * SEGMENT && model->now_ms < began_ms + MINUTE_MS) {
+	for (size_t turns = 0; turns < 2000 && sent_since(model, 0, began_ms) < MIB - 2 * SEGMENT; turns++) {
 		if (model_is_waiting(model, 0, 0))
 			model_wait(model, 100);
 		else
 			model_send(model, 0, 0, ACCOUNT_PAYLOAD, SEGMENT);
 	}
 	assert_true(sent_since(model, 0, began_ms) >= MIB - 2 * SEGMENT && !model->quarantines);
+	assert_in_range(model->now_ms - began_ms, 0, 65 * SECOND_MS);
 	assert_in_range(model_busiest(model, 1, PAYLOAD, MINUTE_MS), 0, MIB);
 }
 
@@ -272,8 +278,7 @@ TEST(acks_never_run_dry_and_never_quarantine) {
 		AUTO_MODEL struct model *model = quick_model((struct settings){ .budget = *budget });
 		for (size_t second = 0; second < 400; second++) {
 			size_t before = model->log_count;
-			while (!model_is_waiting(model, 0, 0))
-				model_send(model, 0, 0, ACCOUNT_OVERHEAD, 250);
+			send_until_it_waits(model, 0, ACCOUNT_OVERHEAD, 250);
 			model_wait(model, 3 * SECOND_MS);
 			assert_true(model->log_count > before);
 		}
