@@ -13,20 +13,21 @@ static uint64_t busy_reserve(enum limit limit, uint64_t value) {
 
 /* Enough for the first lookups and handshakes, while the disk is told. */
 static uint64_t idle_reserve(enum limit limit, uint64_t value) {
-	return MAX(value / (limit == LIMIT_BYTES_PER_MINUTE ? 32 : 1024), MIN(value / 16, 4 * KIB));
+	uint64_t least = limit == LIMIT_BYTES_TOTAL ? KIB : 4 * KIB; /* a total has no handshakes in it */
+	return MAX(value / (limit == LIMIT_BYTES_PER_MINUTE ? 32 : 1024), MIN(value / 16, least));
 }
 
 struct sum {
 	struct standing is;
 	const struct overrun *terms;
+	enum limit limit;
 	uint64_t now_ms, *by_age;
 };
 
 static uint64_t take(struct sum *sum, const struct history *history, uint64_t weight) {
 	if (sum->by_age)
-		history_spread(history, sum->terms->limit, sum->now_ms, weight, sum->by_age);
-	return MIN(history_sum(history, sum->terms->limit, sum->now_ms),
-	           weight > 1 ? LOSSES_MAX : UINT64_MAX) *
+		history_spread(history, sum->limit, sum->now_ms, weight, sum->by_age);
+	return MIN(history_sum(history, sum->limit, sum->now_ms), weight > 1 ? LOSSES_MAX : UINT64_MAX) *
 	       weight;
 }
 
@@ -45,12 +46,12 @@ static void add_spent(struct sum *sum, const struct history *spent, enum account
 static void add_credit(struct sum *sum, const struct books *books) {
 	uint64_t lost = take(sum, &books->lost, 1);
 	sum->is.other += lost;
-	if (!limit_counts_bytes(sum->terms->limit))
+	if (!limit_counts_bytes(sum->limit))
 		return;
 	sum->is.open += books->lease_open;
 	if (books->charged != books->saved)
 		sum->is.unsaved += MIN(books->charged - books->saved,
-		                       history_sum(&books->spent, sum->terms->limit, sum->now_ms) + lost);
+		                       history_sum(&books->spent, sum->limit, sum->now_ms) + lost);
 }
 
 enum kinship { UNRELATED, PERHAPS, SURELY };
@@ -111,7 +112,7 @@ struct sandbox *standing_owner(const struct meter *meter, const struct budget *b
 struct standing standing_of(const struct world *world, const struct meter *meter, const struct overrun *terms,
                             uint64_t *by_age) {
 	const struct sandbox *owner = standing_owner(meter, terms->budget);
-	struct sum sum = { .terms = terms, .now_ms = world->now_ms, .by_age = by_age };
+	struct sum sum = { .terms = terms, .limit = terms->limit, .now_ms = world->now_ms, .by_age = by_age };
 	if (terms->budget->scope == SCOPE_NODE)
 		add_node(&sum, owner);
 	else
@@ -121,9 +122,10 @@ struct standing standing_of(const struct world *world, const struct meter *meter
 	uint64_t busy = busy_reserve(terms->limit, terms->value),
 		 idle = idle_reserve(terms->limit, terms->value);
 	sum.is.other += take(&sum, &owner->losses, busy);
-	/* A total would never get that back, so under one an idle sandbox is lent nothing. */
-	if (terms->limit != LIMIT_BYTES_TOTAL)
-		sum.is.other += take(&sum, &owner->idle_losses, idle);
+	/* Under a total, an idle sandbox can only look names up. That is held back for a day, not for good.
+	 */
+	sum.limit = MIN(sum.limit, LIMIT_BYTES_PER_DAY);
+	sum.is.other += take(&sum, &owner->idle_losses, idle);
 	sum.is.reserve = owner->busy_on_disk || meter->of_requests ? busy : idle;
 	return sum.is;
 }

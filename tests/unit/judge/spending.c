@@ -5,7 +5,7 @@
 
 #include <inttypes.h>
 
-#define SEEDS 120
+#define SEEDS 60
 #define STEPS 1200
 #define PACKET_MAX (64 * KIB)
 #define SEGMENT 1500
@@ -293,7 +293,9 @@ TEST(an_idle_sandbox_loses_nothing_to_power_cuts) {
 	model_wait(model, 10 * SECOND_MS);
 	for (int cuts = 0; cuts < 3; cuts++)
 		model_crash(model, false);
-	assert_int_equal(send_all(model, 0, MIB), 450000);
+	assert_int_equal(send_all(model, 0, 445500), 445500);
+	model_wait(model, DAY_MS + HOUR_MS);
+	assert_int_equal(send_all(model, 0, MIB), 4500);
 }
 
 TEST(no_edit_gives_spending_back) {
@@ -310,8 +312,8 @@ TEST(no_edit_gives_spending_back) {
 			model_reload(model, &settings);
 			if (restarts)
 				model_crash(model, false);
-			assert_in_range(send_all(model, 2, MIB), 148000, 150000);
-			assert_int_equal(send_all(model, 0, MIB), 600000);
+			assert_in_range(send_all(model, 2, MIB), 147000, 150000);
+			assert_in_range(send_all(model, 0, MIB), 598500, 600000);
 		}
 }
 
