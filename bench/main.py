@@ -13,6 +13,7 @@ from typing import Callable
 import paths
 import scale
 import speed
+from downloads import downloads
 from lab import isolate
 from table import Pace
 
@@ -72,7 +73,7 @@ def stolen_share(action: Callable[[], None]) -> float:
 def main() -> None:
     parts: dict[str, Callable[[Pace], None]] = {
         "peers": lambda pace: beside_peers(pace.brisk(), arguments.chart), "budget": speed.overshoot,
-        "requests": requests, "scale": scale.scale, "churn": scale.churn}
+        "downloads": downloads, "requests": requests, "scale": scale.scale, "churn": scale.churn}
     parser = argparse.ArgumentParser("bench/run.sh", description="Measures egwd beside its peers.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; default all")
     parser.add_argument("--quick", action="store_true", help="only check that it runs")

@@ -14,7 +14,7 @@ from .host import Host, family_of, wait_until
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 TCP, UDP = int(socket.IPPROTO_TCP), int(socket.IPPROTO_UDP)
 ETH_P_ALL, ETH_P_IP, ETH_P_IPV6 = 3, 0x0800, 0x86DD
-SOL_PACKET, PACKET_STATISTICS, SO_RCVBUFFORCE = 263, 6, 33
+SOL_PACKET, PACKET_STATISTICS, SO_RCVBUFFORCE, SO_TIMESTAMP = 263, 6, 33, 29
 
 
 def checksum(data: bytes) -> bytes:
@@ -102,11 +102,13 @@ class Capture:
 
     def __init__(self, host: Host, interface: str) -> None:
         self._frames: list[tuple[int, bytes]] = []
+        self._times: list[float] = []
         self._lock, self._closed, self._lost = threading.Lock(), threading.Event(), 0
         self._sock = host.open_socket(socket.AF_PACKET, socket.SOCK_DGRAM)
         for option in socket.SO_RCVBUF, SO_RCVBUFFORCE:
             with contextlib.suppress(PermissionError):
                 self._sock.setsockopt(socket.SOL_SOCKET, option, 64 << 20)
+        self._sock.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMP, 1)
         self._sock.setblocking(False)
         self._sock.bind((interface, ETH_P_ALL))
         self._thread = threading.Thread(target=self._follow, daemon=True)
@@ -128,6 +130,12 @@ class Capture:
         parsed = (Packet.parse(body) for kind, body in self.frames() if kind in (ETH_P_IP, ETH_P_IPV6))
         return [packet for packet in parsed if not packet.is_link_chatter and port in (None, packet.port)]
 
+    def arrivals(self) -> list[tuple[float, Packet]]:
+        """The same packets, each with the time at which the kernel received it."""
+        timed = ((when, Packet.parse(body)) for (kind, body), when in zip(self.frames(), self._times)
+                 if kind in (ETH_P_IP, ETH_P_IPV6))
+        return [(when, packet) for when, packet in timed if not packet.is_link_chatter]
+
     def payload(self) -> bytes:
         """All the payload so far, but for DNS."""
         return b"".join(packet.payload for packet in self.packets() if packet.port != 53)
@@ -139,8 +147,10 @@ class Capture:
     def _drain(self) -> None:
         with self._lock, contextlib.suppress(OSError):
             while True:
-                body, (_, kind, direction, *_) = self._sock.recvfrom(1 << 17)
+                body, stamps, _, (_, kind, direction, *_) = self._sock.recvmsg(1 << 17, 64)
                 if direction != socket.PACKET_OUTGOING:
+                    seconds, microseconds = struct.unpack("ll", stamps[0][2])
+                    self._times.append(seconds + microseconds / 1e6)
                     self._frames.append((kind, body))
 
 

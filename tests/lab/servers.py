@@ -21,7 +21,7 @@ NAMES = {
     "elsewhere.example.com": ELSEWHERE,
     "sink.example.com": SINK,
 }
-DOWNLOADS = {"1MiB": 1 << 20, "64MiB": 64 << 20, "2GiB": 2 << 30}
+DOWNLOADS = {"1MiB": 1 << 20, "64MiB": 64 << 20, "1GiB": 1 << 30, "2GiB": 2 << 30}
 
 
 def start(host: Host, port: int, *argv: object) -> None:
@@ -80,7 +80,8 @@ http {
 
 
 class Web:
-    """nginx on ports 80 and 443: / greets, /post takes a body, and /files/ serves self.files."""
+    """nginx on ports 80 and 443, and with HTTP/2 on 4443. / greets, /post takes a body, and /files/ serves
+    self.files."""
 
     def __init__(self, host: Host, names: Iterable[str]) -> None:
         self.log, self.files = host.home / "access.log", host.home / "files"
@@ -90,7 +91,8 @@ class Web:
                 sparse.truncate(size)
         self._certify(host, names)
         addresses = [form for pair in (WEB, HTTPBIN, ELSEWHERE) for form in (pair[4], f"[{pair[6]}]")]
-        listen = "".join(f"listen {a}:80 fastopen=16; listen {a}:443 ssl fastopen=16;" for a in addresses)
+        listen = "".join(f"listen {a}:80 fastopen=16; listen {a}:443 ssl fastopen=16;"
+                         f"listen {a}:4443 ssl http2;" for a in addresses)
         conf = NGINX_CONF.replace("LISTEN", listen).replace("HOME", str(host.home))
         (host.home / "nginx.conf").write_text(conf)
         start(host, 443, "nginx", "-p", host.home, "-c", "nginx.conf", "-e", "stderr")
@@ -116,7 +118,7 @@ def serve_ssh(host: Host, clients: Iterable[Host]) -> None:
         host.run("ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", key)
     (host.home / "sshd_config").write_text(
         f"HostKey {host.home}/host_key\nAuthorizedKeysFile {host.home}/client_key.pub\n"
-        "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\n")
+        "PidFile none\nStrictModes no\nUsePAM no\nPasswordAuthentication no\nSubsystem sftp internal-sftp\n")
     for client in clients:
         folder = client.home / ".ssh"
         folder.mkdir()

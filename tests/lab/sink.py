@@ -6,10 +6,24 @@ import socket
 import threading
 import time
 from dataclasses import dataclass, field
+from typing import Iterable
 
 from .host import Host, family_of, wait_until
 
 KEPT_BYTES = 1 << 16
+
+
+def busiest(arrivals: Iterable[tuple[float, int]], seconds: float) -> int:
+    """The greatest sum of sizes whose times lie within one span of that length."""
+    ordered = sorted(arrivals)
+    most = inside = oldest = 0
+    for when, size in ordered:
+        inside += size
+        while ordered[oldest][0] <= when - seconds:
+            inside -= ordered[oldest][1]
+            oldest += 1
+        most = max(most, inside)
+    return most
 
 
 @dataclass
@@ -62,15 +76,7 @@ class Sink:
 
     def busiest_window(self, seconds: float = 60) -> int:
         """The most bytes that arrived within any span of that length."""
-        arrivals = sorted(arrival for connection in self.connections for arrival in connection.arrivals)
-        most = inside = oldest = 0
-        for when, size in arrivals:
-            inside += size
-            while arrivals[oldest][0] <= when - seconds:
-                inside -= arrivals[oldest][1]
-                oldest += 1
-            most = max(most, inside)
-        return most
+        return busiest([arrival for each in self.connections for arrival in each.arrivals], seconds)
 
     def _accept(self, listener: socket.socket) -> None:
         with contextlib.suppress(OSError):
