@@ -87,7 +87,6 @@ void daemon_free(struct daemon *daemon) {
 	json_decref(daemon->cluster.faults);
 	free(daemon->state.meters);
 	free(daemon->state.fault);
-	free(daemon->state.closing);
 	free(daemon->marks_due);
 	output_close(daemon->output);
 	world_free(&daemon->world);

@@ -55,8 +55,7 @@ struct daemon {
 		bool urgent, settle, unsaved;
 		uint64_t *meters; /* the ids in the running commit */
 		size_t meter_count;
-		char *closing; /* the script that was last saved */
-		char *fault;   /* while commits fail */
+		char *fault; /* while commits fail */
 	} state;
 
 	struct {

@@ -67,8 +67,6 @@ char *state_read_closing(struct store *store) {
 
 void state_set_closing(struct daemon *daemon, const char *script) {
 	store_put(daemon->state.store, TABLE_FACTS, json_pack("[ss]", "closing", script));
-	free(daemon->state.closing);
-	daemon->state.closing = must_copy(script);
 	daemon->state.unsaved = true;
 }
 
@@ -132,17 +130,12 @@ static void change_if_saved(struct world *world, struct record *record) {
 		record_change(world, record);
 }
 
-static void put_pairs(struct store *store, enum table table, json_t *pairs) {
-	const char *key;
-	json_t *value;
-	json_object_foreach(pairs, key, value)
-		store_put(store, table, json_pack("[so]", key, json_deep_copy(value)));
-}
-
 static void write_everything_again(struct daemon *daemon) {
 	struct world *world = &daemon->world;
 	struct binding *binding;
 	struct flow *flow;
+	const char *name;
+	json_t *attachment;
 	output_warn(daemon, "another program removed or changed the store in %s; writing it again",
 	            daemon->config->state_dir);
 	HASH_EACH(sandbox, world->sandboxes) {
@@ -156,11 +149,9 @@ static void write_everything_again(struct daemon *daemon) {
 	}
 	HASH_EACH(meter, world->meters)
 		change_if_saved(world, &meter->record);
-	put_pairs(daemon->state.store, TABLE_ATTACHMENTS, daemon->state.attachments);
-	put_pairs(daemon->state.store, TABLE_FACTS, daemon->cluster.facts);
-	if (daemon->state.closing)
-		store_put(daemon->state.store, TABLE_FACTS,
-		          json_pack("[ss]", "closing", daemon->state.closing));
+	json_object_foreach(daemon->state.attachments, name, attachment)
+		store_put(daemon->state.store, TABLE_ATTACHMENTS,
+		          json_pack("[so]", name, json_deep_copy(attachment)));
 	collect(daemon);
 	store_commit(daemon->state.store, true);
 }

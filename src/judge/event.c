@@ -60,6 +60,8 @@ static void add_overrun(struct line *line, const struct event *event) {
 	line_text(line, "limit", limit_key(overrun->limit));
 	line_number(line, "limit_value", overrun->value);
 	line_number(line, "used", overrun->used);
+	if (overrun->withheld)
+		line_number(line, "withheld", overrun->withheld);
 	if (overrun->account != ACCOUNT_PAYLOAD)
 		line_text(line, "account", account_key(overrun->account));
 	line_flag(line, "backstop", overrun->backstop);

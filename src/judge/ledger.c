@@ -140,6 +140,7 @@ static void assess_limit(const struct question *asked, struct overrun terms, uin
 	enum spend spend = SPEND_OK;
 	room = less_or_zero(room, is.open);
 	terms.used = is.spent + is.flow_control;
+	terms.withheld = is.other;
 
 	if (terms.on_exceed == ON_EXCEED_FINDING) {
 		/* Its only hold on a lease is to end it at the limit, so that the daemon hears of the

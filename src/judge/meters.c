@@ -5,6 +5,7 @@
 #include "judge/fleet.h"
 
 #define UNKNOWN_HOST "*"
+#define UNLISTED "(unlisted)" /* what only audit mode lets through */
 #define NO_DIGEST ((uint64_t)INT64_MAX)
 
 /* The policy's own budgets come with each request. A node's and the defaults count packets. */
@@ -28,7 +29,8 @@ static const char *name_for(const struct sandbox *sandbox, const char *host, boo
 	const struct policy *policy = sandbox->config ? sandbox->config->policy : NULL;
 	if (!policy || (of_requests && (*host == '+' || !policy_lists(policy, host))))
 		return host;
-	return policy_meter_name(policy, host);
+	return sandbox->config->audit && !policy_lists(policy, host) ? UNLISTED
+	                                                             : policy_meter_name(policy, host);
 }
 
 const char *meter_present_name(const struct meter *meter) {
@@ -53,7 +55,10 @@ static void review(struct world *world, struct meter *meter) {
 	                 meter->digest != name_digest(world->config, sandbox->config, meter->name);
 	meter->budgets = budgets_for(world, sandbox, meter->host, meter->of_requests);
 	meter->doubtful = 0;
-	if (!meter->retired || !meter->mixed)
+	/* Or the policy that was learnt from that traffic would start with every budget spent. */
+	if (meter->retired && strcmp(meter->name, UNLISTED) == 0)
+		meter->budgets = 0;
+	if (!meter->retired || !meter->mixed || strcmp(meter->name, UNLISTED) == 0)
 		return;
 	struct coverage coverage = coverage_of_pattern(world->config, sandbox->config, meter->name);
 	meter->budgets |= meter->of_requests ? at_requests(world, sandbox, coverage.some) : coverage.some;

@@ -121,6 +121,7 @@ struct overrun {
 	const struct budget *budget;
 	enum limit limit;
 	uint64_t value, used;
+	uint64_t withheld;        /* what may have been used as well */
 	enum on_exceed on_exceed; /* as it applies here; so does `value` */
 	bool backstop;            /* packets behind a supervisor */
 	enum account account;

@@ -8,6 +8,8 @@ import threading
 import time
 from pathlib import Path
 
+import dns.exception
+
 from lab import UNENFORCED, budget, policy, wait_until
 from lab.client import echoes, offer
 from lab.host import family_of
@@ -42,7 +44,10 @@ def flood(sock, size=8 * MIB):
 
 
 def flood_anew(agent):
-    offer(agent, *STREAM, bytes(8 * MIB))
+    """Where credit that was lost fills the budget, even the lookup waits."""
+    with contextlib.suppress(dns.exception.Timeout):
+        agent.resolve(STREAM[0], timeout=2)
+    offer(agent, SINK[4], METERED, bytes(8 * MIB))
 
 
 def open_echo(host, name="sink.example.com", family=4):

@@ -10,8 +10,8 @@ import time
 
 import pytest
 
-from faults import (ECHO, METERED, MIB, STREAM, assert_shut, flood, frozen, limited, open_echo, repeating,
-                    save_all, spend, wait_saved, wipe_kernel)
+from faults import (ECHO, METERED, MIB, STREAM, assert_shut, flood, flood_anew, frozen, limited, open_echo,
+                    repeating, save_all, spend, wait_saved, wipe_kernel)
 from lab import ROOT, budget, policy, wait_until
 from lab.client import echoes, exchange, offer, request
 from lab.servers import ELSEWHERE, HTTPBIN, SINK, WEB
@@ -246,7 +246,7 @@ def test_command_while_it_is_down_refills_nobody(lab):
     lab.egwd("release", "agent-2")
     assert_shut(lab, agent)
     lab.daemon.start()
-    offer(agent, *STREAM, bytes(8 * MIB))
+    flood_anew(agent)
     assert sink.settled() <= MIB
 
 

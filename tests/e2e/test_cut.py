@@ -210,7 +210,7 @@ def test_cut_holds_over_a_reboot(lab, probe, fault):
     if fault:
         with (lab.dir / fault).open("a") as file:
             file.write("version: 2\nbudgets: 1\n")
-    assert lab.egwd("close", check=False).returncode == (2 if fault else 0)
+    assert lab.egwd("close", check=False).returncode == (2 if fault == "egwd.yaml" else 0)
     assert probe.crossings() == set()
     if not fault:
         lab.daemon.start()

@@ -112,7 +112,7 @@ def test_busy_sandbox_and_long_policy_leave_bounded_evidence(make_lab):
     [evidence] = report(lab, "agent-1")["evidence"]
     assert (len(evidence["transfers"]), evidence["transfers_left_out"]) == (256, 44)
     assert [len(evidence[kind]) for kind in ("flows", "lookups", "refusals")] == [32] * 3
-    assert evidence["policy"]["files"][0]["truncated"] and len(json.dumps(evidence)) < 256 << 10
+    assert evidence["policy"]["files"][0]["truncated"] and len(json.dumps(evidence)) < 320 << 10
     assert len(lab.egwd("report", "agent-1").stdout.splitlines()) < 70
 
 

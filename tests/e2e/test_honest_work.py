@@ -14,7 +14,7 @@ from lab.servers import SINK
 
 NAME, WEB, GIB = "sink.example.com", "allowed.example.com", 1 << 30
 NODE_GET = f"""
-    const session = require('http2').connect('https://{WEB}:4443');
+    const session = require('http2').connect('https://{WEB}:4443', {{family: 4}});
     let size = 0;
     session.request({{':path': '/files/1GiB'}}).on('data', data => size += data.length)
         .on('end', () => {{ console.log(size); session.close(); }});"""

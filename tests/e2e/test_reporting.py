@@ -25,7 +25,7 @@ def is_about(counted, payload):
 def test_bytes_in_flow_end_and_status(lab, family, budgeted):
     sink = lab.sink(banner=bytes(3 * MIB))
     budgets = [budget("sink.example.com", bytes_per_minute="10MiB")] * budgeted
-    agent = lab.start(policy("sink.example.com:9000", *budgets))
+    agent = lab.start(policy("sink.example.com:9000", *budgets), default_budget="none")
     with agent.connect("sink.example.com", 9000, family) as sock, sock.makefile("rb") as reader:
         port = sock.getsockname()[1]
         reader.read(3 * MIB)

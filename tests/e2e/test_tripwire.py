@@ -135,8 +135,9 @@ def test_housekeeping_is_refused_but_does_not_trip(lab, unknown, family):
 
 def test_nodes_unlisted_lookup_does_not_trip(lab):
     arm(lab)
-    for tcp in False, True:
-        assert lab.node.query("elsewhere.example.com", tcp=tcp).rcode() == dns.rcode.NXDOMAIN
+    assert lab.node.query("elsewhere.example.com").rcode() == dns.rcode.NXDOMAIN
+    with pytest.raises(ConnectionRefusedError):  # with no host of its own, it has no account for a handshake
+        lab.node.query("elsewhere.example.com", tcp=True)
     assert lab.dns.queries() == []
     assert_untripped(lab)
 
