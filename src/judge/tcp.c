@@ -9,6 +9,7 @@
 #include "base/marks.h"
 #include "judge/hearing.h"
 #include "judge/leases.h"
+#include "policy/cluster.h"
 #include "wire/dns.h"
 
 #define NAME_WITHIN_MS (5 * SECOND_MS)
@@ -125,11 +126,24 @@ void admit_anyway(const struct hearing *hearing, const char *host) {
 		refuse(hearing, REASON_LIMIT_REACHED, host);
 }
 
+/* A request to a supervisor's upstream proxy names another host, but the proxy is who receives it. */
+static struct access access_as_named(const struct hearing *hearing, const struct greeting *greeting) {
+	const struct route *route = &hearing->route;
+	const char *proxy = upstream_proxy_at(hearing->world->config, route->sandbox->config,
+	                                      route->tuple->destination_port);
+	if (proxy && greeting->kind == GREETING_HTTP) {
+		struct access access = access_by_name(hearing->world, route, proxy);
+		if (!access.refusal)
+			return access;
+	}
+	return access_by_name(hearing->world, route, greeting->host);
+}
+
 static void admit(const struct hearing *hearing, const struct greeting *greeting, bool named) {
 	struct world *world = hearing->world;
 	struct flow *flow = hearing->flow;
-	struct access access = named ? access_by_name(world, &hearing->route, greeting->host)
-	                             : access_by_binding(world, &hearing->route);
+	struct access access =
+		named ? access_as_named(hearing, greeting) : access_by_binding(world, &hearing->route);
 	flow->named = named && strcmp(access.host, greeting->host) == 0;
 	if (!access.refusal &&
 	    charge(hearing, access.host, (struct cost){ .connections = 1 }, &access.refusal) &&

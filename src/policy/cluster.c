@@ -221,6 +221,14 @@ bool matches_any(char *const *patterns, const char *text) {
 	return false;
 }
 
+const char *upstream_proxy_at(const struct config *config, const struct sandbox_config *sandbox,
+                              uint16_t port) {
+	const struct cluster_config *cluster = config->cluster;
+	return cluster && sandbox->lifelines && *cluster->proxy_host && port == cluster->proxy_port
+	               ? cluster->proxy_host
+	               : NULL;
+}
+
 bool link_awaits_node(const struct config *config, const char *interface) {
 	if (config->cluster)
 		EACH(link, config->cluster->dedicated_links, config->cluster->dedicated_link_count)

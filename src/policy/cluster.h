@@ -33,6 +33,9 @@ struct cluster_config {
 void cluster_config_read(struct config *config, const char *folder, const struct value *map);
 void cluster_config_free(struct cluster_config *cluster);
 bool matches_any(char *const *patterns, const char *text);
+/* The upstream proxy's host, if this is a supervisor and that is the proxy's port; or else NULL. */
+const char *upstream_proxy_at(const struct config *config, const struct sandbox_config *sandbox,
+                              uint16_t port);
 
 /* Whether this is one of the dedicated links, and has no node yet. */
 bool link_awaits_node(const struct config *config, const char *interface);

@@ -4,12 +4,14 @@
 import contextlib
 
 import dns.rcode
+import pytest
 
 from kube_fixture import kube_fixture  # noqa: F401
 from lab.client import echoes, hello, offer
 from lab.host import wait_until
 from lab.kube import reaches, supervised
 from lab.policies import budget
+from lab.servers import HTTPBIN, SINK
 
 WEB = supervised("allowed.example.com:443")
 
@@ -38,6 +40,28 @@ def test_its_own_calls_work_under_a_budget(kube):
     assert 0 < sink.settled(at_least=1) <= 2 * limit
     kube.egwd("quarantine", identity)
     assert not reaches(supervisor, "httpbin.org")
+
+
+@pytest.mark.parametrize("proxy", ["sink.example.com", SINK[4]])
+def test_an_upstream_proxy_works_under_a_budget(kube, proxy):
+    """OpenShell asks the proxy for an address that it has looked up, or on request for the name."""
+    def connect(target):
+        return f"CONNECT {target}:443 HTTP/1.1\r\nHost: {target}:443\r\n\r\n".encode()
+    limit, sink, other = 100_000, kube.sink(3128, echo=True), kube.sink()
+    policy = supervised("allowed.example.com:443", "sink.example.com:9000",
+                        budget("**", bytes_per_hour=limit))
+    identity, supervisor = running(kube, policy, upstream_proxy=f"{proxy}:3128")
+    for target in HTTPBIN[4], "allowed.example.com":
+        assert echoes(supervisor.connect(proxy, 3128), connect(target))
+    offer(supervisor, "sink.example.com", 9000, connect(HTTPBIN[4]))
+    assert other.settled() == 0
+    with contextlib.suppress(OSError):
+        supervisor.connect(proxy, 3128, timeout=3).sendall(connect(HTTPBIN[4]) + bytes(8 << 20))
+    received = sink.settled(at_least=1000)
+    assert received <= 2 * limit
+    kube.egwd("quarantine", identity)
+    offer(supervisor, SINK[4], 3128, connect(HTTPBIN[4]))
+    assert sink.settled() == received
 
 
 def test_a_lifeline_outside_the_cluster_is_warned_of(lab):
