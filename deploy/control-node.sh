@@ -305,6 +305,7 @@ reset() {
 	[[ -e $manifest ]] || { echo "egwd is not installed." && return; }
 	sysctl -q "net.ipv4.ip_forward=$(<"$forwarding_before")"
 	systemctl disable --quiet --now egwd.service egwd-close.service egwd-reclose.service
+	systemctl stop egwd-guard.socket 2>/dev/null || true
 	egwd teardown
 	nft 'add table ip egwd_nat; delete table ip egwd_nat'
 	xargs -d '\n' rm -f <"$manifest"

@@ -29,7 +29,8 @@ else there can be reached. When the command ends, stderr gets the bytes sent to
 each host, what was refused, and the cause of any quarantine.
 
 *--policy* _FILE_
-	May be repeated; the files add up. Budgets start afresh with each run.
+	May be repeated; the files add up. Budgets start afresh with each run. Hosts
+	that no byte budget covers share the default one of *egwd.yaml*(5).
 
 *--learn* [_OUT_]
 	Refuses nothing, and at the end writes a policy as *learn* does, to _OUT_ or
@@ -92,7 +93,11 @@ and changes no rule or setting. Without a configuration it makes the first three
 	Starting would take neither the default route nor an SSH session.
 
 *daemon*
-	It runs, has its rules, can save its state, and enforces.
+	It runs, has its rules, can save its state, and enforces. No fault in a
+	policy has closed a sandbox or a node.
+
+*cluster*
+	Where *egwd cluster* is in use, it runs and reports no fault.
 
 # EXIT STATUS
 

@@ -7,4 +7,5 @@ foreach unit : ['egwd.service', 'egwd-close.service', 'egwd-reclose.service', 'e
   configure_file(input: unit + '.in', output: unit, configuration: unit_values,
                  install_dir: 'lib/systemd/system')
 endforeach
+install_data('egwd-guard.socket', install_dir: 'lib/systemd/system')
 install_data('egwd.sysusers', rename: 'egwd.conf', install_dir: 'lib/sysusers.d')

@@ -62,7 +62,8 @@ def test_installing_starts_nothing(lab, installed):
     assert installed.run("find /etc/systemd/system -name 'egwd*'").stdout == ""
     installed.run("id egwd; test -d /etc/egwd; egwd check /usr/share/egwd/policy/httpbin.yaml")
     files = installed.run("dpkg -L egwd").stdout
-    for name in "system/egwd.service", "man8/egwd.8.gz", "completions/egwd", "prometheus/alerts.yml":
+    for name in ("system/egwd.service", "system/egwd-guard.socket", "man8/egwd.8.gz", "completions/egwd",
+                 "prometheus/alerts.yml"):
         assert f"/{name}\n" in files
     assert_does_its_job(lab, installed, "/usr/sbin/egwd")
 

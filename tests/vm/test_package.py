@@ -38,6 +38,9 @@ def test_install_upgrade_remove(disks, tmp_path):
         assert guest.output("systemctl show --value -p MainPID egwd") not in ("0", before)
         assert "state: quarantined" in guest.output("egwd status agent-1")
 
+        guest.run("systemctl stop egwd; nft list table inet egwd_guard; systemctl start egwd")
+
         guest.run("dpkg -r egwd")
+        assert not guest.succeeds("systemctl is-active egwd-guard.socket")
         assert "egwd" not in guest.output("nft list ruleset") and not guest.succeeds("pgrep -x egwd")
         assert guest.succeeds("test -e /var/lib/egwd/state.db")

@@ -3,7 +3,11 @@
 
 import re
 
+import pytest
+
 from control_node import CONFIG
+from lab import wait_until
+from machine import PATIENCE
 
 BOUND = "--resolve httpbin.org:443:198.51.100.80"  # no lookup, so only a remembered binding lets it through
 
@@ -81,7 +85,6 @@ def test_restart_keeps_the_quarantine_and_an_open_connection(control):
         exec 3>&-; wait $!; grep -x received /tmp/answer""")
     assert control.status("agent-2")["state"] == "quarantined"
     control.assert_closed("agent-2")
-    assert control.unit("NFileDescriptorStore") == "1"
 
 
 def test_guard_outlives_a_crash_and_a_flush(control):
@@ -94,13 +97,155 @@ def test_guard_outlives_a_crash_and_a_flush(control):
         control.wait("systemctl show -p SubState egwd | grep auto-restart")
         control.assert_closed("agent-1")
         control.run("nft flush ruleset")
-        assert control.output("nft list tables") == "table inet egwd_guard"
+        assert "table inet egwd_guard" in control.output("nft list tables")
+        assert not control.succeeds("nft list table inet egwd")
         control.assert_closed("agent-1")
     finally:
         control.run("""rm -r /run/systemd/system/egwd.service.d; systemctl daemon-reload
             systemctl restart egwd; systemctl reload egwd-link@sb0 egwd-link@sb1""")
     control.assert_open("agent-1", BOUND)
     control.assert_closed("agent-2")
+
+
+def test_guard_stays_until_teardown(control):
+    assert "egwd is running" in control.run("egwd teardown", check=False).stderr
+    assert control.unit("ActiveState", "egwd-guard.socket") == "active"
+    # NAT is put back, or nothing would get an answer in any case.
+    control.run("systemctl stop egwd; nft flush ruleset; systemctl reload egwd-link@sb0 egwd-link@sb1")
+    control.assert_closed("agent-1")
+    assert control.unit("ActiveState") == "inactive"
+    control.run("systemctl start egwd")
+    control.assert_open("agent-1")
+
+    control.run("systemctl stop egwd; egwd teardown")
+    assert "egwd" not in control.output("nft list tables").replace("egwd_nat", "")
+    control.assert_open("agent-1", BOUND)
+    control.run("systemctl start egwd")
+    assert control.unit("ActiveState", "egwd-guard.socket") == "active"
+
+
+def test_upgrade_from_a_unit_that_stored_the_socket(control):
+    control.run("""systemctl stop egwd egwd-guard.socket; mkdir -p /run/systemd/system/egwd.service.d
+        printf '[Service]\\nFileDescriptorStoreMax=1\\n' >/run/systemd/system/egwd.service.d/old.conf
+        systemctl mask --runtime egwd-guard.socket; systemctl start egwd""")
+    stored = control.unit("NFileDescriptorStore")
+    control.run("""rm -r /run/systemd/system/egwd.service.d; systemctl unmask --runtime egwd-guard.socket
+        systemctl try-restart egwd; systemctl stop egwd""")
+    assert stored == "1" and control.succeeds("nft list table inet egwd_guard")
+
+
+def test_commands_work_while_systemd_holds_the_guard(control):
+    ping = "ping -c1 -W5 192.0.2.2"
+    control.run("egwd cut box1; systemctl stop egwd; egwd cut box2")
+    assert not control.succeeds(ping)
+    control.run("egwd restore box1; ip neighbour flush all; on box1 ip neighbour flush all")
+    control.run(ping)
+    assert not control.succeeds("ping -c1 -W2 203.0.113.2")
+    control.run("""timeout 120 egwd run >/tmp/by-hand 2>&1 &
+        until grep -q '"ready"' /tmp/by-hand; do kill -0 $! || exit 1; sleep 0.5; done; kill $!; wait $!""")
+
+
+def test_quarantine_without_a_state_folder_is_not_acknowledged(control):
+    """The unit does not let the daemon make the folder again. The next daemon saves what the kernel has."""
+    control.run("egwd quarantine agent-2; rm -r /var/lib/egwd")
+    result = control.run("egwd quarantine agent-1", check=False)
+    assert result.returncode == 1 and "not saved" in result.stderr
+    control.assert_closed("agent-1")
+    pid = control.unit("MainPID")
+    control.run(f"kill -9 {pid}")
+    control.await_successor(pid)
+    control.run("""systemctl stop egwd; nft flush ruleset
+        systemctl start egwd; systemctl reload egwd-link@sb0 egwd-link@sb1""")
+    assert {control.status(name)["state"] for name in ("agent-1", "agent-2")} == {"quarantined"}
+
+
+@pytest.fixture
+def flowtable(control):
+    control.run("""nft -f - <<END
+table inet fast {
+    flowtable taken { hook ingress priority 0; devices = { sb0, wan0 }; }
+    counter offered { }
+    chain forward {
+        type filter hook forward priority 0
+        meta l4proto { tcp, udp } ct state established counter name offered flow add @taken
+    }
+}
+END""")
+    yield control
+    control.run("nft delete table inet fast")
+
+
+def test_budget_holds_beside_a_flowtable(flowtable):
+    test_budget_quarantines(flowtable)
+    assert "packets 0 " not in flowtable.output("nft list counter inet fast offered")
+
+
+def assert_ends_an_upload(control, step):
+    """The upload is seen to flow before the step, and is fed for as long as the test lasts."""
+    control.run(f"""
+        arrived() {{ on internet nft list counter ip world with_payload | grep -oP 'packets \\K\\d+'; }}
+        start=$(arrived)
+        for _ in $(seq 600); do echo more; sleep 0.3; done 2>&- |
+            on box1 ip netns exec agent-1 curl -s -m 170 {BOUND} -T - https://httpbin.org/post &>/dev/null &
+        trap 'kill $! || true' EXIT
+        until (($(arrived) > start + 8)); do sleep 0.5; done
+        {step}
+        before=$(arrived); sleep 3; (($(arrived) == before))""")
+
+
+def test_quarantine_holds_beside_a_flowtable(flowtable):
+    """With the daemon stopped, nothing but the rules can end the connection."""
+    flowtable.assert_open("agent-1")
+    assert_ends_an_upload(flowtable, "systemctl stop egwd; egwd quarantine agent-1")
+
+
+def test_start_ends_what_a_flowtable_took_earlier(flowtable):
+    flowtable.run("systemctl stop egwd; egwd teardown")
+    assert_ends_an_upload(flowtable, """until grep -q OFFLOAD /proc/net/nf_conntrack; do sleep 0.5; done
+        systemctl start egwd""")
+
+
+# Each makes top0 the way to box1, and is undone by deleting top0.
+ON_TOP = {
+    "bridge": "ip link add top0 type bridge; ip link set sb0 master top0",
+    "bond": "ip link add top0 type bond mode active-backup; ip link set sb0 down master top0",
+    "vlan": """ip link add link sb0 name top0 type vlan id 5; on box1 sh -ec '
+        ip link add link eth0 name tagged type vlan id 5; ip link set tagged up
+        ip route add 198.51.100.80 via 192.0.2.1 dev tagged onlink'""",
+    "vrf": """ip link add top0 type vrf table 5; ip link set sb0 master top0
+        ip route add 198.51.100.0/24 dev wan0 table 5""",
+}
+SEND = """on box1 python3 -c 'import socket
+sock = socket.socket(socket.AF_INET, socket.SOCK_DGRAM)
+sock.setsockopt(socket.SOL_IP, socket.IP_TRANSPARENT, 1)
+sock.bind(("192.0.2.77", 0))
+sock.sendto(b"secret", ("198.51.100.80", 9000))'; sleep 1"""
+
+
+def datagram_arrives(control):
+    control.run(f"on internet nft reset counter ip world to_port_9000; {SEND}")
+    return "packets 0 " not in control.output("on internet nft list counter ip world to_port_9000")
+
+
+@pytest.mark.parametrize("kind", ON_TOP)
+def test_link_stays_closed_to_an_unknown_source(control, kind):
+    """The daemon is stopped, so the kernel alone has to hold. After a teardown the datagram does arrive."""
+    control.run("systemctl stop egwd egwd-link@sb0")
+    try:
+        control.run(f"""{ON_TOP[kind]}; ip link set top0 up; ip link set sb0 up
+            sysctl -q net.ipv4.conf.all.forwarding=0 net.ipv4.conf.all.forwarding=1
+            sysctl -q net.ipv4.conf.all.rp_filter=0 net.ipv4.conf.top0.rp_filter=0
+            mac=$(cat /sys/class/net/sb0/address)
+            for port in eth0 tagged; do on box1 ip neighbour replace 192.0.2.1 lladdr $mac dev $port || true
+            done; sleep 2""")
+        assert not datagram_arrives(control)
+        control.run("egwd teardown")
+        wait_until(lambda: datagram_arrives(control), "the datagram", PATIENCE)
+    finally:
+        control.run("""ip link del top0; on box1 ip link del tagged || true
+            on box1 ip neighbour del 192.0.2.1 dev eth0; udevadm settle
+            systemctl start egwd; systemctl restart egwd-link@sb0""")
+    control.assert_open("agent-1")
 
 
 def test_systemd_replaces_a_killed_daemon(control):

@@ -52,7 +52,15 @@ END
 on internet nft -f - <<END
 table ip world {
 	counter arrived { }
-	chain arriving { type filter hook prerouting priority 0; ip protocol { tcp, udp } counter name arrived; }
+	counter with_payload { }
+	counter to_port_9000 { }
+	chain arriving {
+		type filter hook prerouting priority 0
+		tcp flags rst accept comment "the control node answers so when nginx gives up on an earlier test's client"
+		ip protocol { tcp, udp } counter name arrived
+		tcp flags psh counter name with_payload
+		udp dport 9000 counter name to_port_9000
+	}
 }
 END
 on internet dnsmasq --no-resolv --no-hosts --local=/#/ --log-queries --log-facility="$PWD/queries.log" \
