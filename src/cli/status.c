@@ -67,7 +67,7 @@ static void show_bound(const json_t *bound, bool node) {
 	if (*get_text(bound, "reason"))
 		show_field("bound", "none, since %s", get_text(bound, "reason"));
 	else if (bound)
-		show_field("bound", "at most %s a day%s", size_text(get_number(bound, "bytes_per_day")).text,
+		show_field("bound", "at most %s a day%s", bound_text(get_number(bound, "bytes_per_day")).text,
 		           node ? ", besides its sandboxes'" : "");
 }
 

@@ -22,7 +22,7 @@ static void serve(struct daemon *daemon, const struct queued *queued) {
 		queue_verdict(&daemon->lease_queue, queued->id,
 		              tracking_mark(daemon, flow) ? QUEUE_REPEAT : QUEUE_DROP);
 	else
-		backlog_add(&daemon->world, flow, queued->id, &packet,
+		backlog_add(&daemon->world, flow, queued->id, &packet, queued->aggregate,
 		            queued->priority == QUEUE_FLOW_CONTROL);
 }
 

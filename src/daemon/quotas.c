@@ -96,8 +96,11 @@ static bool may_lend(void *context) {
 
 static void verdict(void *context, uint32_t id, enum passage passage, uint32_t tag) {
 	struct daemon *daemon = context;
-	queue_verdict_with(&daemon->lease_queue, id, passage == PASSAGE_DROP ? QUEUE_DROP : QUEUE_REPEAT,
-	                   tag);
+	if (passage == PASSAGE_SPLIT)
+		queue_split(&daemon->lease_queue, id);
+	else
+		queue_verdict_with(&daemon->lease_queue, id,
+		                   passage == PASSAGE_DROP ? QUEUE_DROP : QUEUE_REPEAT, tag);
 }
 
 static void end_flow(void *context, struct flow *flow) {

@@ -5,6 +5,7 @@
 #include "judge/leases.h"
 
 #define WAIT_MIN_MS 2
+#define SPLIT_EVERY_MS 10
 #define DOWNLOAD_RATIO 16
 
 /* While its flow control waits, a sender joins those messages into segments too large for the ruleset to
@@ -16,14 +17,15 @@ static bool is_joined_flow_control(const struct world *world, const struct flow 
 }
 
 void backlog_add(struct world *world, struct flow *flow, uint32_t id, const struct packet *packet,
-                 bool flow_control) {
+                 bool aggregate, bool flow_control) {
 	bool tcp = packet->tuple.protocol == IPPROTO_TCP;
 	struct queued_packet queued = { id,
 		                        packet->length,
 		                        packet->seq,
 		                        packet->payload_length,
 		                        ACCOUNT_OVERHEAD,
-		                        tcp && packet->flags & TH_FIN };
+		                        tcp && packet->flags & TH_FIN,
+		                        tcp && aggregate };
 	if (tcp && packet->payload_length)
 		queued.account = flow_control || is_joined_flow_control(world, flow) ? ACCOUNT_FLOW_CONTROL
 		                                                                     : ACCOUNT_PAYLOAD;
@@ -51,7 +53,9 @@ static struct flow_queue *next_in_turn(const struct world *world, const struct s
 
 static void note_served(struct world *world, struct flow_queue *queue) {
 	struct sandbox *sandbox = queue->flow->sandbox;
-	queue->served = served_lately(world, queue) + queue->packets[0].length;
+	const struct queued_packet *packet = &queue->packets[0];
+	bool paced = world->now_ms < queue->flow->meter->accounts[packet->account].paced_until_ms;
+	queue->served = served_lately(world, queue) + (paced ? packet->length : 0);
 	queue->served_s = world->now_ms / SECOND_MS;
 	TAILQ_REMOVE(&sandbox->queues, queue, link);
 	TAILQ_INSERT_TAIL(&sandbox->queues, queue, link);
@@ -70,15 +74,27 @@ static void block(struct world *world, struct flow_queue *first, const struct as
 	sandbox->retry_ms = MIN(sandbox->retry_ms, world->now_ms + wait_ms);
 	TAILQ_EACH_SAFE(queue, &sandbox->queues, link) {
 		const struct meter *other = queue->flow->meter;
-		if (queue->packets[0].account != account || !other ||
-		    (other != meter && !(pooled && meter_has_budget(world, other, budget))))
-			continue;
-		queue->blocked = true;
-		/* A long queue would make its sender's timeouts so long that one loss stalls it. */
-		queue->bytes_max = account == ACCOUNT_OVERHEAD ? 0 : assessment->queue_bytes;
-		if (queue->bytes_max)
-			flow_queue_trim(world, queue, queue->bytes_max);
+		queue->blocked |= queue->packets[0].account == account && other &&
+		                  (other == meter || (pooled && meter_has_budget(world, other, budget)));
 	}
+}
+
+/*
+ * Offload joins up to 64 KiB into one packet, which at a slow pace is a long silence. Dropping it would be
+ * worse, since its sender then backs off.
+ */
+static void split_first(struct world *world, struct flow_queue *queue, uint64_t packet_max) {
+	struct sandbox *sandbox = queue->flow->sandbox;
+	const struct queued_packet *packet = &queue->packets[0];
+	if (!packet_max || !packet->aggregate || packet->length <= packet_max)
+		return;
+	if (world->now_ms < sandbox->next_split_ms) {
+		sandbox->retry_ms = MIN(sandbox->retry_ms, sandbox->next_split_ms);
+		return;
+	}
+	sandbox->next_split_ms = world->now_ms + SPLIT_EVERY_MS;
+	world->kernel->verdict(world->listener, packet->id, PASSAGE_SPLIT, 0);
+	flow_queue_pop(world, queue);
 }
 
 static void refuse_host(struct world *world, struct meter *meter) {
@@ -112,11 +128,12 @@ static void try_first(struct world *world, struct flow_queue *queue) {
 	if (assessment.spend == SPEND_OK) {
 		note_served(world, queue);
 	} else if (assessment.spend >= SPEND_REFUSE) {
-		flow_queue_trim(world, queue, 0);
+		flow_queue_clear(world, queue);
 		if (assessment.spend == SPEND_REFUSE)
 			refuse_host(world, flow->meter);
 	} else {
 		block(world, queue, &assessment);
+		split_first(world, queue, assessment.packet_max);
 	}
 }
 

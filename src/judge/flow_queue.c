@@ -3,6 +3,8 @@
 
 #include "judge/leases.h"
 
+#define FIRST_PACKETS 48 /* enough for the parts of one that is split */
+
 static void drop(struct world *world, uint32_t id) {
 	world->kernel->verdict(world->listener, id, PASSAGE_DROP, 0);
 }
@@ -16,7 +18,6 @@ static void insert(struct world *world, struct flow_queue *queue, size_t at, str
 	if (!at)
 		sandbox->retry_ms = 0;
 	world->queued_packets++;
-	queue->bytes += packet.length;
 	queue->packets = must_grow(queue->packets, queue->count, sizeof packet);
 	memmove(queue->packets + at + 1, queue->packets + at, (queue->count++ - at) * sizeof packet);
 	queue->packets[at] = packet;
@@ -25,32 +26,43 @@ static void insert(struct world *world, struct flow_queue *queue, size_t at, str
 static void take_out(struct world *world, struct flow_queue *queue, size_t at) {
 	struct sandbox *sandbox = queue->flow->sandbox;
 	world->queued_packets--;
-	queue->bytes -= queue->packets[at].length;
 	memmove(queue->packets + at, queue->packets + at + 1, (--queue->count - at) * sizeof *queue->packets);
-	if (!queue->count)
+	if (!queue->count) {
 		TAILQ_REMOVE(&sandbox->queues, queue, link);
+		free(queue->packets);
+		queue->packets = NULL;
+	}
 	if (!--sandbox->queued_packets)
 		TAILQ_REMOVE(&world->backlog, sandbox, in_backlog);
 }
 
 void flow_queue_pop(struct world *world, struct flow_queue *queue) {
 	take_out(world, queue, 0);
-	if (!queue->count)
-		queue->bytes_max = 0;
 }
 
-void flow_queue_trim(struct world *world, struct flow_queue *queue, uint64_t bytes) {
-	while (queue->bytes > bytes) {
+void flow_queue_clear(struct world *world, struct flow_queue *queue) {
+	while (queue->count) {
 		drop(world, queue->packets[queue->count - 1].id);
 		take_out(world, queue, queue->count - 1);
 	}
-	if (!queue->count)
-		queue->bytes_max = 0;
 }
 
 static bool is_full(const struct world *world, const struct sandbox *sandbox, size_t spare) {
-	size_t most = world->queued_packets >= QUEUED_IN_ALL / 2 ? QUEUED_WHEN_FULL : QUEUED_PER_SANDBOX;
-	return world->queued_packets >= QUEUED_IN_ALL || sandbox->queued_packets >= most * spare;
+	return sandbox->queued_packets >= (QUEUED_IN_ALL - world->queued_packets) * spare / 4;
+}
+
+/*
+ * A sender learns of a loss near the front from the packets behind it. Of one at the end it would learn only
+ * by a timeout, which a long queue makes long.
+ */
+static void make_room(struct world *world, struct flow_queue *queue) {
+	struct sandbox *sandbox = queue->flow->sandbox;
+	size_t at = MIN(FIRST_PACKETS, queue->count - 1);
+	/* A node can make one packet split into thousands. For each that is dropped, the next split waits. */
+	sandbox->next_split_ms =
+		MIN(MAX(sandbox->next_split_ms, world->now_ms) + 1, world->now_ms + MINUTE_MS);
+	drop(world, queue->packets[at].id);
+	take_out(world, queue, at);
 }
 
 /* A sender that hears nothing sends again, and must not pay for both copies. */
@@ -70,27 +82,25 @@ void flow_queue_add(struct world *world, struct flow *flow, struct queued_packet
 	if (ack && queue->count) {
 		drop(world, queue->packets[0].id);
 		queue->packets[0] = packet;
-		queue->bytes = packet.length;
 		return;
 	}
 	size_t at = queue->count;
 	while (at && (int32_t)(packet.seq - queue->packets[at - 1].seq) < 0)
 		at--;
-	/* A connection's first packet has places to spare, so that long queues keep no other out. */
-	if ((at && repeats(&packet, &queue->packets[at - 1])) || is_full(world, flow->sandbox, at ? 1 : 2)) {
+	if (at && repeats(&packet, &queue->packets[at - 1])) {
 		drop(world, packet.id);
 		return;
 	}
+	/* A connection's first packets have places to spare, so that long queues keep no other out. */
+	bool full = is_full(world, flow->sandbox, queue->count < FIRST_PACKETS ? 2 : 1);
 	insert(world, queue, at, packet);
-	if (queue->bytes_max)
-		flow_queue_trim(world, queue, queue->bytes_max);
+	if (full)
+		make_room(world, queue);
 }
 
 void flow_queues_free(struct world *world, struct flow *flow) {
-	EACH(queue, flow->queues, 2) {
-		flow_queue_trim(world, queue, 0);
-		free(queue->packets);
-	}
+	EACH(queue, flow->queues, 2)
+		flow_queue_clear(world, queue);
 	free(flow->queues);
 	flow->queues = NULL;
 }

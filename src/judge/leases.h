@@ -15,7 +15,12 @@
  */
 #define DRAIN_WITHIN_MS 50
 
-enum passage { PASSAGE_DROP, PASSAGE_RETRY, PASSAGE_GRANT };
+enum passage {
+	PASSAGE_DROP,
+	PASSAGE_RETRY,
+	PASSAGE_GRANT,
+	PASSAGE_SPLIT, /* its segments are queued again, one by one */
+};
 
 /* All that leases need of the kernel. The daemon gives nftables and the queue; tests give a model. */
 struct kernel {

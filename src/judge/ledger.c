@@ -7,7 +7,7 @@
 #define ROOM_MAX (4096 * MIB)
 #define URGENT_SHARE 32 /* of a paced limit, kept for lookups and handshakes */
 #define SEGMENT_SIZE 1500
-#define QUEUE_FOR_MS (2 * SECOND_MS)
+#define PACKET_EVERY_MS 250
 #define IDLE_AFTER_MS (2 * SECOND_MS)
 
 struct question {
@@ -67,8 +67,8 @@ static struct pace pace_of(const struct question *asked, const struct overrun *t
 		              MAX(burst - spare, MIN(value - spare, SEGMENT_SIZE)), even };
 }
 
-static void limit_queue(struct assessment *out, uint64_t bytes) {
-	out->queue_bytes = out->queue_bytes ? MIN(out->queue_bytes, bytes) : bytes;
+static void limit_packets(struct assessment *out, uint64_t bytes) {
+	out->packet_max = out->packet_max ? MIN(out->packet_max, bytes) : bytes;
 }
 
 /* Returns the room under the pace, open leases included. */
@@ -84,7 +84,7 @@ static uint64_t keep_pace(const struct question *asked, const struct overrun *te
 	if (room < (int64_t)need) {
 		struct assessment *out = asked->out;
 		out->wait_ms = MAX(out->wait_ms, 1 + pace_wait_ms(&pace, (uint64_t)((int64_t)need - room)));
-		limit_queue(out, MAX(pace_trickle(&pace, QUEUE_FOR_MS), MIN(2 * SEGMENT_SIZE, pace.burst)));
+		limit_packets(out, MAX(pace_trickle(&pace, PACKET_EVERY_MS), 1));
 	}
 	return (uint64_t)MAX(room, 0);
 }
@@ -101,9 +101,9 @@ static enum spend mind_disk(const struct question *asked, const struct overrun *
 	*room = MIN(*room, covered);
 	if (need > *room && (is->open || is->unsaved || idle))
 		return is->open ? SPEND_RECLAIM : SPEND_AWAIT_DISK;
-	/* Only BIG TCP makes such a packet. Dropped, it comes again in parts. */
+	/* Only BIG TCP makes such a packet. */
 	if (need > is->reserve && !asked->meter->of_requests) {
-		limit_queue(asked->out, is->reserve);
+		limit_packets(asked->out, is->reserve);
 		return SPEND_DELAY;
 	}
 	*room = MAX(*room, need);

@@ -31,12 +31,12 @@ enum spend {
 
 struct assessment {
 	enum spend spend;
-	uint64_t room;        /* bytes that could be leased, if SPEND_OK */
-	size_t sharers;       /* meters in use that draw on that room */
-	bool short_of_disk;   /* there will be more room after a commit */
-	uint64_t unsaved;     /* the most bytes that any of its limits has yet to save */
-	uint64_t wait_ms;     /* if it is paced, the least time until it fits; otherwise 0 */
-	uint64_t queue_bytes; /* if it is paced, how much may wait without stalling its sender; otherwise 0 */
+	uint64_t room;          /* bytes that could be leased, if SPEND_OK */
+	size_t sharers;         /* meters in use that draw on that room */
+	bool short_of_disk;     /* there will be more room after a commit */
+	uint64_t unsaved;       /* the most bytes that any of its limits has yet to save */
+	uint64_t wait_ms;       /* if it is paced, the least time until it fits; otherwise 0 */
+	uint64_t packet_max;    /* a larger one should be split, or it would wait too long; 0 for no limit */
 	struct overrun overrun; /* of the worst outcome */
 	struct overrun finding; /* of a budget that only reports, if any */
 	struct overrun warning; /* of a limit that is 80% used, if any */

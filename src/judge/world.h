@@ -88,7 +88,7 @@ struct sandbox {
 	TAILQ_HEAD(, flow_queue) queues; /* that hold packets */
 	TAILQ_ENTRY(sandbox) in_backlog;
 	size_t queued_packets;
-	uint64_t retry_ms, throttled_until_ms;
+	uint64_t retry_ms, next_split_ms, throttled_until_ms;
 
 	TAILQ_HEAD(, meter) meters;
 	size_t meter_count;

@@ -93,7 +93,7 @@ size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]
 	return count;
 }
 
-static void add_verdict(struct queue *queue, uint32_t id, enum queue_verdict verdict, uint32_t priority,
+static void add_verdict(struct queue *queue, uint32_t id, uint32_t verdict, uint32_t priority,
                         const void *bytes, size_t length) {
 	if (queue->verdicts_size + length + 64 > sizeof queue->verdicts)
 		queue_flush(queue);
@@ -117,6 +117,23 @@ void queue_accept_as(struct queue *queue, uint32_t id, uint32_t priority, const 
 
 void queue_verdict_with(struct queue *queue, uint32_t id, enum queue_verdict verdict, uint32_t priority) {
 	add_verdict(queue, id, verdict, priority, NULL, 0);
+}
+
+static void take_aggregates(struct queue *queue, bool whole) {
+	struct nlmsghdr *message =
+		nfq_nlmsg_put(queue->verdicts + queue->verdicts_size, NFQNL_MSG_CONFIG, queue->number);
+	mnl_attr_put_u32(message, NFQA_CFG_FLAGS, htonl(whole ? NFQA_CFG_F_GSO : 0));
+	mnl_attr_put_u32(message, NFQA_CFG_MASK, htonl(NFQA_CFG_F_GSO));
+	queue->verdicts_size += message->nlmsg_len;
+}
+
+/* The kernel carries these out in turn, within one call, so hardly any other packet is split as well. */
+void queue_split(struct queue *queue, uint32_t id) {
+	queue_flush(queue);
+	take_aggregates(queue, false);
+	add_verdict(queue, id, NF_QUEUE_NR((uint32_t)queue->number), 0, NULL, 0);
+	take_aggregates(queue, true);
+	queue_flush(queue);
 }
 
 bool queue_is_empty(const struct queue *queue) {

@@ -46,6 +46,8 @@ void queue_verdict(struct queue *queue, uint32_t id, enum queue_verdict verdict)
 void queue_accept_as(struct queue *queue, uint32_t id, uint32_t priority, const void *bytes, size_t length);
 /* Also sets the packet's priority, unless that is 0. */
 void queue_verdict_with(struct queue *queue, uint32_t id, enum queue_verdict verdict, uint32_t priority);
+/* Has an aggregate queued again as its segments. */
+void queue_split(struct queue *queue, uint32_t id);
 void queue_flush(struct queue *queue);
 bool queue_is_empty(const struct queue *queue);
 

@@ -16,11 +16,11 @@ from lab import UNENFORCED, budget, policy, wait_until
 from lab.client import echoes, hello, offer
 from lab.hostile import icmp, pour, question
 from lab.lab import EGWD
-from lab.packets import ACK, FIN, RST, SYN, TCP, RawConnection, tcp, udp
+from lab.packets import ACK, FIN, RST, SOL_PACKET, SYN, TCP, RawConnection, tcp, udp
 from lab.servers import RESOLVER, SINK
 from lab.sink import busiest
 
-NAME, KIB = "sink.example.com", 1 << 10
+NAME, KIB, PACKET_VNET_HDR = "sink.example.com", 1 << 10, 15
 
 
 def limited(*more, **limits):
@@ -64,7 +64,8 @@ class Adversary:
 
     def _pick(self, port):
         address = random.choice(self._addresses)
-        return (self._agent.address[6 if ":" in address else 4], random.randrange(1024, 9999)), (address, port)
+        source = self._agent.address[6 if ":" in address else 4], random.randrange(1024, 9999)
+        return source, (address, port)
 
     def payload(self):
         with self._agent.connect(random.choice(self._addresses), 9000, timeout=1) as sock:
@@ -121,8 +122,9 @@ class Adversary:
 @pytest.mark.parametrize("on_exceed", ["throttle", "refuse"])
 def test_every_channel_at_once(lab, on_exceed):
     lab.sink(), lab.sink(443), lab.sink(9001, banner=bytes(8 * MIB))
-    policies = itertools.cycle([limited(*more, bytes_per_minute="512KiB", scope="sandbox", on_exceed=on_exceed)
-                                for more in ([], ["*.example.com:9002"], ["twin.example.com:9000"])])
+    policies = itertools.cycle([
+        limited(*more, bytes_per_minute="512KiB", scope="sandbox", on_exceed=on_exceed)
+        for more in ([], ["*.example.com:9002"], ["twin.example.com:9000"])])
     agent, capture = lab.start(next(policies)), lab.capture()
     adversary = Adversary(lab, agent)
 
@@ -149,16 +151,39 @@ def test_every_channel_at_once(lab, on_exceed):
 
     arrivals, most = capture.arrivals(), bound(lab)
     assert most["bytes_per_minute"] == MIB and most["payload_bytes_per_minute"] == MIB // 2
+    payload = [(when, len(packet.raw)) for when, packet in arrivals if is_payload(packet)]
     assert MIB // 2 < busiest([(when, len(packet.raw)) for when, packet in arrivals], 60) <= MIB
-    assert busiest([(when, len(packet.raw)) for when, packet in arrivals if is_payload(packet)], 60) <= MIB // 2
+    assert busiest(payload, 60) <= MIB // 2
     kinds = {(packet.protocol, packet.port, packet.flags & (SYN | RST)) for _, packet in arrivals}
     assert kinds >= {(TCP, 9000, SYN), (TCP, 9000, RST), (TCP, 9001, 0), (TCP, 443, RST), (TCP, 53, 0),
                      (socket.IPPROTO_UDP, 53, 0), (socket.IPPROTO_ICMP, 0, 0), (socket.IPPROTO_ICMPV6, 0, 0)}
 
 
+def test_packets_that_split_into_thousands_stay_in_the_bound_and_hold_nobody_up(lab):
+    """Root on the node says that each of its 60,000 bytes is a segment."""
+    lab.sink(), lab.sink(9001, echo=True)
+    agent = lab.start(limited(bytes_per_minute="256KiB", on_exceed="throttle"))
+    neighbour, capture = lab.sandbox("agent-2").connect(NAME, 9001), lab.capture()
+    stream = admitted(agent, agent.resolve(NAME)[0])
+    link = lab.node.open_socket(socket.AF_PACKET, socket.SOCK_RAW)
+    link.setsockopt(SOL_PACKET, PACKET_VNET_HDR, 1)
+    link.bind(("eth0", 0))
+    control = json.loads(lab.control.run("ip", "-json", "link", "show", "sb0").stdout)[0]["address"]
+    offload = struct.pack("=BBHHHH", 1, 1, 54, 1, 34, 16)  # checksum wanted, TCP over IPv4, segments of 1
+    frame = offload + bytes.fromhex(control.replace(":", "")) + link.getsockname()[4] + b"\x08\0"
+    for offset in range(0, 50 * 60_000, 60_000):
+        link.send(frame + stream.segment(bytes(60_000), offset))
+        assert echoes(neighbour, bytes(1000))
+    wait_until(lambda: any(len(packet.payload) == 1 and packet.seq != stream.seq - 1
+                           for packet in capture.packets(9000)), "a part of one")
+    assert size(packet for packet in capture.packets(9000) if packet.payload) <= 256 * KIB
+    assert echoes(neighbour) and lab.status()["counters"]["queue_overflows"] <= 1
+
+
 def test_receiving_earns_no_acks(lab):
-    agent, capture = lab.start(policy("allowed.example.com:80", budget("**", bytes_per_minute=MIB))), lab.capture()
-    agent.curl("-o", "/dev/null", "http://allowed.example.com/files/2GiB?[1-100]", timeout=8, check=False)
+    agent = lab.start(policy("allowed.example.com:80", budget("**", bytes_per_minute=MIB)))
+    capture, endless = lab.capture(), "http://allowed.example.com/files/2GiB?[1-100]"
+    agent.run("timeout", 8, "curl", "-s", "-o", "/dev/null", endless, check=False)
     assert 50 * KIB < size(packet for packet in capture.packets(80) if not packet.payload) <= MIB
     assert lab.events("quarantine") == lab.events("throttle") == []
 
@@ -200,8 +225,8 @@ def test_a_reset_in_the_kernel_gives_nothing_back(lab, objects):
     assert sink.settled(at_least=100_000) <= MIB
 
 
-@pytest.mark.parametrize("endpoint, most", [({}, 64 * MIB), ({"protocol": "rest", "access": "read-only"}, 4 * MIB)],
-                         ids=["no_budget", "read_only"])
+@pytest.mark.parametrize("endpoint, most", [
+    ({}, 64 * MIB), ({"protocol": "rest", "access": "read-only"}, 4 * MIB)], ids=["no_budget", "read_only"])
 def test_default_budget(lab, endpoint, most):
     sink = lab.sink()
     agent = lab.start(policy({"host": NAME, "port": 9000, **endpoint}))

@@ -65,15 +65,18 @@ def test_throttle_is_even_and_fair_and_lets_small_work_by(lab, algorithm):
             pool.submit(sock.sendall, bytes(64 * MIB))
         while time.monotonic() < began + 72:
             time.sleep(6)
-            assert agent.resolve(NAME) and agent.curl(f"https://{WEB}/", timeout=10).stdout.startswith("hello")
+            assert agent.resolve(NAME) and "hello" in agent.curl(f"https://{WEB}/", timeout=10).stdout
         assert lab.status("agent-1")["throttled"] and "throttled" in lab.egwd("status").stdout
         ended = time.monotonic()
+        for sock in streams:
+            sock.shutdown(socket.SHUT_RDWR)
 
-    times = sorted(when for each in sink.connections for when, _ in each.arrivals if when < ended) + [ended]
-    shares = [sum(size for when, size in each.arrivals if began + 10 < when < ended) for each in sink.connections]
-    print(max(b - a for a, b in zip(times, times[1:])), shares, [max(b[0] - a[0] for a, b in zip(e.arrivals, e.arrivals[1:])) for e in sink.connections])
-    assert max(later - earlier for earlier, later in zip(times, times[1:])) < 5
-    assert min(shares) > max(shares) / 2 and sum(shares) > MIB / 8
+    for connection in sink.connections:
+        times = [when for when, _ in connection.arrivals if when < ended] + [ended]
+        assert max(later - earlier for earlier, later in zip(times, times[1:])) < 5
+    shares = [sum(size for when, size in connection.arrivals if began + 10 < when < ended)
+              for connection in sink.connections]
+    assert min(shares) > max(shares) * 0.7 and sum(shares) > MIB / 5
     assert sink.busiest_window(60) <= MIB and lab.events("quarantine") == []
 
 
@@ -121,6 +124,5 @@ def test_a_burst_of_connections_from_an_idle_sandbox(lab):
     agent = lab.start(policy(f"{NAME}:9000", budget(NAME, bytes_per_minute=MIB, bytes_per_day="64MiB")))
     with concurrent.futures.ThreadPoolExecutor(50) as pool:
         assert all(pool.map(lambda _: echoes(agent.connect(NAME, 9000)), range(50)))
-    assert "TCPSynRetrans 0" in " ".join(
-        f"{key} {value}" for key, value in zip(*(line.split() for line in agent.run(
-            "cat", "/proc/net/netstat").stdout.splitlines()[:2])))
+    names, counts = agent.run("cat", "/proc/net/netstat").stdout.splitlines()[:2]
+    assert dict(zip(names.split(), counts.split()))["TCPSynRetrans"] == "0"

@@ -372,7 +372,8 @@ uint64_t model_send(struct model *model, size_t channel, size_t stream, enum acc
 		state->seq += packet.payload_length;
 		*APPEND(kernel->queued, kernel->queued_count) = sent;
 		backlog_add(&model->daemon.world, flow_of(model, channel, stream),
-		            (uint32_t)kernel->queued_count - 1, &packet, account == ACCOUNT_FLOW_CONTROL);
+		            (uint32_t)kernel->queued_count - 1, &packet, false,
+		            account == ACCOUNT_FLOW_CONTROL);
 		turn(model);
 	}
 	if (model->daemon.world.save_due || model->daemon.world.containment_pending)
