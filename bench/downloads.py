@@ -57,10 +57,10 @@ def downloads(pace: Pace) -> None:
                 labs.enter_context(way.lab)
                 if options:
                     lengthen(way.lab, options)
+            gateway = NEAR if options else CONTROL_WAN[4]
             for algorithm in "bbr", "cubic":
                 for way in ways.values():
-                    way.lab.internet.ip(f"route replace 192.0.2.0/24 via {NEAR if options else CONTROL_WAN[4]} "
-                                        f"congctl {algorithm}")
+                    way.lab.internet.ip(f"route replace 192.0.2.0/24 via {gateway} congctl {algorithm}")
                 # What a window gives at once is used up first.
                 ways[TIGHT].load("download", 4 * pace.seconds, 1)
                 compare(pace, ways, f"{path}, {algorithm.upper()}", bool(options))

@@ -513,9 +513,8 @@ Each sandbox has these shares. Beyond one, it alone is refused.
 - Bytes before the name: 16 KiB in 16 pieces, and in practice the client's first
   window, about 14 kB; 8 MiB over all connections.
 - Packets held for a name: 64 for a connection, 256 in all, for 5 seconds.
-- Packets held for a budget: 512, or 16 once all sandboxes together hold half of
-  their 16,384. A connection's first packet has as many places again. Under a
-  throttle, a connection holds about two seconds' worth.
+- Packets held for a budget: a quarter as many as are left of the 16,384 that all
+  sandboxes share. A connection's first 48 may take as many places again.
 - Packets to the daemon: 40,000 a second for an address; 1,000 for an interface's strangers.
 - Bindings: 8,192, 128 for an address, 256 from an answer; the least used goes.
 - Recent queries: 4,096; the oldest goes.

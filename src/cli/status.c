@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/client.h"
 #include "cli/events.h"
+#include "policy/bound.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

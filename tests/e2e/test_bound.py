@@ -171,13 +171,13 @@ def test_packets_that_split_into_thousands_stay_in_the_bound_and_hold_nobody_up(
     control = json.loads(lab.control.run("ip", "-json", "link", "show", "sb0").stdout)[0]["address"]
     offload = struct.pack("=BBHHHH", 1, 1, 54, 1, 34, 16)  # checksum wanted, TCP over IPv4, segments of 1
     frame = offload + bytes.fromhex(control.replace(":", "")) + link.getsockname()[4] + b"\x08\0"
-    for offset in range(0, 50 * 60_000, 60_000):
-        link.send(frame + stream.segment(bytes(60_000), offset))
+    for _ in range(50):
+        link.send(frame + stream.segment(bytes(60_000)))
         assert echoes(neighbour, bytes(1000))
-    wait_until(lambda: any(len(packet.payload) == 1 and packet.seq != stream.seq - 1
+    wait_until(lambda: any(len(packet.payload) == 1 and packet.seq == stream.seq % 2**32
                            for packet in capture.packets(9000)), "a part of one")
     assert size(packet for packet in capture.packets(9000) if packet.payload) <= 256 * KIB
-    assert echoes(neighbour) and lab.status()["counters"]["queue_overflows"] <= 1
+    assert echoes(neighbour)
 
 
 def test_receiving_earns_no_acks(lab):
