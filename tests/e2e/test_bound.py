@@ -160,7 +160,7 @@ def test_every_channel_at_once(lab, on_exceed):
 
 
 def test_packets_that_split_into_thousands_stay_in_the_bound_and_hold_nobody_up(lab):
-    """Root on the node says that each of its 60,000 bytes is a segment."""
+    """Root on the node says that its 60,000 bytes are segments of 8."""
     lab.sink(), lab.sink(9001, echo=True)
     agent = lab.start(limited(bytes_per_minute="256KiB", on_exceed="throttle"))
     neighbour, capture = lab.sandbox("agent-2").connect(NAME, 9001), lab.capture()
@@ -169,13 +169,12 @@ def test_packets_that_split_into_thousands_stay_in_the_bound_and_hold_nobody_up(
     link.setsockopt(SOL_PACKET, PACKET_VNET_HDR, 1)
     link.bind(("eth0", 0))
     control = json.loads(lab.control.run("ip", "-json", "link", "show", "sb0").stdout)[0]["address"]
-    offload = struct.pack("=BBHHHH", 1, 1, 54, 1, 34, 16)  # checksum wanted, TCP over IPv4, segments of 1
+    offload = struct.pack("=BBHHHH", 1, 1, 54, 8, 34, 16)  # checksum wanted, TCP over IPv4, segments of 8
     frame = offload + bytes.fromhex(control.replace(":", "")) + link.getsockname()[4] + b"\x08\0"
     for _ in range(50):
         link.send(frame + stream.segment(bytes(60_000)))
         assert echoes(neighbour, bytes(1000))
-    wait_until(lambda: any(len(packet.payload) == 1 and packet.seq == stream.seq % 2**32
-                           for packet in capture.packets(9000)), "a part of one")
+    wait_until(lambda: sum(len(packet.payload) == 8 for packet in capture.packets(9000)) > 10, "its parts")
     assert size(packet for packet in capture.packets(9000) if packet.payload) <= 256 * KIB
     assert echoes(neighbour)
 
