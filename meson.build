@@ -14,6 +14,7 @@ if get_option('optimization') != '0' and get_option('b_sanitize') == 'none'
 endif
 add_project_link_arguments('-Wl,-z,relro,-z,now', language: 'c')
 
+libexec = get_option('libexecdir') / 'egwd'
 include = include_directories('src')
 subdir('src/base')
 subdir('src/wire')
@@ -26,9 +27,15 @@ subdir('src/openshell/middleware')
 subdir('src/enclosure')
 subdir('src/survey')
 subdir('src/cli')
-egwd = executable('egwd', cli_sources, dependencies: [daemon, cluster, middleware, enclosure, survey],
-                  install: true,
-                  install_dir: get_option('sbindir'))
+programs = []
+foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
+                       'middleware': [files('src/openshell/middleware/main.c'), middleware],
+                       'cluster': [files('src/openshell/cluster/main.c') + client_sources, cluster]}
+  programs += executable('egwd-' + name, parts[0], dependencies: parts[1], install: true, install_dir: libexec)
+endforeach
+# With link_depends, `ninja egwd` builds every program.
+egwd = executable('egwd', cli_sources, dependencies: [daemon, enclosure, survey], link_depends: programs,
+                  install: true, install_dir: get_option('sbindir'))
 
 subdir('tests/unit')
 subdir('tests/fuzz')

@@ -310,6 +310,7 @@ reset() {
 	nft 'add table ip egwd_nat; delete table ip egwd_nat'
 	xargs -d '\n' rm -f <"$manifest"
 	rm -r "${manifest%/*}"
+	rm -df /usr/local/libexec/egwd
 	systemctl daemon-reload
 	echo "egwd is removed and its links are down. Kept: /etc/egwd, /var/lib/egwd and the user egwd."
 }

@@ -8,7 +8,7 @@ packages_for() {
 	case $1 in
 	build) echo gcc libc6-dev meson ninja-build pkg-config scdoc libldns-dev libmnl-dev libnftnl-dev \
 		libnetfilter-conntrack-dev libnetfilter-queue-dev libsqlite3-dev libsystemd-dev libyaml-dev \
-		libjansson-dev libpcap-dev libmicrohttpd-dev uthash-dev \
+		libjansson-dev libpcap-dev libmicrohttpd-dev uthash-dev libcap-dev libseccomp-dev \
 		libcurl4-openssl-dev libnghttp2-dev libprotobuf-c-dev libsodium-dev libssl-dev protobuf-c-compiler ;;
 	deb) echo build-essential debhelper dpkg-dev ;;
 	run) echo nftables ;;

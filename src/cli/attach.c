@@ -2,20 +2,13 @@
 /* attach and detach. The policy travels with the request, so the daemon need not be able to read the file. */
 #include "cli/client.h"
 
-#include <sodium.h>
 #include <stdlib.h>
 
 static void put_policies(json_t *request, const struct policy *policy) {
 	json_t *policies = put_array(request, "policies");
 	EACH(file, policy->files, policy->file_count) {
-		size_t size = sodium_base64_ENCODED_LEN(file->size, sodium_base64_VARIANT_ORIGINAL);
-		AUTO_FREE char *encoded = must_alloc(size);
 		AUTO_FREE char *path = realpath(file->path, NULL);
-		json_t *entry = append_object(policies);
-		sodium_bin2base64(encoded, size, (const uint8_t *)file->text, file->size,
-		                  sodium_base64_VARIANT_ORIGINAL);
-		put_text(entry, "path", path ? path : file->path);
-		put_text(entry, "base64", encoded);
+		request_add_policy(policies, path ?: file->path, file);
 	}
 }
 

@@ -5,6 +5,7 @@
 
 #include <errno.h>
 #include <pwd.h>
+#include <sodium.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/un.h>
@@ -21,6 +22,16 @@ json_t *request_new(const struct arguments *arguments) {
 	put_text(request, "name", arguments->operand_count ? arguments->operands[0] : NULL);
 	put_text(request, "reason", arguments->reason);
 	return request;
+}
+
+void request_add_policy(json_t *policies, const char *path, const struct policy_file *file) {
+	size_t size = sodium_base64_ENCODED_LEN(file->size, sodium_base64_VARIANT_ORIGINAL);
+	AUTO_FREE char *encoded = must_alloc(size);
+	json_t *entry = append_object(policies);
+	sodium_bin2base64(encoded, size, (const uint8_t *)file->text, file->size,
+	                  sodium_base64_VARIANT_ORIGINAL);
+	put_text(entry, "path", path);
+	put_text(entry, "base64", encoded);
 }
 
 static int connect_to(const char *path) {

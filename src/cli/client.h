@@ -6,6 +6,8 @@
 
 /* Says who is asking, and takes the name and reason from the arguments. */
 json_t *request_new(const struct arguments *arguments);
+/* Appends a file to the "policies" of a request to attach. */
+void request_add_policy(json_t *policies, const char *path, const struct policy_file *file);
 
 /* Returns 0 or -errno. */
 int client_exchange(const char *socket_path, const json_t *request, json_t **reply);

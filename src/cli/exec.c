@@ -281,11 +281,11 @@ int command_exec(const struct arguments *arguments) {
 	AUTO_FREE char *resolv_conf = NULL;
 	run->enclosure = (struct enclosure)ENCLOSURE_INIT;
 	signal(SIGCHLD, SIG_DFL);
-	struct config *config =
+	AUTO_JSON json_t *setup =
 		check_arguments(arguments, run) ? enclosure_configure(arguments, &resolv_conf) : NULL;
-	if (!config)
+	if (!setup)
 		return EXIT_USAGE;
-	if (enclosure_open(&run->enclosure, config))
+	if (enclosure_open(&run->enclosure, setup))
 		while (!run->ready && read_events(run, 2 * MINUTE_MS))
 			continue;
 	int status = W_EXITCODE(EXIT_NOT_STARTED, 0);

@@ -1,4 +1,5 @@
-cli_sources = files('attach.c', 'bound.c', 'check.c', 'client.c', 'close.c', 'cluster.c', 'contain.c',
-                    'doctor.c', 'doctor_rules.c', 'events.c', 'exec.c', 'explain.c', 'learn.c', 'load.c', 'log.c', 'main.c',
-                    'middleware.c', 'reload.c', 'replay.c', 'report.c', 'run.c', 'screen.c', 'show.c',
-                    'status.c', 'teardown.c', 'top.c')
+client_sources = files('client.c', 'load.c', 'show.c')
+cli_sources = client_sources + files(
+  'attach.c', 'bound.c', 'check.c', 'close.c', 'cluster.c', 'contain.c', 'doctor.c', 'doctor_rules.c', 'events.c',
+  'exec.c', 'explain.c', 'learn.c', 'log.c', 'main.c', 'middleware.c', 'reload.c', 'replay.c', 'report.c', 'run.c',
+  'screen.c', 'status.c', 'teardown.c', 'top.c')

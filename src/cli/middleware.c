@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "base/program.h"
 #include "cli/cli.h"
-#include "openshell/middleware/server.h"
 #include "policy/file.h"
 
 #include <libgen.h>
@@ -15,12 +15,7 @@ int command_middleware(const struct arguments *arguments) {
 		return EXIT_USAGE;
 	AUTO_FREE char *socket = path_from(dirname(paths->socket), "middleware.sock");
 	config_free(paths);
-	return server_run(&(struct server_options){
-		.listen = arguments->listen,
-		.tls_cert = arguments->tls_cert,
-		.tls_key = arguments->tls_key,
-		.jwt_public_key = arguments->jwt_public_key,
-		.gateway_id = arguments->gateway_id ? arguments->gateway_id : "openshell",
-		.daemon_socket = socket,
-	});
+	return program_execute((const char *const[]){
+		"egwd-middleware", arguments->listen, arguments->tls_cert, arguments->tls_key,
+		arguments->jwt_public_key, arguments->gateway_id ?: "openshell", socket, NULL });
 }

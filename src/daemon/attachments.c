@@ -44,12 +44,17 @@ static const struct sandbox_config *attach_to(struct config *config, const json_
 	attachment.files = files;
 	const struct sandbox_config *attached = sound ? config_attach(config, &attachment, report) : NULL;
 	if (!sound) {
-		fputs("error: an address or a policy in the request is malformed\n", report->to);
+		if (report->to)
+			fputs("error: an address or a policy in the request is malformed\n", report->to);
 		report->errors++;
 	}
 	EACH(file, files, attachment.file_count)
 		free(file->text);
 	return attached;
+}
+
+bool attachments_add(struct config *config, const json_t *request, struct report *report) {
+	return attach_to(config, request, false, report);
 }
 
 void attachments_extend(const struct daemon *daemon, struct config *config, struct report *report) {

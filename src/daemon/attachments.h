@@ -6,5 +6,7 @@
 
 void serve_attach(struct call *call);
 void serve_detach(struct call *call);
+/* Adds the sandbox of an attach request to a configuration alone. False once a fault has been reported. */
+bool attachments_add(struct config *config, const json_t *request, struct report *report);
 /* Adds the attached sandboxes to a configuration that was just read. */
 void attachments_extend(const struct daemon *daemon, struct config *config, struct report *report);

@@ -2,16 +2,20 @@
 #include "enclosure/enclosure.h"
 
 #include "base/child.h"
-#include "daemon/daemon.h"
+#include "base/program.h"
+#include "kernel/netlink.h"
+#include "kernel/ruleset.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
+#include <string.h>
 #include <sys/mman.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
+#include <sys/sendfile.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -146,18 +150,47 @@ static bool start_uplink(struct enclosure *enclosure) {
 	return started;
 }
 
-static bool start_daemon(struct enclosure *enclosure, struct config *config) {
+static bool copy_program(int from, const char *name) {
+	struct stat status;
+	AUTO_FD int to = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0555);
+	return to >= 0 && fstat(from, &status) == 0 &&
+	       sendfile(to, from, NULL, (size_t)status.st_size) == status.st_size;
+}
+
+/*
+ * The daemon runs from copies of its programs, in a /run of its own. The originals may be in a home that it
+ * cannot enter, and where the command can replace them.
+ */
+static int become_daemon(const json_t *setup) {
+	static const char *const programs[] = { "egwd-daemon" };
+	int originals[COUNT(programs)];
+	for (size_t i = 0; i < COUNT(programs); i++) {
+		AUTO_FREE char *path = program_path(programs[i]);
+		originals[i] = open(path, O_RDONLY | O_CLOEXEC);
+		if (originals[i] < 0)
+			return fail("%s: %m\n  fix: install egwd again; it is more than one file", path);
+	}
+	umask(022);
+	bool placed =
+		unshare_mounts() && mount("egwd", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") == 0 &&
+		chdir("/run") == 0 && json_dump_file(json_object_get(setup, "config"), "egwd.yaml", 0) == 0 &&
+		json_dump_file(json_object_get(setup, "request"), "request.json", 0) == 0;
+	for (size_t i = 0; i < COUNT(programs); i++)
+		placed = placed && copy_program(originals[i], programs[i]);
+	if (placed)
+		execl("/run/egwd-daemon", "egwd-daemon", "egwd.yaml", "request.json", NULL);
+	return fail("cannot give the daemon a place of its own: %m");
+}
+
+static bool start_daemon(struct enclosure *enclosure, const json_t *setup) {
 	int events[2];
 	if (pipe2(events, O_CLOEXEC) < 0)
 		return !fail("cannot make a pipe: %m");
 	enclosure->daemon = fork_helper();
 	if (!enclosure->daemon) {
-		close(events[0]);
-		close(enclosure->uplink_tether);
-		if (dup2(events[1], STDOUT_FILENO) < 0 || setns(enclosure->middle, CLONE_NEWNET) < 0 ||
-		    !unshare_mounts() || mount("egwd", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=700") < 0)
-			_exit(fail("cannot give the daemon a place of its own: %m"));
-		_exit(daemon_run(config));
+		if (dup2(events[1], STDOUT_FILENO) < 0 || setns(enclosure->middle, CLONE_NEWNET) < 0)
+			_exit(fail("cannot enter the daemon's network namespace: %m"));
+		_exit(become_daemon(setup));
 	}
 	close(events[1]);
 	enclosure->events = events[0];
@@ -184,10 +217,8 @@ static bool build(struct enclosure *enclosure) {
 	return !error || !fail("cannot reach conntrack: %s\n  fix: see `egwd doctor`", strerror(-error));
 }
 
-bool enclosure_open(struct enclosure *enclosure, struct config *config) {
-	bool opened = build(enclosure) && start_daemon(enclosure, config);
-	config_free(config);
-	return opened;
+bool enclosure_open(struct enclosure *enclosure, const json_t *setup) {
+	return build(enclosure) && start_daemon(enclosure, setup);
 }
 
 static void end_helper(pid_t pid) {

@@ -34,13 +34,16 @@ struct enclosure {
 #define ENCLOSURE_INIT                                                                                       \
 	{ .outer = -1, .middle = -1, .inner = -1, .events = -1, .uplink_tether = -1 }
 
-/* enclosure.c. Takes the configuration. Returns false once it has said what failed. */
-bool enclosure_open(struct enclosure *enclosure, struct config *config);
+/* enclosure.c. Returns false once it has said what failed. */
+bool enclosure_open(struct enclosure *enclosure, const json_t *setup);
 void enclosure_close(struct enclosure *enclosure);
 
 /* names.c */
-/* The daemon's configuration, with this machine's resolvers and /etc/hosts. NULL after a reported fault. */
-struct config *enclosure_configure(const struct arguments *arguments, char **resolv_conf);
+/*
+ * The daemon's "config", with this machine's resolvers and /etc/hosts, and the "request" that attaches the
+ * command's sandbox. NULL after a reported fault.
+ */
+json_t *enclosure_configure(const struct arguments *arguments, char **resolv_conf);
 /* Gives this process its own resolv.conf, and hides the services that would send or look names up for it. */
 bool enclosure_mount_names(const char *resolv_conf);
 /* So that nothing mounted from now on shows elsewhere. */

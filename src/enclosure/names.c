@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* How an enclosed command finds hosts: as this machine does, but by no path that the daemon cannot see. */
+#include "cli/client.h"
 #include "enclosure/enclosure.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
@@ -83,7 +84,7 @@ static void read_etc_hosts(json_t *hosts) {
 		fclose(in);
 }
 
-struct config *enclosure_configure(const struct arguments *arguments, char **resolv_conf) {
+json_t *enclosure_configure(const struct arguments *arguments, char **resolv_conf) {
 	AUTO_JSON json_t *root =
 		must(json_pack("{ssssss}", "state_dir", "/run/state", "socket", "/run/socket", "mode",
 	                       arguments->learn ? "audit" : "enforce"));
@@ -116,13 +117,19 @@ struct config *enclosure_configure(const struct arguments *arguments, char **res
 		                            .files = files,
 		                            .file_count = arguments->policy_count };
 	bool good = config && !report.errors && config_attach(config, &sandbox, &report);
-	EACH(each, files, arguments->policy_count)
+	AUTO_JSON json_t *request =
+		must(json_pack("{sssss[ss]}", "name", sandbox.name, "interface", sandbox.interface,
+	                       "addresses", INNER_ADDRESS4, INNER_ADDRESS6));
+	json_t *policies = put_array(request, "policies");
+	EACH(each, files, arguments->policy_count) {
+		if (good)
+			request_add_policy(policies, each->path, each);
 		file_release(each);
+	}
 	fclose(report.to);
 	fputs(faults, stderr);
-	if (!good)
-		config_free(config);
-	return good ? config : NULL;
+	config_free(config);
+	return good ? must(json_pack("{sOsO}", "config", root, "request", request)) : NULL;
 }
 
 bool unshare_mounts(void) {

@@ -4,7 +4,6 @@
 import contextlib
 import os
 import random
-import shutil
 import subprocess
 import time
 
@@ -14,6 +13,7 @@ from faults import (ECHO, METERED, MIB, STREAM, assert_shut, flood, flood_anew, 
                     repeating, save_all, spend, wait_saved, wipe_kernel)
 from lab import ROOT, budget, policy, wait_until
 from lab.client import echoes, exchange, offer, request
+from lab.programs import copy_programs
 from lab.servers import ELSEWHERE, HTTPBIN, SINK, WEB
 
 
@@ -117,12 +117,11 @@ def test_restart_applies_a_new_budget_to_open_connections(lab, agent):
 
 def test_upgrade_replaces_the_running_binary(lab):
     lab.sink(ECHO, echo=True)
-    built, installed = lab.daemon.binary, lab.dir / "egwd"
-    lab.daemon.binary = shutil.copy(built, installed)
+    lab.daemon.binary = copy_programs(lab.dir / "programs")
     agent = lab.start(limited())
     sock = open_echo(agent)
     lab.egwd("quarantine", "agent-2")
-    os.replace(shutil.copy(built, lab.dir / "egwd.new"), installed)
+    copy_programs(lab.dir / "programs")
     assert os.readlink(f"/proc/{lab.daemon.pid}/exe").endswith("(deleted)")
     lab.egwd("reload")
     lab.control.run("nft", "flush", "ruleset")

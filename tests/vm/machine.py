@@ -9,6 +9,7 @@ import subprocess
 
 from lab import ROOT, wait_until
 from lab.lab import EGWD
+from lab.programs import programs
 
 BOOT_PATIENCE = 600
 PATIENCE = 180
@@ -22,7 +23,8 @@ def project_disk(folder):
     subprocess.run(["bash", "-c", '. deploy/common.sh; stage_egwd . "$@"', "-", EGWD.parent, tree / "staged"],
                    cwd=ROOT, check=True, timeout=900)
     (tree / "libraries").mkdir()
-    for library in re.findall(r"=> (/\S+)", subprocess.check_output(["ldd", EGWD], text=True, timeout=60)):
+    linked = subprocess.check_output(["ldd", *programs()], text=True, timeout=60)
+    for library in set(re.findall(r"=> (/\S+)", linked)):
         shutil.copy(library, tree / "libraries")
     subprocess.run(["/usr/sbin/mkfs.ext4", "-q", "-d", tree, disk, "256M"], check=True, timeout=120)
     return disk

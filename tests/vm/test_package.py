@@ -42,5 +42,5 @@ def test_install_upgrade_remove(disks, tmp_path):
 
         guest.run("dpkg -r egwd")
         assert not guest.succeeds("systemctl is-active egwd-guard.socket")
-        assert "egwd" not in guest.output("nft list ruleset") and not guest.succeeds("pgrep -x egwd")
+        assert "egwd" not in guest.output("nft list ruleset") and not guest.succeeds("pgrep ^egwd")
         assert guest.succeeds("test -e /var/lib/egwd/state.db")

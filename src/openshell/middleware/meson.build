@@ -10,7 +10,8 @@ middleware_reading = declare_dependency(
                             dependencies: middleware_reading_needs),
   dependencies: middleware_reading_needs)
 
-middleware_needs = [middleware_reading, daemon, dependency('libnghttp2'), dependency('openssl', version: '>=3')]
+middleware_needs = [middleware_reading, dependency('libsystemd'), dependency('libnghttp2'),
+                    dependency('openssl', version: '>=3')]
 middleware = declare_dependency(
   link_with: static_library('middleware', 'call.c', 'connection.c', 'server.c', 'service.c', 'setup.c',
                             'uplink.c', dependencies: middleware_needs),
