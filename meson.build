@@ -18,6 +18,7 @@ libexec = get_option('libexecdir') / 'egwd'
 include = include_directories('src')
 subdir('src/base')
 subdir('src/wire')
+subdir('src/parse')
 subdir('src/policy')
 subdir('src/judge')
 subdir('src/kernel')
@@ -29,6 +30,7 @@ subdir('src/survey')
 subdir('src/cli')
 programs = []
 foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
+                       'parser': [[], parser_process],
                        'middleware': [files('src/openshell/middleware/main.c'), middleware],
                        'cluster': [files('src/openshell/cluster/main.c') + client_sources, cluster]}
   programs += executable('egwd-' + name, parts[0], dependencies: parts[1], install: true, install_dir: libexec)
@@ -39,6 +41,7 @@ egwd = executable('egwd', cli_sources, dependencies: [daemon, enclosure, survey]
 
 subdir('tests/unit')
 subdir('tests/fuzz')
+subdir('tests/subverted')
 
 subdir('man')
 subdir('systemd')

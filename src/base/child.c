@@ -8,11 +8,11 @@
 #include <spawn.h>
 #include <string.h>
 #include <sys/mman.h>
-#include <sys/syscall.h>
+#include <sys/pidfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-static int spawn(const char *const *argv, int input_fd, int output_fd, int error_fd, pid_t *pid) {
+int child_start(const char *const *argv, int input_fd, int output_fd, int error_fd, pid_t *pid) {
 	posix_spawn_file_actions_t files;
 	posix_spawnattr_t attributes;
 	sigset_t none, all;
@@ -46,12 +46,12 @@ int child_run_apart(const char *const *argv, const char *input, int output_fd, i
 	if (input_fd < 0 || pwrite(input_fd, input, size, 0) != (ssize_t)size)
 		return -EIO;
 	pid_t pid;
-	int error = spawn(argv, input_fd, output_fd, error_fd, &pid);
+	int error = child_start(argv, input_fd, output_fd, error_fd, &pid);
 	if (error)
 		return error;
-	AUTO_FD int exited = (int)syscall(SYS_pidfd_open, pid, 0);
+	AUTO_FD int exited = pidfd_open(pid, 0);
 	struct pollfd wait_for = { .fd = exited, .events = POLLIN };
-	bool late = exited >= 0 && poll(&wait_for, 1, (int)MIN(limit_ms, INT_MAX)) == 0;
+	bool late = exited < 0 || poll(&wait_for, 1, (int)MIN(limit_ms, INT_MAX)) == 0;
 	if (late)
 		kill(-pid, SIGKILL);
 	int status;

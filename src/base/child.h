@@ -3,6 +3,11 @@
 
 #include "base/util.h"
 
+#include <sys/types.h>
+
+/* Starts a program in a process group of its own, with only these three files. Returns 0 or -errno. */
+int child_start(const char *const *argv, int input_fd, int output_fd, int error_fd, pid_t *pid);
+
 /*
  * Runs a program, without a shell, with `input` on its stdin and both outputs on `output_fd`, and waits for
  * it. Returns its exit status, 128 plus the signal that ended it, or -errno. After `limit_ms` its whole

@@ -35,6 +35,7 @@ static const struct {
 	[REASON_NODE_CUT] = { "node_cut", "the node is cut off" },
 	[REASON_CREDENTIAL_PROBE] = { "credential_probe", "the node's credential was used to pry" },
 	[REASON_POLICY_FAULTY] = { "policy_faulty", "the policy has a fault, so nothing is allowed" },
+	[REASON_PARSER_FAILED] = { "parser_failed", "the parser failed, on these bytes or just before them" },
 };
 
 const char *reason_code(enum reason reason) {

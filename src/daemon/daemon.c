@@ -24,6 +24,7 @@ void daemon_init(struct daemon *daemon, struct config *config) {
 }
 
 void daemon_read_clock(struct daemon *daemon) {
+	daemon->parser.waited_ms = 0;
 	daemon->world.now_ms = boot_clock_ms() + daemon->state.facts.clock_offset_ms;
 }
 
@@ -71,6 +72,7 @@ int daemon_load(struct daemon *daemon) {
 }
 
 void daemon_free(struct daemon *daemon) {
+	parser_stop(&daemon->parser);
 	queue_close(&daemon->judge_queue);
 	queue_close(&daemon->lease_queue);
 	conntrack_close(&daemon->conntrack);

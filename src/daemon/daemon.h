@@ -6,6 +6,7 @@
 #pragma once
 
 #include "base/json.h"
+#include "daemon/parser.h"
 #include "daemon/store.h"
 #include "judge/judge.h"
 #include "judge/leases.h"
@@ -35,6 +36,7 @@ struct daemon {
 	struct queue judge_queue, lease_queue;
 	struct injector injector;
 	struct machine machine;
+	struct parser_process parser;
 
 	struct {
 		struct elements layout, containment; /* as the kernel has them */

@@ -6,8 +6,8 @@
 #include "daemon/tracking.h"
 #include "judge/access.h"
 #include "judge/containment.h"
+#include "judge/facts.h"
 #include "policy/cluster.h"
-#include "wire/dns.h"
 
 #define WAIT_MS (10 * SECOND_MS)
 #define LOOK_EVERY_MS 20
@@ -42,31 +42,33 @@ static bool is_control_traffic(struct daemon *daemon, const struct packet *packe
 
 enum lookup { LOOKUP_OTHER, LOOKUP_LIFELINE, LOOKUP_WITH_SEARCH_DOMAIN };
 
-static enum lookup lookup_in(const struct daemon *daemon, const struct packet *packet) {
+static enum lookup lookup_in(struct daemon *daemon, const struct packet *packet, union facts *facts) {
 	const struct config *config = daemon->config;
-	struct dns_question question;
+	const struct dns_question *question = &facts->query.question;
 	enum lookup lookup = LOOKUP_OTHER;
 	if (packet->tuple.protocol != IPPROTO_UDP || packet->tuple.destination_port != DNS_PORT ||
 	    !address_among(&packet->tuple.destination, config->resolvers, config->resolver_count) ||
-	    !dns_read_query(packet->payload, &question) || !question.is_host)
+	    !facts_read(&daemon->world, NULL, PARSE_QUERY, packet->payload, facts) ||
+	    !facts->query.readable || !question->is_host)
 		return LOOKUP_OTHER;
 	JSON_EACH(lifeline, cluster_fact(daemon, "cluster.lifelines")) {
 		const char *text = json_is_string(lifeline) ? json_string_value(lifeline) : "";
 		size_t length = strcspn(text, ":");
-		if (!strstr(text, ".svc") || strncasecmp(question.name, text, length) != 0)
+		if (!strstr(text, ".svc") || strncasecmp(question->name, text, length) != 0)
 			continue;
-		if (!question.name[length])
+		if (!question->name[length])
 			return LOOKUP_LIFELINE;
-		if (question.name[length] == '.')
+		if (question->name[length] == '.')
 			lookup = LOOKUP_WITH_SEARCH_DOMAIN;
 	}
 	return lookup;
 }
 
-static void answer_no_such_name(struct daemon *daemon, const struct arrival *arrival) {
+static void answer_no_such_name(struct daemon *daemon, const struct arrival *arrival,
+                                const struct query_facts *query) {
 	uint8_t bytes[DNS_QUERY_SIZE];
 	struct forged reply;
-	size_t size = dns_write_refusal(arrival->packet.payload, DNS_NXDOMAIN, bytes);
+	size_t size = facts_refusal(query, DNS_NXDOMAIN, bytes);
 	forge_udp_reply(&reply, &arrival->packet, (struct cursor){ bytes, size });
 	if (reply.length)
 		inject(&daemon->injector, &reply.to, reply.bytes, reply.length);
@@ -116,9 +118,10 @@ bool new_pods_serve(struct daemon *daemon, const struct arrival *arrival) {
 	    !machine_routes_through(&daemon->machine, arrival->interface, source))
 		return false;
 
-	enum lookup lookup = lookup_in(daemon, &arrival->packet);
+	union facts facts;
+	enum lookup lookup = lookup_in(daemon, &arrival->packet, &facts);
 	if (lookup == LOOKUP_WITH_SEARCH_DOMAIN)
-		answer_no_such_name(daemon, arrival);
+		answer_no_such_name(daemon, arrival, &facts.query);
 	else if (lookup == LOOKUP_LIFELINE || is_control_traffic(daemon, &arrival->packet))
 		queue_verdict_with(&daemon->judge_queue, arrival->id, QUEUE_ACCEPT, QUEUE_GRANTED);
 	else

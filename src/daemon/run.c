@@ -258,6 +258,17 @@ static int take_over(struct daemon *daemon) {
 	return state_save_now(daemon) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
+static void complain(void *daemon, const char *fault) {
+	output_warn(daemon, "%s", fault);
+}
+
+static int start_parser(struct daemon *daemon) {
+	daemon->parser = (struct parser_process){ .complain = complain, .context = daemon };
+	daemon->world.parser = parser_of(&daemon->parser);
+	AUTO_FREE char *fault = parser_start(&daemon->parser);
+	return fault ? fail("%s\n  fix: install egwd again", fault) : 0;
+}
+
 static int start(struct daemon *daemon) {
 	if (daemon_need_privilege() || open_nft(daemon) || open_kernel(daemon))
 		return EXIT_FAILURE;
@@ -267,7 +278,7 @@ static int start(struct daemon *daemon) {
 	if (status)
 		return status;
 	output_open(daemon);
-	if (daemon_load(daemon) || take_over(daemon)) {
+	if (daemon_load(daemon) || start_parser(daemon) || take_over(daemon)) {
 		if (daemon->state.lock_fd != -EWOULDBLOCK)
 			standin_shut(daemon, true);
 		return EXIT_FAILURE;

@@ -162,7 +162,7 @@ static bool copy_program(int from, const char *name) {
  * cannot enter, and where the command can replace them.
  */
 static int become_daemon(const json_t *setup) {
-	static const char *const programs[] = { "egwd-daemon" };
+	static const char *const programs[] = { "egwd-daemon", "egwd-parser" };
 	int originals[COUNT(programs)];
 	for (size_t i = 0; i < COUNT(programs); i++) {
 		AUTO_FREE char *path = program_path(programs[i]);

@@ -2,7 +2,6 @@
 /* Pays for the packets that the judge itself lets out, which pass no lease. */
 #include "judge/hearing.h"
 #include "judge/leases.h"
-#include "wire/dns.h"
 
 /* The largest that the ruleset passes unasked at the end of a handshake. */
 static uint64_t ack_size(const struct tuple *tuple) {

@@ -2,6 +2,7 @@
 /* Queries for listed names go out, and their answers make bindings. Other queries are answered here. */
 #include "judge/bindings.h"
 #include "judge/exchanges.h"
+#include "judge/facts.h"
 #include "judge/hearing.h"
 #include "policy/cluster.h"
 
@@ -14,9 +15,10 @@ static enum dns_rcode rcode_for(enum reason refusal) {
 	return refusal == REASON_QUERY_MALFORMED ? DNS_FORMERR : DNS_REFUSED;
 }
 
-static void answer_query(const struct hearing *hearing, struct cursor query, enum dns_rcode rcode) {
+static void answer_query(const struct hearing *hearing, const struct query_facts *query,
+                         enum dns_rcode rcode) {
 	uint8_t bytes[LENGTH_SIZE + DNS_QUERY_SIZE];
-	size_t size = dns_write_refusal(query, rcode, bytes + LENGTH_SIZE);
+	size_t size = facts_refusal(query, rcode, bytes + LENGTH_SIZE);
 	struct forged *reply = &hearing->ruling->reply;
 	if (size && hearing->flow) {
 		const struct stream *stream = &hearing->flow->opening->stream;
@@ -30,7 +32,8 @@ static void answer_query(const struct hearing *hearing, struct cursor query, enu
 	}
 }
 
-static bool refuse_query(const struct hearing *hearing, struct cursor query, const struct event *event) {
+static bool refuse_query(const struct hearing *hearing, const struct query_facts *query,
+                         const struct event *event) {
 	if (!refuse_as(hearing, *event))
 		return false;
 	answer_query(hearing, query, rcode_for(event->refusal));
@@ -70,7 +73,7 @@ static bool is_search_attempt(const struct hearing *hearing, const struct dns_qu
 }
 
 /* It goes no further, like a refusal, but is neither counted nor logged. Audit mode changes no traffic. */
-static bool pass_search_attempt(const struct hearing *hearing, struct cursor query) {
+static bool pass_search_attempt(const struct hearing *hearing, const struct query_facts *query) {
 	if (hearing->route.sandbox->config->audit)
 		return true;
 	hearing->ruling->verdict = VERDICT_DROP;
@@ -80,20 +83,26 @@ static bool pass_search_attempt(const struct hearing *hearing, struct cursor que
 	return false;
 }
 
-static bool judge_query(const struct hearing *given, struct cursor query, uint64_t bytes) {
+static bool judge_query(const struct hearing *given, struct cursor message, uint64_t bytes) {
 	struct hearing hearing = *given;
 	struct sandbox *sandbox = hearing.route.sandbox;
-	struct dns_question question;
+	union facts facts;
+	const struct query_facts *query = &facts.query;
+	const struct dns_question *question = &query->question;
 	struct event event = { .kind = EVENT_DNS,
 		               .sandbox = sandbox,
 		               .tuple = hearing.route.tuple,
 		               .refusal = REASON_QUERY_MALFORMED };
-	bool readable = dns_read_query(query, &question);
-	hearing.route.lifeline = readable && lists(sandbox->config->lifelines, &question);
+	if (!facts_read(hearing.world, sandbox, PARSE_QUERY, message, &facts)) {
+		facts.query = (struct query_facts){ 0 };
+		event.refusal = REASON_PARSER_FAILED;
+	}
+	bool readable = query->readable;
+	hearing.route.lifeline = readable && lists(sandbox->config->lifelines, question);
 	if (readable) {
-		event.host = question.name;
-		event.dns_type = question.type;
-		event.refusal = hearing.route.lifeline || lists(sandbox->config->policy, &question)
+		event.host = question->name;
+		event.dns_type = question->type;
+		event.refusal = hearing.route.lifeline || lists(sandbox->config->policy, question)
 		                        ? REASON_NONE
 		                        : REASON_HOST_NOT_ALLOWED;
 	}
@@ -102,17 +111,17 @@ static bool judge_query(const struct hearing *given, struct cursor query, uint64
 	    (!event.refusal || !sandbox->config->lifelines || sandbox->config->audit))
 		event.refusal = containment_refusal(sandbox);
 
-	if (event.refusal == REASON_HOST_NOT_ALLOWED && is_search_attempt(&hearing, &question)) {
+	if (event.refusal == REASON_HOST_NOT_ALLOWED && is_search_attempt(&hearing, question)) {
 		if (!pass_search_attempt(&hearing, query))
 			return false;
 	} else if (!event.refusal &&
-	           charge(&hearing, question.name, (struct cost){ .bytes = bytes }, &event.refusal)) {
+	           charge(&hearing, question->name, (struct cost){ .bytes = bytes }, &event.refusal)) {
 		announce(hearing.world, &event);
 	} else if (!event.refusal || refuse_query(&hearing, query, &event)) {
 		return false;
 	}
 	if (readable)
-		exchange_begin(hearing.world, sandbox, hearing.route.tuple, &question,
+		exchange_begin(hearing.world, sandbox, hearing.route.tuple, question,
 		               &hearing.ruling->forget);
 	return true;
 }
@@ -157,23 +166,41 @@ void judge_tcp_queries(const struct hearing *hearing) {
 	}
 }
 
+/*
+ * No budget covers a lifeline, so the parser's word is not enough for one. A Service's name may lead only
+ * into the cluster.
+ */
+static bool may_bind(const struct world *world, const struct sandbox_config *sandbox,
+                     const struct dns_question *question, const struct address *address) {
+	const struct cluster_config *cluster = world->config->cluster;
+	if (!cluster || !lists(sandbox->lifelines, question) || !strstr(question->name, ".svc"))
+		return question->is_host;
+	return range_holds(&cluster->service_network, address) ||
+	       policy_spells_out(sandbox->lifelines, address_text(address).text) ||
+	       address_among(address, cluster->bridge->exempt, cluster->bridge->exempt_count);
+}
+
 static bool learn(const struct hearing *hearing, struct cursor message) {
 	struct world *world = hearing->world;
 	struct sandbox *sandbox = hearing->route.sandbox;
-	struct dns_answer answer;
-	bool readable = dns_read_answer(message, &answer);
-	if (!readable || !exchange_answer(world, sandbox, hearing->route.tuple, &answer.question)) {
+	union facts facts;
+	const struct dns_answer *answer = &facts.answer.answer;
+	bool parsed = facts_read(world, sandbox, PARSE_ANSWER, message, &facts);
+	bool readable = parsed && facts.answer.readable;
+	if (!readable || !exchange_answer(world, sandbox, hearing->route.tuple, &answer->question)) {
+		enum reason refusal = parsed ? REASON_ANSWER_UNEXPECTED : REASON_PARSER_FAILED;
 		/* A supervisor may have asked for a lifeline before it was attached. */
-		if (readable && lists(sandbox->config->lifelines, &answer.question))
+		if (readable && lists(sandbox->config->lifelines, &answer->question))
 			return true;
-		world->refusals[REASON_ANSWER_UNEXPECTED]++;
-		sandbox->refusals[REASON_ANSWER_UNEXPECTED]++;
+		world->refusals[refusal]++;
+		sandbox->refusals[refusal]++;
 		return sandbox->config->audit;
 	}
-	EACH(record, answer.records, answer.question.is_host ? answer.count : 0)
-		binding_add(world, sandbox, answer.question.name, &record->address,
-		            world->now_ms + MIN(record->ttl * SECOND_MS, BINDING_TTL_MAX_MS) +
-		                    BINDING_GRACE_MS);
+	EACH(record, answer->records, answer->count)
+		if (may_bind(world, sandbox->config, &answer->question, &record->address))
+			binding_add(world, sandbox, answer->question.name, &record->address,
+			            world->now_ms + MIN(record->ttl * SECOND_MS, BINDING_TTL_MAX_MS) +
+			                    BINDING_GRACE_MS);
 	return true;
 }
 

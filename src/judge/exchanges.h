@@ -7,7 +7,7 @@
 #pragma once
 
 #include "judge/world.h"
-#include "wire/dns.h"
+#include "parse/facts.h"
 
 #define EXCHANGES_PER_SANDBOX 4096
 

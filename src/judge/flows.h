@@ -6,7 +6,6 @@
 #pragma once
 
 #include "judge/ledger.h"
-#include "wire/greeting.h"
 #include "wire/stream.h"
 
 #define HELD_PER_FLOW 64
@@ -32,6 +31,7 @@ struct opening {
 	uint32_t last_ack;
 	uint32_t syn_ack_size;
 	bool agreed;   /* the server's stream starts where this one does */
+	bool unsure;   /* its first bytes are too few to tell the protocol, and are not TLS */
 	bool unjudged; /* a DNS stream that audit mode has given up on */
 	uint64_t held_since_ms;
 	size_t held_count;

@@ -7,10 +7,10 @@
  * its payload keeps coming here to be compared, until the server has taken the judged bytes.
  */
 #include "base/marks.h"
+#include "judge/facts.h"
 #include "judge/hearing.h"
 #include "judge/leases.h"
 #include "policy/cluster.h"
-#include "wire/dns.h"
 
 #define NAME_WITHIN_MS (5 * SECOND_MS)
 #define KIND_WITHIN_MS 250 /* for a first few bytes that could be the start of anything */
@@ -171,14 +171,20 @@ void hold(const struct hearing *hearing) {
 
 static void judge_first_payload(const struct hearing *hearing) {
 	struct cursor start = stream_start(&hearing->flow->opening->stream);
-	struct greeting greeting;
-	enum greeting_result result = greeting_read(start, &greeting);
+	union facts facts;
+	if (!facts_read(hearing->world, hearing->route.sandbox, PARSE_GREETING, start, &facts)) {
+		refuse(hearing, REASON_PARSER_FAILED, NULL);
+		return;
+	}
+	const struct greeting *greeting = &facts.greeting.greeting;
+	enum greeting_result result = facts.greeting.result;
+	hearing->flow->opening->unsure = result == GREETING_UNSURE && greeting->kind != GREETING_TLS;
 	if (result == GREETING_NAMED || result == GREETING_NAMELESS)
-		admit(hearing, &greeting, result == GREETING_NAMED);
+		admit(hearing, greeting, result == GREETING_NAMED);
 	else if (result == GREETING_MALFORMED)
-		refuse_greeting(hearing, &greeting, REASON_NAME_MALFORMED, "");
+		refuse_greeting(hearing, greeting, REASON_NAME_MALFORMED, "");
 	else if (start.left >= STREAM_SIZE)
-		refuse_greeting(hearing, &greeting, REASON_NAME_MISSING, "");
+		refuse_greeting(hearing, greeting, REASON_NAME_MISSING, "");
 	else
 		hold(hearing);
 }
@@ -344,13 +350,11 @@ void judge_waiting(struct world *world, struct flow *flow, bool to_control_node,
 		                         flow,  NULL,
 		                         &last, ruling };
 	struct cursor start = stream_start(&opening->stream);
-	struct greeting greeting;
 	ruling_init(ruling);
 	flow_look_in(world, flow, WHEEL_TICK_MS);
 
 	if (flow->state == FLOW_PENDING && waited_ms >= KIND_WITHIN_MS && start.left &&
-	    opening->stream.piece_count == 1 && greeting_read(start, &greeting) == GREETING_UNSURE &&
-	    greeting.kind != GREETING_TLS && may_go_nameless(&hearing))
+	    opening->stream.piece_count == 1 && opening->unsure && may_go_nameless(&hearing))
 		admit(&hearing, &(struct greeting){ .kind = GREETING_OTHER }, false);
 	else if (waited_ms >= NAME_WITHIN_MS)
 		refuse(&hearing, REASON_NAME_TIMEOUT, NULL);

@@ -7,6 +7,7 @@
 
 #include "base/hash.h"
 #include "judge/history.h"
+#include "parse/facts.h"
 #include "policy/config.h"
 
 #include <sys/queue.h>
@@ -89,6 +90,7 @@ struct sandbox {
 	TAILQ_ENTRY(sandbox) in_backlog;
 	size_t queued_packets;
 	uint64_t retry_ms, next_split_ms, throttled_until_ms;
+	uint64_t barred_until_ms; /* from the parser, which failed on its bytes */
 
 	TAILQ_HEAD(, meter) meters;
 	size_t meter_count;
@@ -148,6 +150,8 @@ struct world {
 	void (*tell)(void *listener, const struct event *event);
 	const struct kernel *kernel; /* see leases.h; NULL where nothing is enforced */
 	void *listener;              /* the context of both */
+	struct parser parser;
+	uint64_t strangers_barred_until_ms;
 
 	struct sandbox *sandboxes;
 	struct source *sources;

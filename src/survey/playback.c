@@ -8,8 +8,9 @@
 #include "judge/containment.h"
 #include "judge/event.h"
 #include "judge/judge.h"
+#include "parse/greeting.h"
+#include "parse/parse.h"
 #include "survey/capture.h"
-#include "wire/dns.h"
 
 #include <netinet/icmp6.h>
 #include <netinet/ip_icmp.h>
@@ -252,6 +253,7 @@ bool playback(FILE *input, const char *path, const struct policy *policy, event_
 		(struct config){ .audit = true, .resolver_count = 1, .flows_per_sandbox = UINT32_MAX };
 	stage->sandbox = (struct sandbox_config){ .name = "capture", .policy = policy, .audit = true };
 	world_init(&stage->world, tell, stage);
+	stage->world.parser = parser_in_process;
 	world_configure(&stage->world, &stage->config);
 	world_attach(&stage->world, &stage->sandbox);
 

@@ -1,12 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "survey/survey.h"
 
+#include "base/name.h"
 #include "judge/event.h"
 #include "policy/pattern.h"
 #include "policy/reach.h"
 #include "policy/report.h"
-#include "wire/dns.h"
-#include "wire/name.h"
+#include "wire/packet.h"
 
 #include <inttypes.h>
 

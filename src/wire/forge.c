@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "wire/forge.h"
 
-#include "wire/name.h"
-#include "wire/pen.h"
+#include "base/name.h"
+#include "base/pen.h"
 
 #include <netinet/icmp6.h>
 #include <netinet/ip.h>

@@ -3,9 +3,11 @@
 #pragma once
 
 #include "base/address.h"
-#include "wire/cursor.h"
+#include "base/cursor.h"
 
 #include <netinet/tcp.h>
+
+#define DNS_PORT 53
 
 /* The first well-formed one of each. */
 struct tcp_options {

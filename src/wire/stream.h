@@ -2,7 +2,7 @@
 /* The first STREAM_SIZE bytes of one direction of a TCP connection, put together from its segments. */
 #pragma once
 
-#include "wire/cursor.h"
+#include "base/cursor.h"
 
 #define STREAM_SIZE 16384
 #define STREAM_PIECES 16

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Input: an answer. */
 #include "fuzz.h"
-#include "wire/dns.h"
+#include "parse/dns.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 	struct dns_answer answer;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Input: a query. Whatever is accepted, ldns must read alike, and its refusal must match it. */
 #include "fuzz.h"
-#include "wire/dns.h"
+#include "parse/dns.h"
 
 #include <ldns/ldns.h>
 
@@ -21,7 +21,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 	struct dns_question question;
 	struct dns_answer answer;
 	uint8_t bytes[DNS_QUERY_SIZE];
-	struct cursor refusal = { bytes, dns_write_refusal(query, DNS_NXDOMAIN, bytes) };
+	struct cursor refusal = { bytes, dns_write_refusal(query, bytes) };
 	REQUIRE(refusal.left <= size);
 	if (!dns_read_query(query, &question))
 		return 0;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #pragma once
 
-#include "wire/cursor.h"
+#include "base/cursor.h"
 
 #include <stdlib.h>
 

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Input: where to cut (two bytes), then a client's first bytes. More bytes must never change a name. */
-#include "wire/greeting.h"
+#include "parse/greeting.h"
 #include "fuzz.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {

@@ -5,12 +5,13 @@
  * is ever open and nothing needs taking back.
  */
 #include "judge/judge.h"
+#include "base/pen.h"
 #include "judge/bindings.h"
 #include "judge/containment.h"
 #include "judge/exchanges.h"
 #include "loader.h"
+#include "parse/parse.h"
 #include "policy/file.h"
-#include "wire/pen.h"
 
 #define FLOWS 64
 
@@ -225,6 +226,7 @@ static void require_books_balance(const struct world *world) {
 		        dns_flows == sandbox->dns_flow_count);
 		REQUIRE(held == sandbox->held_packets && held <= HELD_PER_SANDBOX);
 		REQUIRE(stream_bytes == sandbox->stream_bytes);
+		REQUIRE(!sandbox->barred_until_ms); /* the checks take all that the real parser says */
 	}
 }
 
@@ -237,6 +239,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 		config = config_load(CONFIG_PATH, &(struct report){ .to = stderr });
 	REQUIRE(config);
 	world_init(&world, hear, NULL);
+	world.parser = parser_in_process;
 	world_configure(&world, config);
 	pass_time(&world, HOUR_MS);
 	while (cursor_u8(&input, &step.action) && cursor_u8(&input, &step.route) &&

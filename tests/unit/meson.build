@@ -1,6 +1,7 @@
 cmocka = dependency('cmocka', required: false, disabler: true)
 subdir('base')
 subdir('wire')
+subdir('parse')
 subdir('policy')
 subdir('judge')
 subdir('openshell')

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "wire/cursor.h"
+#include "base/cursor.h"
 
 #define MESSAGE_BODY_SIZE (4 * MIB)
 #define MESSAGE_KEPT_SIZE (320 * KIB) /* OpenShell sends 293 KiB at most */

@@ -2,8 +2,8 @@
 /* The `config` of a policy's middleware entry, which OpenShell sends as a google.protobuf.Struct. */
 #pragma once
 
+#include "base/cursor.h"
 #include "base/json.h"
-#include "wire/cursor.h"
 
 /*
  * Gives the budget in the form that the daemon takes, or JSON's null if there is none. If the config is

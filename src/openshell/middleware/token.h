@@ -2,7 +2,7 @@
 /* The JSON Web Tokens that OpenShell's gateway signs for calls to a middleware. No I/O, no clock. */
 #pragma once
 
-#include "wire/cursor.h"
+#include "base/cursor.h"
 
 #define TOKEN_AUDIENCE "urn:openshell:extension:middleware:egress-watchdog"
 #define TOKEN_SIZE 4096

@@ -4,6 +4,7 @@
 #include "daemon/rows.h"
 #include "judge/backlog.h"
 #include "judge/containment.h"
+#include "parse/parse.h"
 #include "policy/file.h"
 
 #define START_MS (100 * DAY_MS)
@@ -261,6 +262,7 @@ static void start(struct model *model, bool intact, bool leases_known) {
 	model->daemon = (struct daemon){ .config = model_config(&model->machinery->settings) };
 	world_init(world, hear, model);
 	world->kernel = &kernel;
+	world->parser = parser_in_process;
 	world->now_ms = model->now_ms;
 	for (enum record_kind kind = RECORD_SANDBOX; kind <= RECORD_METER; kind++)
 		json_object_foreach(model->machinery->disk, key, row)

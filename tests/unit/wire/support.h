@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #pragma once
 
-#include "wire/pen.h"
+#include "base/pen.h"
 
 #include <setjmp.h>
 #include <stdarg.h>

@@ -3,8 +3,8 @@
  * ldns is lenient, follows pointer loops at length, and can be made to allocate gigabytes for one TXT record.
  * So each record is screened first, and ldns decodes only the few kinds that lead to an address.
  */
-#include "wire/dns_format.h"
-#include "wire/name.h"
+#include "base/name.h"
+#include "parse/dns_format.h"
 
 #include <ldns/ldns.h>
 

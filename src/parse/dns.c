@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Queries and their refusals. A query is a sandbox's own bytes, so no library reads it. */
-#include "wire/dns_format.h"
-#include "wire/name.h"
-#include "wire/pen.h"
+#include "base/name.h"
+#include "base/pen.h"
+#include "parse/dns_format.h"
 
 enum { TYPE_OPT = 41, EDNS_DNSSEC_OK = 0x8000, EDNS_PAYLOAD = 1232 };
 enum { CLIENT_COOKIE = 8, FULL_COOKIE_MIN = 16, FULL_COOKIE_MAX = 40, ALGORITHMS_MAX = 16 };
@@ -147,7 +147,7 @@ static void write_edns(struct pen *pen, struct edns asked) {
 	}
 }
 
-size_t dns_write_refusal(struct cursor query, enum dns_rcode rcode, uint8_t out[static DNS_QUERY_SIZE]) {
+size_t dns_write_refusal(struct cursor query, uint8_t out[static DNS_QUERY_SIZE]) {
 	struct dns_header header;
 	struct dns_question question;
 	struct edns edns;
@@ -161,7 +161,7 @@ size_t dns_write_refusal(struct cursor query, enum dns_rcode rcode, uint8_t out[
 
 	struct pen pen = { .start = out, .size = DNS_QUERY_SIZE };
 	pen_u16(&pen, header.id);
-	pen_u16(&pen, (uint16_t)(DNS_FLAG_ANSWER | DNS_FLAG_RA | rcode |
+	pen_u16(&pen, (uint16_t)(DNS_FLAG_ANSWER | DNS_FLAG_RA |
 	                         (header.flags & (DNS_FLAG_OPCODE | DNS_FLAG_RD | DNS_FLAG_CD))));
 	pen_u16(&pen, has_question);
 	pen_u16(&pen, 0);

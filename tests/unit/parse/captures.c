@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Real clients' traffic, read the way the daemon reads it. */
-#include "support.h"
-#include "wire/dns.h"
-#include "wire/greeting.h"
+#include "../wire/support.h"
+#include "parse/dns.h"
+#include "parse/greeting.h"
 #include "wire/packet.h"
 #include "wire/stream.h"
 

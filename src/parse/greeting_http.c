@@ -3,8 +3,8 @@
  * Other protocols open with a line of words too, so the request line is given up at the first byte that no
  * request could have. Once it is surely HTTP, whatever two servers might read differently is malformed.
  */
-#include "wire/greeting_kinds.h"
-#include "wire/name.h"
+#include "base/name.h"
+#include "parse/greeting_kinds.h"
 
 enum line_end { LINE_WHOLE, LINE_UNFINISHED, LINE_BROKEN };
 

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-#include "wire/name.h"
+#include "base/name.h"
 
 static bool read_ipv6(struct cursor text, char host[static HOST_SIZE]) {
 	char literal[INET6_ADDRSTRLEN] = "";

@@ -3,9 +3,9 @@
  * The ClientHello is first lifted out of its records, then read as far as it has arrived. A field knows how
  * many of its bytes are still to come, which tells a hello that is unfinished from one that is wrong.
  */
-#include "wire/greeting_kinds.h"
-#include "wire/name.h"
-#include "wire/pen.h"
+#include "base/name.h"
+#include "base/pen.h"
+#include "parse/greeting_kinds.h"
 #include "wire/stream.h"
 
 enum { TLS_MAJOR = 3, RECORD_MAX = 16384, CLIENT_HELLO = 1, HANDSHAKE_HEADER = 4, VERSION_AND_RANDOM = 34 };

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-#include "wire/greeting.h"
-#include "support.h"
+#include "parse/greeting.h"
+#include "../wire/support.h"
 
 #define GET "GET / HTTP/1.1\r\n"
 /* The server_name extension for "a.io". */

@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/address.h"
-#include "wire/cursor.h"
+#include "base/cursor.h"
 
 #define LABEL_MAX 63
 

@@ -2,7 +2,7 @@
 /* What the readers of queries and of answers share. */
 #pragma once
 
-#include "wire/dns.h"
+#include "parse/dns.h"
 
 #define DNS_NAME_MAX 255 /* on the wire, less compression */
 #define DNS_CLASS_IN 1

@@ -2,7 +2,7 @@
 /* The cursor's counterpart: the one checked way to write a packet. */
 #pragma once
 
-#include "wire/cursor.h"
+#include "base/cursor.h"
 
 struct pen {
 	uint8_t *start;

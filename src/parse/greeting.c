@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-#include "wire/greeting_kinds.h"
+#include "parse/greeting_kinds.h"
 
 enum greeting_result greeting_read(struct cursor start, struct greeting *out) {
 	struct cursor peek = start;

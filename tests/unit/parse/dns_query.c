@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-#include "support.h"
-#include "wire/dns.h"
+#include "../wire/support.h"
+#include "parse/dns.h"
 
 /* "A.io", type A */
 #define QUESTION " 0141 02696f 00 0001 0001 "
@@ -105,27 +105,27 @@ TEST(names_are_read_label_by_label) {
 	}
 }
 
-#define REFUSED_WITH_OPT "1234 8183 0001 0000 0000 0001" QUESTION "00 0029 04d0 "
+#define REFUSED_WITH_OPT "1234 8180 0001 0000 0000 0001" QUESTION "00 0029 04d0 "
 
 TEST(a_refusal_mirrors_its_query) {
 	static const struct {
 		const char *name, *query, *want;
 	} rows[] = {
-		{ "plain", PLAIN QUESTION, "1234 8183 0001 0000 0000 0000" QUESTION },
+		{ "plain", PLAIN QUESTION, "1234 8180 0001 0000 0000 0000" QUESTION },
 		{ "EDNS", WITH_OPT "00008000 0000", REFUSED_WITH_OPT "00008000 0000" },
 		{ "client cookie", WITH_OPT "00000000 000c 000a 0008" EIGHT,
 		  REFUSED_WITH_OPT "00000000 0000" },
 		{ "full cookie", WITH_OPT "00000000 0018 0003 0000 000a 0010" EIGHT EIGHT,
 		  REFUSED_WITH_OPT "00000000 0014 000a 0010" EIGHT EIGHT },
-		{ "bytes left over", PLAIN QUESTION "6162", "1234 8183 0001 0000 0000 0000" QUESTION },
-		{ "broken question", PLAIN "0541", "1234 8183 0000 0000 0000 0000" },
-		{ "an update", "1234 2800 0000 0000 0000 0000", "1234 a883 0000 0000 0000 0000" },
+		{ "bytes left over", PLAIN QUESTION "6162", "1234 8180 0001 0000 0000 0000" QUESTION },
+		{ "broken question", PLAIN "0541", "1234 8180 0000 0000 0000 0000" },
+		{ "an update", "1234 2800 0000 0000 0000 0000", "1234 a880 0000 0000 0000 0000" },
 		{ "a response", "1234 8100 0001 0000 0000 0000" QUESTION, "" },
 		{ "half a header", "1234 0100 0001", "" },
 	};
 	EACH(row, rows, COUNT(rows)) {
 		uint8_t refusal[DNS_QUERY_SIZE];
-		size_t size = dns_write_refusal(from_hex(row->query), DNS_NXDOMAIN, refusal);
+		size_t size = dns_write_refusal(from_hex(row->query), refusal);
 		EXPECT(row->name, same_bytes((struct cursor){ refusal, size }, from_hex(row->want)));
 	}
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-#include "support.h"
-#include "wire/dns.h"
+#include "../wire/support.h"
+#include "parse/dns.h"
 
 /* "A.io" is asked; the records begin at offset 0x16. */
 #define QUESTION " 0141 02696f 00 0001 0001 "

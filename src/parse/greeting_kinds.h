@@ -2,7 +2,7 @@
 /* The readers behind greeting_read(). Each is given a zeroed greeting. */
 #pragma once
 
-#include "wire/greeting.h"
+#include "parse/greeting.h"
 
 #define TLS_HANDSHAKE 0x16
 

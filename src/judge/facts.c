@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "judge/facts.h"
+
+#include "base/name.h"
+
+#define BARRED_FOR_MS (10 * SECOND_MS)
+#define DNS_HEADER_SIZE 12
+
+/* C lets a program assume that a bool is 0 or 1, so it has to be read as a byte. */
+static bool is_bool(const bool *flag) {
+	return *(const unsigned char *)flag <= 1;
+}
+
+static bool is_made_of(const char name[static HOST_SIZE], const char *others) {
+	size_t length = strnlen(name, HOST_SIZE);
+	for (size_t i = 0; i < length; i++)
+		if ((!is_label_byte((uint8_t)name[i]) && !strchr(others, name[i])) ||
+		    ascii_lower((uint8_t)name[i]) != (uint8_t)name[i])
+			return false;
+	return length < HOST_SIZE;
+}
+
+static bool greeting_can_be(const struct greeting_facts *facts) {
+	const struct greeting *greeting = &facts->greeting;
+	return (unsigned)facts->result <= GREETING_MALFORMED && (unsigned)greeting->kind <= GREETING_HTTP &&
+	       is_bool(&greeting->encrypted_hello) && is_made_of(greeting->host, ".:") &&
+	       (facts->result == GREETING_NAMED) == (*greeting->host != '\0');
+}
+
+/* A name decides which budget pays for a lookup, or that none does, so it is compared with the message. */
+static bool is_asked_in(struct cursor message, const char *name) {
+	uint8_t byte;
+	cursor_take_up_to(&message, DNS_HEADER_SIZE);
+	do {
+		size_t length = strcspn(name, ".");
+		if (!length || !cursor_u8(&message, &byte) || byte != length)
+			return false;
+		for (; length; length--)
+			if (!cursor_u8(&message, &byte) || ascii_lower(byte) != (uint8_t)*name++)
+				return false;
+	} while (*name++);
+	return cursor_u8(&message, &byte) && byte == 0;
+}
+
+static bool question_can_be(const struct dns_question *question, struct cursor message) {
+	return is_bool(&question->is_host) && is_made_of(question->name, question->is_host ? "." : ".?") &&
+	       (!question->is_host || is_asked_in(message, question->name));
+}
+
+static bool query_can_be(const struct query_facts *facts, struct cursor message) {
+	return is_bool(&facts->readable) && facts->refusal_size <= DNS_QUERY_SIZE &&
+	       (!facts->refusal_size || facts->refusal_size >= DNS_HEADER_SIZE) &&
+	       (!facts->readable ||
+	        (message.left <= DNS_QUERY_SIZE && question_can_be(&facts->question, message)));
+}
+
+static bool is_given_in(struct cursor message, const struct address *address) {
+	if (address->family != AF_INET && address->family != AF_INET6)
+		return false;
+	const struct address plain = address_from(address->family, address->bytes);
+	return memcmp(address, &plain, sizeof plain) == 0 &&
+	       memmem(message.at, message.left, address->bytes, address->family == AF_INET ? 4 : 16);
+}
+
+static bool answer_can_be(const struct answer_facts *facts, struct cursor message) {
+	const struct dns_answer *answer = &facts->answer;
+	if (!is_bool(&facts->readable) || answer->count > DNS_ADDRESSES)
+		return false;
+	EACH(record, &answer->records[0], answer->count)
+		if (!is_given_in(message, &record->address))
+			return false;
+	return !facts->readable || question_can_be(&answer->question, message);
+}
+
+static bool can_be(enum parse_kind kind, const union facts *facts, struct cursor bytes) {
+	if (kind == PARSE_GREETING)
+		return greeting_can_be(&facts->greeting);
+	return kind == PARSE_QUERY ? query_can_be(&facts->query, bytes)
+	                           : answer_can_be(&facts->answer, bytes);
+}
+
+bool facts_read(struct world *world, struct sandbox *sender, enum parse_kind kind, struct cursor bytes,
+                union facts *out) {
+	const struct parser *parser = &world->parser;
+	uint64_t *barred_until_ms = sender ? &sender->barred_until_ms : &world->strangers_barred_until_ms;
+	if (world->now_ms < *barred_until_ms)
+		return false;
+	enum parse_outcome outcome = parser->parse(parser->context, kind, bytes, out);
+	if (outcome == PARSE_DONE && can_be(kind, out, bytes))
+		return true;
+	if (outcome == PARSE_DONE && parser->distrust)
+		parser->distrust(parser->context);
+	if (outcome != PARSE_NOT_TRIED)
+		*barred_until_ms = world->now_ms + BARRED_FOR_MS;
+	return false;
+}
+
+size_t facts_refusal(const struct query_facts *query, enum dns_rcode rcode,
+                     uint8_t out[static DNS_QUERY_SIZE]) {
+	enum { RCODE_AT = 3 };
+	memcpy(out, query->refusal, query->refusal_size);
+	if (query->refusal_size)
+		out[RCODE_AT] |= rcode;
+	return query->refusal_size;
+}

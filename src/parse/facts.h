@@ -1,0 +1,89 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* All that the parser says about a sandbox's bytes. It crosses a process boundary, so it holds no pointer. */
+#pragma once
+
+#include "base/address.h"
+#include "base/cursor.h"
+
+#define DNS_QUERY_SIZE 512
+#define DNS_ADDRESSES 256
+#define PARSE_SIZE 65535 /* the most bytes that it is given at once */
+
+enum greeting_kind { GREETING_OTHER, GREETING_TLS, GREETING_HTTP };
+
+enum greeting_result {
+	GREETING_NAMED,     /* as soon as the name is whole, even if the message is not */
+	GREETING_NAMELESS,  /* another protocol, or a whole hello or head with no name */
+	GREETING_UNSURE,    /* too few bytes to tell the kind */
+	GREETING_PARTIAL,   /* TLS or HTTP, and the name may yet come */
+	GREETING_MALFORMED, /* includes two names in the bytes given, and a name that no host can have */
+};
+
+struct greeting {
+	enum greeting_kind kind; /* the likeliest, while unsure */
+	bool encrypted_hello;    /* has the ECH extension, real or GREASE */
+	char host[HOST_SIZE];    /* less case, port, brackets and a final dot; an address is made canonical */
+};
+
+struct dns_question {
+	uint16_t id, type;
+	/* False for the root, and for a label with more than letters, digits, '-' and '_'. Never allowed. */
+	bool is_host;
+	char name[HOST_SIZE]; /* lower case, no final dot; other bytes are shown as '?' */
+};
+
+struct dns_answer {
+	struct dns_question question;
+	size_t count; /* addresses beyond DNS_ADDRESSES are left out */
+	struct {
+		struct address address;
+		uint32_t ttl; /* seconds */
+	} records[DNS_ADDRESSES];
+};
+
+enum parse_kind { PARSE_GREETING, PARSE_QUERY, PARSE_ANSWER };
+
+union facts {
+	struct greeting_facts {
+		enum greeting_result result;
+		struct greeting greeting;
+	} greeting;
+	struct query_facts {
+		bool readable;
+		struct dns_question question;
+		size_t refusal_size;             /* 0 if it deserves no answer */
+		uint8_t refusal[DNS_QUERY_SIZE]; /* an answer with no records, which lacks only its rcode */
+	} query;
+	struct answer_facts {
+		bool readable;
+		struct dns_answer answer;
+	} answer;
+};
+
+enum parse_outcome {
+	PARSE_DONE,
+	PARSE_FAILED,    /* it died of these bytes, or was late */
+	PARSE_NOT_TRIED, /* through no fault of theirs */
+};
+
+/* parse() itself, or the process that runs it. */
+struct parser {
+	enum parse_outcome (*parse)(void *context, enum parse_kind kind, struct cursor bytes,
+	                            union facts *out);
+	/* Is told that the last facts were impossible. May be NULL. */
+	void (*distrust)(void *context);
+	void *context;
+};
+
+/*
+ * The process's first message is this text, or else why it cannot start. After that it answers each message,
+ * a byte for the kind and then the bytes, with as much of `union facts` as is in use.
+ */
+#define PARSER_READY "egwd-parser " EGWD_VERSION
+
+static inline size_t facts_size(enum parse_kind kind, const union facts *facts) {
+	if (kind != PARSE_ANSWER)
+		return kind == PARSE_QUERY ? sizeof facts->query : sizeof facts->greeting;
+	return offsetof(struct answer_facts, answer.records) +
+	       MIN(facts->answer.answer.count, DNS_ADDRESSES) * sizeof *facts->answer.answer.records;
+}

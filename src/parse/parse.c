@@ -1,0 +1,30 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "parse/parse.h"
+
+#include "parse/dns.h"
+#include "parse/greeting.h"
+
+void parse_facts(enum parse_kind kind, struct cursor bytes, union facts *out) {
+	memset(out, 0, sizeof out->query); /* all but an answer's records, which are many */
+	switch (kind) {
+	case PARSE_GREETING:
+		out->greeting.result = greeting_read(bytes, &out->greeting.greeting);
+		break;
+	case PARSE_QUERY:
+		out->query.readable = dns_read_query(bytes, &out->query.question);
+		out->query.refusal_size = dns_write_refusal(bytes, out->query.refusal);
+		break;
+	case PARSE_ANSWER:
+		out->answer.readable = dns_read_answer(bytes, &out->answer.answer);
+		break;
+	}
+}
+
+static enum parse_outcome parse_here(void *context, enum parse_kind kind, struct cursor bytes,
+                                     union facts *out) {
+	(void)context;
+	parse_facts(kind, bytes, out);
+	return PARSE_DONE;
+}
+
+const struct parser parser_in_process = { .parse = parse_here };
