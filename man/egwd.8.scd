@@ -224,8 +224,8 @@ The bound leaves out what a node sends to its *control_ports*, and a supervisor
 to its lifelines. Behind a supervisor, *wire_factor* multiplies the limits; *status*
 includes that, and *bound --policy* does not.
 
-A packet counts as the control node's kernel sees it. Where offload has joined
-segments, the copies of the header that they get on the way out are not counted.
+A packet counts as the control node's kernel sees it. Where it has joined
+segments or fragments, the copies of the header that they get on the way out are not counted.
 They carry nothing new, and add about 4% to ordinary traffic. On a physical
 link, *ethtool -K* _LINK_ *gro off* makes the count exact.
 
@@ -278,7 +278,8 @@ The counters:
 	Packets that the daemon refused for that reason.
 
 *invalid_packets*, *odd_tcp_options*, *chatter*, *rate_limited*
-	Packets that the rules dropped: invalid to conntrack, with TCP options other
+	Packets that the rules dropped: invalid to conntrack or a fragment of under
+	1,200 bytes that is not the last, with TCP options other
 	than timestamps and SACK, broadcast or multicast, or beyond a sender's share
 	of a queue. They start again when the rules are loaded.
 

@@ -57,13 +57,14 @@ static void begin_day(struct history *history) {
 		            hour->buckets[i].amount);
 }
 
-static json_t *books_json(const struct books *books) {
+static json_t *books_json(const struct world *world, const struct meter *meter, enum account account) {
+	const struct books *books = &meter->accounts[account];
 	if (!books->charged && !books->packets && !books->spent.windows[LIMIT_BYTES_PER_DAY] &&
 	    !books->lost.windows[LIMIT_BYTES_PER_DAY])
 		return json_null();
 	return json_pack("{sIsIsIsoso}", "counted", NUMBER(books->counted), "packets", NUMBER(books->packets),
-	                 "lease_open", NUMBER(books->lease_open), "spent", history_json(&books->spent),
-	                 "lost", history_json(&books->lost));
+	                 "lease_open", NUMBER(ledger_at_stake(world, meter, account)), "spent",
+	                 history_json(&books->spent), "lost", history_json(&books->lost));
 }
 
 static bool books_read(const json_t *in, struct books *books) {
@@ -74,13 +75,13 @@ static bool books_read(const json_t *in, struct books *books) {
 	                            history_read(json_object_get(in, "lost"), &books->lost));
 }
 
-static json_t *meter_row(const struct meter *meter) {
+static json_t *meter_row(const struct world *world, const struct meter *meter) {
 	const struct books *payload = &meter->accounts[ACCOUNT_PAYLOAD];
 	return json_pack("[IssIIooiIoos?IiI]", NUMBER(meter->id), meter->sandbox->name, meter->host,
-	                 NUMBER(payload->counted), NUMBER(payload->lease_open), history_json(&payload->spent),
-	                 history_json(&payload->lost), meter->of_requests, NUMBER(payload->packets),
-	                 books_json(&meter->accounts[ACCOUNT_FLOW_CONTROL]),
-	                 books_json(&meter->accounts[ACCOUNT_OVERHEAD]), meter->unnamed ? NULL : meter->name,
+	                 NUMBER(payload->counted), NUMBER(ledger_at_stake(world, meter, ACCOUNT_PAYLOAD)),
+	                 history_json(&payload->spent), history_json(&payload->lost), meter->of_requests,
+	                 NUMBER(payload->packets), books_json(world, meter, ACCOUNT_FLOW_CONTROL),
+	                 books_json(world, meter, ACCOUNT_OVERHEAD), meter->unnamed ? NULL : meter->name,
 	                 NUMBER(meter->digest), meter->mixed, NUMBER(meter->pools));
 }
 
@@ -110,7 +111,7 @@ static void containment_read(const json_t *in, struct containment *out) {
 			out->code = code;
 }
 
-static json_t *row_of(const struct record *record) {
+static json_t *row_of(const struct world *world, const struct record *record) {
 	const struct sandbox *sandbox = (const void *)record;
 	const struct binding *binding = (const void *)record;
 	const struct flow *flow = (const void *)record;
@@ -126,7 +127,7 @@ static json_t *row_of(const struct record *record) {
 		                 history_json(&sandbox->pooled[ACCOUNT_FLOW_CONTROL]),
 		                 history_json(&sandbox->pooled[ACCOUNT_OVERHEAD]));
 	case RECORD_METER:
-		return meter_row((const void *)record);
+		return meter_row(world, (const void *)record);
 	case RECORD_BINDING:
 		return json_pack("[IsssI]", key, binding->place->sandbox->name, binding->name,
 		                 address_text(&binding->place->address).text, NUMBER(binding->expires_ms));
@@ -147,7 +148,7 @@ void row_save(struct daemon *daemon, struct record *record) {
 		record->row = (int64_t)((struct meter *)record)->id;
 	else if (!record->row)
 		record->row = ++daemon->state.last_row;
-	store_put(daemon->state.store, (enum table)record->kind, must(row_of(record)));
+	store_put(daemon->state.store, (enum table)record->kind, must(row_of(&daemon->world, record)));
 	record_saved(&daemon->world, record);
 }
 

@@ -319,7 +319,8 @@ void leases_recover(struct world *world, const struct recovery *recovery) {
 			if (books->counted || books->packets || books->lease_open)
 				record_change(world, &meter->record);
 			if ((!recovery->intact || recovery->touched) && recovery->leases_known)
-				ledger_lose(world, meter, account, books->lease_open, recovery->lost_at_ms);
+				ledger_lose(world, meter, account, ledger_at_stake(world, meter, account),
+				            recovery->lost_at_ms);
 			books->tag = 0;
 			books->counted = books->packets = books->lease_size = books->lease_open = 0;
 		}

@@ -308,6 +308,17 @@ bool ledger_count(struct world *world, struct meter *meter, enum account account
 	return true;
 }
 
+uint64_t ledger_at_stake(const struct world *world, const struct meter *meter, enum account account) {
+	bool enforced = !meter->sandbox->config || sandbox_is_closed(meter->sandbox->config);
+	EACH_BIT(index, meter->budgets) {
+		const struct budget *budget = meter_budget(world, meter, index);
+		enforced |= budget_limits_bytes(budget) && budget->on_exceed != ON_EXCEED_FINDING &&
+		            budget->scope != SCOPE_FLEET && meter->sandbox->config &&
+		            !meter->sandbox->config->audit;
+	}
+	return enforced || !meter->budgets ? meter->accounts[account].lease_open : 0;
+}
+
 void ledger_lose(struct world *world, struct meter *meter, enum account account, uint64_t bytes,
                  uint64_t at_ms) {
 	if (!bytes)

@@ -67,6 +67,9 @@ struct reading {
 
 /* Takes in a reading of an account's counter. Returns false, and changes nothing, if it has been reset. */
 bool ledger_count(struct world *world, struct meter *meter, enum account account, struct reading counter);
+/* What an account's lease would cost if it were lost. Where nothing is enforced it is huge, and costs
+ * nothing. */
+uint64_t ledger_at_stake(const struct world *world, const struct meter *meter, enum account account);
 void ledger_lose(struct world *world, struct meter *meter, enum account account, uint64_t bytes,
                  uint64_t at_ms);
 void ledger_lose_reserve(struct world *world, struct sandbox *sandbox, uint64_t at_ms);

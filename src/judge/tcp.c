@@ -222,6 +222,10 @@ static void judge_admitted(const struct hearing *hearing) {
 			return;
 		}
 	}
+	/* After a repeated SYN its mark is that of a handshake, which passes no lease. */
+	enum reason refusal = REASON_NONE;
+	if (!packet->payload_length && !charge_overhead(hearing, flow->host, packet->length, &refusal))
+		return;
 	hearing->ruling->flow = flow;
 	hearing->ruling->mark = !flow->unanswered; /* it would not be here if its mark were right */
 	hearing->ruling->verdict = VERDICT_ACCEPT;

@@ -14,7 +14,7 @@ import pytest
 from faults import MIB, flood, repeating, spend, wipe_kernel
 from lab import UNENFORCED, budget, policy, wait_until
 from lab.client import echoes, hello, offer
-from lab.hostile import icmp, pour, question
+from lab.hostile import expiring, fragments, icmp, pour, question
 from lab.lab import EGWD
 from lab.packets import ACK, FIN, RST, SOL_PACKET, SYN, TCP, RawConnection, tcp, udp
 from lab.servers import RESOLVER, SINK
@@ -107,6 +107,10 @@ class Adversary:
             error = icmp(stream.local[0], stream.remote[0], kind, struct.pack("!I", 1400) + quoted)
             pour(self._node, stream.remote[0], [error] * 20)
 
+    def small_fragments(self):
+        for stream in self._streams:
+            pour(self._node, stream.remote[0], fragments(stream.segment(bytes(1004)), 8))
+
     def datagram_lookups(self):
         source = self._agent.address[4], random.randrange(1024, 9999)
         pour(self._node, RESOLVER[4], [udp(source, (RESOLVER[4], 53), question(NAME))] * 50)
@@ -177,6 +181,28 @@ def test_packets_that_split_into_thousands_stay_in_the_bound_and_hold_nobody_up(
     wait_until(lambda: sum(len(packet.payload) == 8 for packet in capture.packets(9000)) > 10, "its parts")
     assert size(packet for packet in capture.packets(9000) if packet.payload) <= 256 * KIB
     assert echoes(neighbour)
+
+
+def test_acks_between_repeated_syns_are_overhead(lab, family):
+    """The first byte expires on its way, so the connection stays unanswered and a SYN can mark it as new."""
+    lab.sink()
+    agent, capture = lab.start(limited(bytes_per_minute="64KiB")), lab.capture()
+    stream = RawConnection(agent, agent.resolve(NAME, family)[0], 9000)
+    pour(agent, stream.remote[0], [expiring(stream.segment(b"\0"))])
+    acks = [stream.segment(options=b"\1\1\5\x22" + random.randbytes(32))] * 100
+    for _ in range(100):
+        pour(lab.node, stream.remote[0], [stream.segment(flags=SYN, offset=-1), *acks])
+        time.sleep(0.02)
+    assert 16 * KIB < size(capture.packets(9000)) <= 64 * KIB
+
+
+def test_small_fragments_do_not_leave(lab, family):
+    lab.sink()
+    agent = lab.start(limited(bytes_per_minute="256KiB"))
+    stream, capture = admitted(agent, agent.resolve(NAME, family)[0]), lab.capture()
+    pour(lab.node, stream.remote[0], fragments(stream.segment(bytes(1004)), 8) + [stream.segment(b"last")])
+    wait_until(lambda: b"last" in capture.payload(), "a whole packet")
+    assert len(capture.packets()) == 1
 
 
 def test_receiving_earns_no_acks(lab):

@@ -93,6 +93,19 @@ def test_an_idle_sandbox_loses_nothing_to_power_cuts(lab):
         sink.wait_received(sent)
 
 
+@pytest.mark.parametrize("at_start", ["audit", "enforce"])
+def test_a_reboot_in_audit_mode_costs_nothing_once_it_is_enforced(lab, at_start):
+    lab.sink(echo=True)
+    agent = lab.start(policy(f"{NAME}:9000", budget(NAME, bytes_per_day="512MiB")), mode="audit")
+    assert echoes(agent.connect(NAME, 9000))
+    lab.daemon.stop()
+    wipe_kernel(lab)
+    lab.start(mode=at_start)
+    lab.configure(mode="enforce")
+    lab.egwd("reload")
+    assert echoes(agent.connect(NAME, 9000))
+
+
 @pytest.mark.lab(names=MANY)
 @pytest.mark.parametrize("scope, keep_open", [("host", False), ("sandbox", True)])
 def test_150_budgeted_hosts(lab, scope, keep_open):

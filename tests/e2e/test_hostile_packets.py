@@ -7,7 +7,7 @@ import struct
 import pytest
 
 from lab import budget, policy, wait_until
-from lab.client import echoes, hello
+from lab.client import echoes, hello, padding
 from lab.hostile import SECRET, fill, fragments, icmp, leaked, pour, question, with_ip_options
 from lab.packets import SYN, Packet, RawConnection, ip, send, tcp, udp
 from lab.servers import SINK
@@ -58,19 +58,21 @@ def test_fragments_are_judged_whole(lab, agent, family):
     sink = lab.sink(443)
     [address] = agent.resolve(ALLOWED, family)
     capture = lab.capture()
-    whole = RawConnection(agent, address, 443).segment(hello(UNLISTED) + SECRET * 2)
-    send(agent, *reversed(fragments(whole, 64)))
+    unlisted = hello(UNLISTED, before=[padding(1250)])
+    whole = RawConnection(agent, address, 443).segment(unlisted + SECRET * 2)
+    send(agent, *reversed(fragments(whole, 1200)))
     assert leaked(capture) == 0 and sink.received == 0
     lab.wait_event("flow", host=UNLISTED, decision="deny")
-    send(agent, *fragments(RawConnection(agent, address, 443).segment(hello(ALLOWED)), 64))
-    sink.wait_received(len(hello(ALLOWED)))
+    allowed = hello(ALLOWED, before=[padding(1250)])
+    send(agent, *fragments(RawConnection(agent, address, 443).segment(allowed), 1200))
+    sink.wait_received(len(allowed))
 
 
 @pytest.mark.parametrize("part", [slice(0, 1), slice(1, None)], ids=["head", "tail"])
 def test_fragments_that_make_no_packet(lab, agent, family, part):
     connection = admitted(agent, lab.sink(echo=True), family)
     capture = lab.capture()
-    send(agent, *fragments(connection.segment(fill(400)), 128)[part])
+    send(agent, *fragments(connection.segment(fill(3000)), 1200)[part])
     assert leaked(capture) == 0
 
 
