@@ -22,6 +22,7 @@ subdir('src/parse')
 subdir('src/policy')
 subdir('src/judge')
 subdir('src/kernel')
+subdir('src/notify')
 subdir('src/daemon')
 subdir('src/openshell/cluster')
 subdir('src/openshell/middleware')
@@ -31,6 +32,7 @@ subdir('src/cli')
 programs = []
 foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
                        'parser': [[], parser_process],
+                       'notify': [files('src/notify/main.c'), notify],
                        'middleware': [files('src/openshell/middleware/main.c'), middleware],
                        'cluster': [files('src/openshell/cluster/main.c') + client_sources, cluster]}
   programs += executable('egwd-' + name, parts[0], dependencies: parts[1], install: true, install_dir: libexec)

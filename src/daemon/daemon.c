@@ -1,14 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "daemon/daemon.h"
 
+#include "base/privilege.h"
 #include "daemon/adoption.h"
+#include "daemon/notifier.h"
 #include "daemon/output.h"
 #include "daemon/quotas.h"
 #include "daemon/state.h"
 
 #include <errno.h>
-#include <linux/capability.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 #define AWAIT_LOCK_MS (5 * SECOND_MS) /* a command that works without the daemon may hold it */
@@ -29,10 +29,8 @@ void daemon_read_clock(struct daemon *daemon) {
 }
 
 int daemon_need_privilege(void) {
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	syscall(SYS_capget, &header, held);
-	bool admin = held[0].effective & 1U << CAP_NET_ADMIN, raw = held[0].effective & 1U << CAP_NET_RAW;
+	bool admin = privilege_held() & CAPABILITY(CAP_NET_ADMIN),
+	     raw = privilege_held() & CAPABILITY(CAP_NET_RAW);
 	if (admin && raw)
 		return 0;
 	return fail("this needs %s%s%s\n  fix: run it as root, or through egwd.service",
@@ -90,6 +88,7 @@ void daemon_free(struct daemon *daemon) {
 	free(daemon->state.meters);
 	free(daemon->state.fault);
 	free(daemon->marks_due);
+	notifier_close(daemon);
 	output_close(daemon->output);
 	world_free(&daemon->world);
 	config_free(daemon->config);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * The daemon is one loop on one thread, which joins kernel/ to judge/. Whatever can block has a thread of its
- * own that shares no state with it: the store, output, hooks, and reading a new configuration.
+ * own that shares no state with it: the store, output, and reading a new configuration.
  */
 #pragma once
 
@@ -90,7 +90,7 @@ struct daemon {
 	struct output *output;
 	struct control *control;
 	struct reload *reload;
-	struct metrics *metrics;
+	struct notifier *notifier;
 	TAILQ_HEAD(, call) calls; /* that wait for the store */
 };
 

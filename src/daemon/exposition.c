@@ -3,8 +3,9 @@
  * What the metrics say. Every label comes from the configuration, a policy or this program. In particular
  * `host` is the policy's entry, such as a wildcard, and never the name that a sandbox asked for.
  */
+#include "daemon/exposition.h"
+
 #include "daemon/logbook.h"
-#include "daemon/metrics.h"
 #include "daemon/output.h"
 #include "daemon/status.h"
 #include "judge/flows.h"

@@ -3,15 +3,14 @@
 
 #include "base/escape.h"
 #include "base/spool.h"
-#include "daemon/hook.h"
 #include "daemon/logbook.h"
+#include "daemon/notifier.h"
 
 #include <syslog.h>
 #include <unistd.h>
 
 struct output {
 	struct spool *events, *warnings; /* NULL unless serving */
-	struct hooks *hooks;
 	struct logbook *logbook;
 	uint64_t dropped, untold;
 };
@@ -23,23 +22,6 @@ static bool write_line(const struct output *output, const char *line, bool urgen
 	return true;
 }
 
-/* Runs on a hook's thread. */
-static void hook_failed(void *context, const char *command, const char *input, const char *cause) {
-	const struct output *output = context;
-	AUTO_JSON json_t *event = event_new("hook_failed");
-	AUTO_JSON json_t *alert = json_loads(input, 0, NULL);
-	put_text(event, "alert", get_text(alert, "event"));
-	put_text(event, "sandbox", get_text(alert, "sandbox"));
-	put_text(event, "node", get_text(alert, "node"));
-	put_text(event, "command", command);
-	put_text(event, "reason", cause);
-	char *line = json_line(event);
-	write_line(output, line, true);
-	logbook_add(output->logbook, CHAPTER_NOTICES, "hook_failed", line);
-	if (!output->events)
-		fail("the hook %s failed: %s", command, cause);
-}
-
 void output_open(struct daemon *daemon) {
 	struct output *output = daemon->output = must_alloc(sizeof *output);
 	if (daemon->serving) {
@@ -47,13 +29,11 @@ void output_open(struct daemon *daemon) {
 		output->warnings = spool_open(STDERR_FILENO);
 	}
 	output->logbook = logbook_open();
-	output->hooks = hooks_open(hook_failed, output);
 }
 
 void output_close(struct output *output) {
 	if (!output)
 		return;
-	hooks_close(output->hooks);
 	spool_close(output->events);
 	spool_close(output->warnings);
 	logbook_close(output->logbook);
@@ -106,10 +86,17 @@ static void emit(struct daemon *daemon, const char *name, char *line, enum weigh
 		output->dropped++;
 		output->untold++;
 	}
-	if (weight >= ALERT && daemon->config->hook)
-		hooks_run(output->hooks, daemon->config->hook, daemon->config->hook_timeout_ms, line,
-		          weight == GRAVE_ALERT ? HOOK_GRAVE : HOOK_LESSER);
+	const struct config *config = daemon->config;
+	bool hooked = config && config->hook &&
+	              (weight >= ALERT || (config->hook_warnings && strcmp(name, "budget_warning") == 0) ||
+	               (config->hook_throttles && strcmp(name, "throttle") == 0));
+	AUTO_FREE char *alert = hooked ? must_copy(line) : NULL;
 	logbook_add(output->logbook, chapters[MIN(weight, NOTICE)], name, line);
+	if (hooked)
+		notifier_alert(daemon, alert,
+		               weight == GRAVE_ALERT ? HOOK_GRAVE
+		               : weight == ALERT     ? HOOK_LESSER
+		                                     : HOOK_NOTICE);
 }
 
 static void emit_tree(struct daemon *daemon, json_t *event, enum weight weight) {

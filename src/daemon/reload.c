@@ -7,7 +7,7 @@
 #include "daemon/cluster.h"
 #include "daemon/links.h"
 #include "daemon/lockout.h"
-#include "daemon/metrics.h"
+#include "daemon/notifier.h"
 #include "daemon/output.h"
 #include "daemon/quotas.h"
 #include "daemon/rules.h"
@@ -117,7 +117,7 @@ static void apply(struct daemon *daemon, struct config *config) {
 	}
 	if (new_sources)
 		adoption_sweep(daemon);
-	metrics_tend(daemon);
+	notifier_tend(daemon);
 }
 
 /* Returns whether it has been applied. `reload->config` is then the old one. */

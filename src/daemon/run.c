@@ -1,12 +1,13 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Start, loop, stop. Being killed at any point of the start leaves the rules closed and the books right. */
 #include "daemon/adoption.h"
+#include "daemon/confinement.h"
 #include "daemon/control.h"
 #include "daemon/enact.h"
 #include "daemon/lease_queue.h"
 #include "daemon/links.h"
 #include "daemon/lockout.h"
-#include "daemon/metrics.h"
+#include "daemon/notifier.h"
 #include "daemon/output.h"
 #include "daemon/packets.h"
 #include "daemon/quotas.h"
@@ -35,7 +36,7 @@ static void each_second(struct daemon *daemon) {
 	fleet_review(&daemon->world);
 	leases_tend(&daemon->world);
 	control_tend(daemon);
-	metrics_tend(daemon);
+	notifier_tend(daemon);
 }
 
 static void each_minute(struct daemon *daemon) {
@@ -145,7 +146,7 @@ static void warn_of_closed(struct daemon *daemon) {
 static void announce_ready(struct daemon *daemon) {
 	warn_of_closed(daemon);
 	malloc_trim(0);
-	metrics_tend(daemon);
+	notifier_tend(daemon);
 	json_t *event = event_new("ready");
 	put_text(event, "version", EGWD_VERSION);
 	put_number(event, "nodes", daemon->config->node_count);
@@ -270,7 +271,10 @@ static int start_parser(struct daemon *daemon) {
 }
 
 static int start(struct daemon *daemon) {
-	if (daemon_need_privilege() || open_nft(daemon) || open_kernel(daemon))
+	if (daemon_need_privilege())
+		return EXIT_FAILURE;
+	notifier_start_early(daemon);
+	if (!confine_daemon(daemon->config) || open_nft(daemon) || open_kernel(daemon))
 		return EXIT_FAILURE;
 	if (!lockout_check(daemon, daemon->config, &(struct report){ .to = stderr }))
 		return EXIT_USAGE;
@@ -327,7 +331,7 @@ int daemon_run(struct config *config) {
 		status = serve(daemon);
 		status |= stop(daemon);
 	}
-	metrics_close(daemon);
+	notifier_close(daemon);
 	control_close(daemon);
 	reload_close(daemon);
 	sd_event_unref(daemon->loop);

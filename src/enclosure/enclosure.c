@@ -2,6 +2,7 @@
 #include "enclosure/enclosure.h"
 
 #include "base/child.h"
+#include "base/privilege.h"
 #include "base/program.h"
 #include "kernel/netlink.h"
 #include "kernel/ruleset.h"
@@ -163,6 +164,7 @@ static bool copy_program(int from, const char *name) {
  */
 static int become_daemon(const json_t *setup) {
 	static const char *const programs[] = { "egwd-daemon", "egwd-parser" };
+	pid_t parent = getppid();
 	int originals[COUNT(programs)];
 	for (size_t i = 0; i < COUNT(programs); i++) {
 		AUTO_FREE char *path = program_path(programs[i]);
@@ -172,12 +174,14 @@ static int become_daemon(const json_t *setup) {
 	}
 	umask(022);
 	bool placed =
-		unshare_mounts() && mount("egwd", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=755") == 0 &&
+		unshare_mounts() && mount("egwd", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777") == 0 &&
 		chdir("/run") == 0 && json_dump_file(json_object_get(setup, "config"), "egwd.yaml", 0) == 0 &&
 		json_dump_file(json_object_get(setup, "request"), "request.json", 0) == 0;
 	for (size_t i = 0; i < COUNT(programs); i++)
 		placed = placed && copy_program(originals[i], programs[i]);
-	if (placed)
+	/* A change of user clears the signal, so it is set again. */
+	if (placed && privilege_become_if_able(NOBODY, NOBODY, DAEMON_CAPABILITIES) &&
+	    prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent)
 		execl("/run/egwd-daemon", "egwd-daemon", "egwd.yaml", "request.json", NULL);
 	return fail("cannot give the daemon a place of its own: %m");
 }

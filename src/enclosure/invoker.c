@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "enclosure/invoker.h"
 
-#include <errno.h>
+#include "base/privilege.h"
+
 #include <grp.h>
-#include <linux/capability.h>
 #include <pwd.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/prctl.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 static bool read_id(const char *variable, unsigned *id) {
@@ -43,19 +41,8 @@ static bool take_account(const struct invoker *invoker) {
 	return initgroups(account->pw_name, invoker->gid) == 0;
 }
 
-static bool drop_bounding_set(void) {
-	unsigned long capability = 0;
-	while (prctl(PR_CAPBSET_DROP, capability, 0, 0, 0) == 0)
-		capability++;
-	return errno == EINVAL;
-}
-
 bool invoker_become(const struct invoker *invoker) {
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct none[_LINUX_CAPABILITY_U32S_3] = { 0 };
-	bool become = (invoker->uid == getuid() || take_account(invoker)) && drop_bounding_set() &&
-	              setresgid(invoker->gid, invoker->gid, invoker->gid) == 0 &&
-	              setresuid(invoker->uid, invoker->uid, invoker->uid) == 0 &&
-	              syscall(SYS_capset, &header, none) == 0 && prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) == 0;
+	bool become = (invoker->uid == getuid() || take_account(invoker)) &&
+	              privilege_become(invoker->uid, invoker->gid, 0);
 	return become || !fail("cannot become user %u without privileges: %m", invoker->uid);
 }

@@ -3,13 +3,13 @@
  * egwd-parser, which reads the sandboxes' TLS, HTTP and DNS for the daemon. Before it sees any of that, it
  * gives up all but memory and its one socket, so a bug here gains an attacker only the means to lie.
  */
+#include "base/privilege.h"
 #include "parse/parse.h"
 
 #include <errno.h>
 #include <seccomp.h>
 #include <signal.h>
 #include <stdlib.h>
-#include <sys/capability.h>
 #include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -45,10 +45,7 @@ static int confine(void) {
 	if (setrlimit(RLIMIT_AS, &(struct rlimit){ 256 * MIB, 256 * MIB }) < 0)
 		return -errno;
 #endif
-	cap_t none = must(cap_init());
-	bool dropped = cap_set_proc(none) == 0;
-	cap_free(none);
-	if (!dropped || prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
+	if (!privilege_drop(0) || prctl(PR_SET_DUMPABLE, 0) < 0 || prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 ||
 	    close_range(SOCKET + 1, ~0U, 0) < 0)
 		return -errno;
 	return allow_system_calls();

@@ -4,4 +4,4 @@ parse = declare_dependency(
                             'parse.c', dependencies: parse_needs),
   dependencies: parse_needs)
 parser_process = declare_dependency(sources: files('main.c'),
-                                    dependencies: [parse, dependency('libseccomp'), dependency('libcap')])
+                                    dependencies: [parse, dependency('libseccomp')])

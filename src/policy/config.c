@@ -58,7 +58,8 @@ struct config *config_new(const char *path) {
 		                   .conntrack_mask = 0xff00,
 		                   .packet_bit = 0x1000,
 		                   .flows_per_sandbox = 16384,
-		                   .hook_timeout_ms = 10 * SECOND_MS };
+		                   .hook_timeout_ms = 10 * SECOND_MS,
+		                   .hook_retries = 2 };
 	config->default_budget = default_budget("default_budget", 64 * MIB, 8192 * MIB);
 	config->read_only_budget = default_budget("default_budget.read_only", 4 * MIB, 256 * MIB);
 	return config;
@@ -96,10 +97,18 @@ static void read_mark(const struct value *marks, const char *key, uint32_t shape
 
 static void read_hook(struct config *config, const char *folder, const struct value *hook) {
 	static const char remedy[] = "write \"command: [PROGRAM, ARGUMENT, ...]\"; no shell is used";
-	if (!is_given(hook) || !read_keys(hook, "hook", WORDS("command", "timeout"), NULL))
+	if (!is_given(hook) || !read_keys(hook, "hook", WORDS("command", "timeout", "retries", "also"), NULL))
 		return;
 	config->hook_timeout_ms = SECOND_MS * read_number(map_get(hook, "timeout"), "timeout", 1, 3600,
 	                                                  config->hook_timeout_ms / SECOND_MS);
+	config->hook_retries = read_number(map_get(hook, "retries"), "retries", 0, 10, config->hook_retries);
+	const struct value *also = map_get(hook, "also");
+	for (size_t i = 0, n = read_list(also, "also", 2); i < n; i++) {
+		int event = read_choice(list_item(also, i), "an item of also",
+		                        WORDS("budget_warning", "throttle"), -1);
+		config->hook_warnings |= event == 0;
+		config->hook_throttles |= event == 1;
+	}
 	const struct value *command = map_need(hook, "command", "hook", remedy);
 	if (command && strchr(command->text, ' '))
 		report_error(&command->at, remedy, "command must be a list, but is text");

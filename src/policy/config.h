@@ -84,7 +84,8 @@ struct config {
 	struct address metrics_address;
 	uint16_t metrics_port; /* 0 if there are no metrics */
 	char **hook;           /* an argv, or NULL */
-	uint64_t hook_timeout_ms;
+	uint64_t hook_timeout_ms, hook_retries;
+	bool hook_warnings, hook_throttles; /* under `also` */
 	struct address *resolvers;
 	size_t resolver_count;
 	struct static_host *hosts; /* an entry for each address */

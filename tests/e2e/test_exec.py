@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lab import budget, policy, servers, wait_until
+from lab import budget, policy, programs, servers, wait_until
 from lab.lab import EGWD
 from lab.policies import DEFAULT
 
@@ -170,6 +170,13 @@ def test_kill_leaves_nothing(lab):
     process.kill()
     wait_until(lambda: not any(Path("/proc", pid).exists() for pid in children), "the helpers to end")
     assert machine() == before
+
+
+def test_daemon_has_two_capabilities_and_is_not_root(lab):
+    [daemon] = programs.children(waiting(lab).pid, "egwd-daemon")
+    status = programs.process_status(daemon)
+    assert {int(status[key], 16) for key in ("CapEff", "CapPrm", "CapBnd")} == {1 << 12 | 1 << 13}
+    assert status["Uid"] == ("65534" if programs.HAS_OTHER_USERS else "0")
 
 
 def test_faulty_policy_runs_nothing(lab):

@@ -3,15 +3,24 @@
 
 import contextlib
 import json
+import os
+import shutil
+import signal
 from pathlib import Path
 
 import pytest
 
 from lab import ROOT, budget, packets, policy, wait_until
 from lab.client import offer
+from lab.programs import HAS_OTHER_USERS, children, copy_programs
 from lab.servers import SINK
 
 RECORD = "cat >>alerts"
+
+
+@pytest.fixture(autouse=True)
+def home_is_open_to_hooks(lab):
+    lab.control.home.chmod(0o1777)
 
 
 def hook(script, *arguments, **keys):
@@ -61,7 +70,7 @@ def is_running(pid):
 
 
 def test_slow_hook_is_ended_with_its_children(lab):
-    lab.start(hook=hook("sleep 60 & echo $! >child; wait", timeout=2))
+    lab.start(hook=hook("sleep 60 & echo $! >child; wait", timeout=2, retries=0))
     lab.egwd("quarantine", "agent-1")
     assert "time limit" in lab.wait_event("hook_failed", alert="quarantine", sandbox="agent-1")["reason"]
     wait_until(lambda: not is_running(lines(lab, "child")[0]), "the hook's child to end")
@@ -102,7 +111,7 @@ def test_flood_of_trips_does_not_crowd_out_a_cut(lab):
     ids=["failing", "killed", "missing", "not_executable"])
 def test_failure_is_reported_and_the_quarantine_stands(lab, command, reason):
     sink = lab.sink()
-    agent = lab.start(hook={"command": command})
+    agent = lab.start(hook={"command": command, "retries": 0})
     agent.resolve("sink.example.com")
     lab.egwd("quarantine", "agent-1")
     offer(agent, SINK[4], 9000)
@@ -120,9 +129,86 @@ def test_reload_changes_the_hook_and_it_runs_with_the_daemon_down(lab, agent):
     assert [alert["event"] for alert in alerts(lab, 2)] == ["quarantine", "cut"]
 
 
+def test_failed_hook_is_tried_again(lab):
+    lab.start(hook=hook(RECORD + '; [ "$(wc -l <alerts)" = 2 ]'))
+    lab.egwd("quarantine", "agent-1")
+    assert alerts(lab, 2) == [lab.wait_event("quarantine")] * 2
+    lab.egwd("cut", "box1")
+    assert lab.wait_event("hook_failed")["alert"] == "cut"
+    assert [alert["event"] for alert in alerts(lab, 5)] == ["quarantine"] * 2 + ["cut"] * 3
+    assert len(lab.events("hook_failed")) == 1
+
+
+def test_failure_is_shown_with_the_daemon_down(lab):
+    lab.configure(hook=hook("exit 3", retries=0))
+    assert "the hook sh failed: it ended with status 3" in lab.egwd("cut", "box1").stderr
+
+
+@pytest.mark.parametrize("also", [[], ["throttle"], ["budget_warning", "throttle"]], ids=len)
+def test_warnings_and_throttles_reach_only_a_hook_that_asks(lab, also):
+    lab.sink()
+    limit = budget("sink.example.com", bytes_per_minute="100KiB", on_exceed="throttle")
+    agent = lab.start(policy("sink.example.com:9000", limit), hook=hook(RECORD, also=also))
+    agent.connect("sink.example.com", 9000).sendall(bytes(120_000))
+    lab.wait_event("budget_warning")
+    lab.wait_event("throttle")
+    lab.egwd("cut", "box1")
+    notifiers = children(lab.daemon.pid, "egwd-notify")
+    lab.daemon.stop()
+    wait_until(lambda: not any(map(is_running, notifiers)), "the notifier to finish")
+    assert {alert["event"] for alert in alerts(lab, 1)} == {"cut", *also}
+
+
+def test_stop_waits_for_no_hook_and_loses_no_alert(lab):
+    lab.start(hook=hook(WAITS + "; echo >>finished", timeout=100))
+    for _ in range(20):
+        lab.egwd("quarantine", "agent-1")
+        lab.egwd("release", "agent-1")
+    alerts(lab, 8)
+    lab.daemon.stop()
+    assert lines(lab, "finished") == []
+    (lab.control.home / "go").touch()
+    wait_until(lambda: len(lines(lab, "finished")) == 20, "every hook to finish")
+
+
+@pytest.mark.skipif(not HAS_OTHER_USERS, reason="needs real root, to act as another user")
+@pytest.mark.parametrize("daemon_runs", [True, False])
+def test_hook_cannot_release_or_write_the_store(lab, daemon_runs):
+    script = """"$1" release --config "$2" agent-1; echo $? >>tried; touch "$3/made"; echo $? >>tried
+        echo >>"$3/state.db"; echo $? >>tried; grep -E '^(Uid|Cap...):' /proc/self/status >status"""
+    arguments = copy_programs(lab.dir / "programs"), lab.config_file, lab.state_dir
+    lab.start(hook=hook(script, *map(str, arguments)))
+    if not daemon_runs:
+        lab.daemon.stop()
+    lab.egwd("quarantine", "agent-1")
+    user, *capabilities = wait_until(lambda: lines(lab, "status"), "the hook")
+    if not daemon_runs:
+        lab.daemon.start()
+    assert lab.status("agent-1")["state"] == "quarantined" and not (lab.state_dir / "made").exists()
+    assert len(lines(lab, "tried")) == 3 and "0" not in lines(lab, "tried")
+    assert user.split()[1:] == ["65534"] * 4 and {int(line.split()[1], 16) for line in capabilities} == {0}
+
+
+def test_killed_notifier_is_replaced_or_missed(lab):
+    lab.start(hook=hook(RECORD))
+    [keeper] = children(lab.daemon.pid, "egwd-notify")
+    [worker] = wait_until(lambda: children(keeper, "egwd-notify"), "the notifier")
+    os.kill(worker, signal.SIGKILL)
+    wait_until(lambda: "starting another" in lab.daemon.stderr, "the warning")
+    lab.egwd("quarantine", "agent-1")
+    assert alerts(lab, 1)[0]["sandbox"] == "agent-1"
+
+    for pid in keeper, *children(keeper, "egwd-notify"):
+        os.kill(pid, signal.SIGKILL)
+    wait_until(lambda: "restart egwd" in lab.daemon.stderr, "the warning")
+    lab.egwd("cut", "box1")
+    assert "not running" in lab.wait_event("hook_failed", alert="cut", node="box1")["reason"]
+
+
 def webhook(lab, url):
     (lab.dir / "webhook.url").write_bytes(f"\ufeff{url}\r\n".encode())
-    lab.start(hook={"command": [str(ROOT / "deploy/webhook.sh"), str(lab.dir / "webhook.url")]})
+    script = shutil.copy(ROOT / "deploy/webhook.sh", lab.dir)  # the checkout may be in a private home
+    lab.start(hook={"command": [str(script), str(lab.dir / "webhook.url")], "retries": 0})
     lab.egwd("cut", "box1", "--reason", '@"odd" \\ text')
 
 

@@ -1,9 +1,9 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Prometheus metrics, and the example alerts."""
 
-import contextlib
 import json
-import os
+import select
+import signal
 import subprocess
 
 import pytest
@@ -83,23 +83,32 @@ def test_odd_budget_name_is_escaped(lab):
 
 def test_only_get_metrics_and_not_for_sandboxes(lab):
     agent = lab.start(metrics="0.0.0.0:9471")
+    wait_metric(lab, "egwd_build_info")
     for head, status in (b"GET / HTTP/1.0", b"404"), (b"POST /metrics HTTP/1.0", b"405"):
         assert exchange(lab.control.connect("127.0.0.1", 9471), head + b"\r\n\r\n").split()[1] == status
     assert "egwd_" not in agent.curl(f"http://{lab.control.address[4]}:9471/metrics", check=False).stdout
     assert "egwd_build_info" in scrape(lab, f"{lab.control.address[4]}:9471")
 
 
-def test_idle_clients_are_bounded_and_let_go(lab):
-    agent = lab.start(metrics=ADDRESS)
-    before = len(os.listdir(f"/proc/{lab.daemon.pid}/fd"))
-    idle = []
-    with contextlib.suppress(TimeoutError):
-        for _ in range(28):
-            idle.append(lab.control.connect("127.0.0.1", 9471, timeout=2))
-    agent.curl("https://httpbin.org/get")
-    assert len(os.listdir(f"/proc/{lab.daemon.pid}/fd")) <= before + 16
-    idle[0].settimeout(20)
-    assert idle[0].recv(1) == b""
+def test_slow_clients_lock_nobody_out_and_are_let_go(lab):
+    lab.start(metrics=ADDRESS)
+    wait_metric(lab, "egwd_build_info")
+    slow = [lab.control.connect("127.0.0.1", 9471) for _ in range(200)]
+    for sock in slow:
+        sock.sendall(b"GET /met")
+    assert "egwd_build_info" in scrape(lab)
+    still_open = [sock for sock in slow if not select.select([sock], [], [], 0)[0]]
+    assert slow[-1] in still_open and len(still_open) <= 64
+    slow[-1].settimeout(20)
+    assert slow[-1].recv(1) == b""
+
+
+def test_stalled_daemon_gives_an_error_and_no_stale_page(lab):
+    lab.start(metrics=ADDRESS)
+    wait_metric(lab, "egwd_build_info")
+    lab.daemon.signal(signal.SIGSTOP)
+    wait_metric(lab, "the daemon does not answer")
+    lab.daemon.signal(signal.SIGCONT)
     wait_metric(lab, "egwd_build_info")
 
 
@@ -108,7 +117,8 @@ def test_reload_moves_and_removes_the_port(lab, agent):
     for address in ADDRESS, "[::1]:9472", None:
         lab.configure(metrics=address)
         lab.egwd("reload")
-        assert [each for each in (ADDRESS, "[::1]:9472") if scrape(lab, each)] == [address] * bool(address)
+        wait_until(lambda: [each for each in (ADDRESS, "[::1]:9472") if scrape(lab, each)]
+                   == [address] * bool(address), f"metrics on {address} alone")
 
 
 def test_taken_port_warns_and_is_tried_again(lab):
@@ -116,6 +126,7 @@ def test_taken_port_warns_and_is_tried_again(lab):
     holder.bind(("127.0.0.1", 9471))
     holder.listen()
     lab.start(metrics=ADDRESS).curl("https://httpbin.org/get")
+    wait_until(lambda: "cannot serve metrics" in lab.daemon.stderr, "the warning")
     holder.close()
     wait_metric(lab, "egwd_build_info")
     assert lab.daemon.stderr.count("cannot serve metrics") == 1

@@ -7,16 +7,15 @@ import shutil
 import socket
 import stat
 import subprocess
-from pathlib import Path
 
 import pytest
 
 from lab.client import offer
 from lab.lab import EGWD
+from lab.programs import HAS_OTHER_USERS
 from lab.servers import SINK
 
 COMMANDS = "run", "status", "check", "explain", "quarantine", "release", "reload", "teardown"
-HAS_OTHER_USERS = Path("/proc/self/uid_map").read_text().split()[2] != "1"
 
 
 def egwd(*arguments):

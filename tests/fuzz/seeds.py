@@ -116,7 +116,7 @@ CONFIG = b"""state_dir: state
 socket: /run/egwd/control.sock
 queue: 7
 marks: {conntrack: 0xff00, packet: 0x100}
-hook: {command: [/bin/true], timeout: 5}
+hook: {command: [/bin/true], timeout: 5, retries: 1, also: [throttle]}
 resolvers: [198.51.100.53]
 hosts: {db.example.com: [198.51.100.7]}
 budgets: [{bytes_per_hour: 1GiB, scope: sandbox}]

@@ -3,9 +3,12 @@
 
 import os
 import shutil
+import subprocess
 from pathlib import Path
 
 from .lab import EGWD
+
+HAS_OTHER_USERS = Path("/proc/self/uid_map").read_text().split()[2] != "1"
 
 
 def programs() -> list[Path]:
@@ -18,3 +21,14 @@ def copy_programs(folder: Path) -> Path:
     for program in programs():
         os.replace(shutil.copy(program, folder / "new"), folder / program.name)
     return folder / "egwd"
+
+
+def process_status(pid: int) -> dict[str, str]:
+    """The first value of each line of /proc/PID/status."""
+    lines = (line.split() for line in Path(f"/proc/{pid}/status").read_text().splitlines())
+    return {words[0].rstrip(":"): words[1] for words in lines if len(words) > 1}
+
+
+def children(pid: int, name: str) -> list[int]:
+    found = subprocess.run(["pgrep", "-P", str(pid), "-x", name], capture_output=True, text=True, timeout=20)
+    return [int(word) for word in found.stdout.split()]

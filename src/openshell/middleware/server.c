@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "openshell/middleware/server.h"
 
+#include "base/privilege.h"
 #include "base/spool.h"
 #include "openshell/middleware/connection.h"
 #include "openshell/middleware/setup.h"
@@ -113,8 +114,8 @@ int server_run(const struct server_options *options) {
 	fd = setup_listener(options->listen);
 	if (fd < 0)
 		return -fd;
-	if (!setup_confinement())
-		return EXIT_FAILURE;
+	if (!privilege_drop(0))
+		return fail("cannot give up capabilities: %m");
 
 	signal(SIGPIPE, SIG_IGN);
 	sigprocmask(SIG_BLOCK, &endings, NULL);

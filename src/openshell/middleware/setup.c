@@ -4,14 +4,11 @@
 #include "openshell/middleware/token.h"
 #include "policy/number.h"
 
-#include <linux/capability.h>
 #include <netdb.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>
 #include <openssl/ssl.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
-#include <sys/syscall.h>
 #include <unistd.h>
 
 /* Given as the passphrase, so that OpenSSL never prompts for one. */
@@ -109,21 +106,6 @@ int setup_listener(const char *host_and_port) {
 	}
 	freeaddrinfo(address);
 	return fd;
-}
-
-bool setup_confinement(void) {
-	struct __user_cap_header_struct header = { .version = _LINUX_CAPABILITY_VERSION_3 };
-	struct __user_cap_data_struct held[_LINUX_CAPABILITY_U32S_3] = { 0 }, none[COUNT(held)] = { 0 };
-	/* This needs a capability. Where it fails, no_new_privs keeps the bounding set out of reach. */
-	for (unsigned long capability = 0; prctl(PR_CAPBSET_DROP, capability, 0UL, 0UL, 0UL) == 0;)
-		capability++;
-	/* The unit gives none, and its filter refuses capset. */
-	bool bare = syscall(SYS_capget, &header, held) == 0 && memcmp(held, none, sizeof none) == 0;
-	if (prctl(PR_SET_NO_NEW_PRIVS, 1UL, 0UL, 0UL, 0UL) == 0 &&
-	    (bare || syscall(SYS_capset, &header, none) == 0))
-		return true;
-	fail("cannot give up capabilities: %m");
-	return false;
 }
 
 size_t setup_descriptors(size_t wanted) {

@@ -10,7 +10,5 @@ SSL_CTX *setup_tls(const char *certificate_path, const char *key_path);
 struct verifier *setup_verifier(const char *key_path, const char *gateway_id);
 /* Returns the socket, or the exit status negated. */
 int setup_listener(const char *host_and_port);
-/* Gives up every capability, for good. Affects only this thread and those that it starts later. */
-bool setup_confinement(void);
 /* Returns how many descriptors may be open, after asking for `wanted`. */
 size_t setup_descriptors(size_t wanted);

@@ -45,6 +45,8 @@ TEST(faults_say_where_and_what) {
 		{ "queue: 65535", "c:1:8: error: queue cannot be" },
 		{ "marks: {conntrack: 0xf0f0}", "c:1:20: error: the conntrack mark cannot be 0xf0f0" },
 		{ "marks: {packet: 3}", "c:1:17: error: the packet mark" },
+		{ "hook: {command: [a], also: [flow]}", "c:1:29: error: " },
+		{ "hook: {command: [a], retries: 11}", "c:1:31: error: retries " },
 		{ "hook: {command: a b}", "c:1:17: error: command must be a list" },
 		{ "resolvers: [127.0.0.53]", "c:1:13: error: no sandbox can reach" },
 		{ "hosts: {a: [b]}", "c:1:13: error: \"b\" is not an IP address" },
