@@ -32,15 +32,56 @@ def test_least_privilege(control):
     assert (status["Seccomp"], status["NoNewPrivs"]) == (["2"], ["1"])
     exposure = re.search(r"egwd.service: (\S+)", control.output("systemd-analyze security egwd | tail -1"))
     assert float(exposure[1]) <= 2.0
-    assert not control.output("systemd-analyze verify --man=no egwd.service egwd-link@sb0.service 2>&1")
+    assert not control.output("systemd-analyze verify --man=no egwd.service egwd-link@sb0.service "
+                              "egwd-notify.socket egwd-notify@0.service 2>&1")
 
 
-def test_reload_and_hook_work_under_the_filter(editable):
-    editable.run(f"echo 'hook: {{command: [tee, /var/lib/egwd/alert]}}' >>{CONFIG}; systemctl reload egwd")
-    editable.run("egwd quarantine agent-1")
-    editable.wait("grep -q agent-1 /var/lib/egwd/alert")
+def test_reload_works_under_the_filter(editable):
+    editable.run("systemctl reload egwd")
     assert not editable.succeeds(f"echo 'nonsense: 1' >>{CONFIG}; systemctl reload egwd")
     editable.assert_open("agent-2")
+
+
+HOOK = """cd /var/lib/egwd-notify; cat >>alerts; id -un >user; grep ^Cap /proc/self/status >capabilities
+egwd release agent-1; echo $? >tried; touch /var/lib/egwd/made; echo $? >>tried; echo the hook waits
+for n in $(seq 300); do [ -e go ] && break; sleep 1; done; touch finished"""
+
+
+def test_notifier_is_confined_replaced_and_outlives_a_stop(editable):
+    editable.run(f"""cat >/etc/egwd/hook.sh <<'END'\n{HOOK}\nEND
+        echo 'hook: {{command: [sh, /etc/egwd/hook.sh], timeout: 600}}' >>{CONFIG}
+        echo 'metrics: 127.0.0.1:9471' >>{CONFIG}; systemctl reload egwd""")
+    scrape = "curl -sf --max-time 20 http://127.0.0.1:9471/metrics | grep egwd_build_info"
+    editable.wait(scrape)
+    editable.run("kill -9 $(systemctl show --value -p MainPID 'egwd-notify@*')")
+    editable.wait("journalctl -u egwd -o cat | grep 'starting another'")
+    editable.wait(scrape)
+
+    editable.run("egwd quarantine agent-1")
+    editable.wait("journalctl -t egwd-notify | grep 'the hook waits'")
+    assert editable.status("agent-1")["state"] == "quarantined"
+    seen = "cat /var/lib/egwd-notify/"
+    assert "agent-1" in editable.output(seen + "alerts") and editable.output(seen + "user") == "egwd-notify"
+    assert editable.output(seen + "tried").split() == ["1", "1"]
+    assert set(editable.output(seen + "capabilities").split()[1::2]) == {"0" * 16}
+
+    editable.run("systemctl stop egwd; systemctl start egwd")
+    editable.wait(scrape)
+    assert not editable.succeeds(seen + "finished")
+    editable.run("touch /var/lib/egwd-notify/go")
+    editable.wait(seen + "finished")
+
+
+def test_root_by_hand_becomes_the_services_user(control):
+    control.run("systemctl stop egwd egwd-guard.socket; systemd-run --unit by-hand -p Type=notify egwd run")
+    try:
+        status = control.output(f"cat /proc/{control.unit('MainPID', 'by-hand')}/status")
+        assert re.search(r"Uid:\s+(\d+)", status)[1] == control.output("id -u egwd")
+        assert re.search(r"CapPrm:\s+0+3000\n", status)
+        control.assert_open("agent-1")
+    finally:
+        control.run("systemctl stop by-hand; systemctl start egwd")
+    control.assert_open("agent-1")
 
 
 def test_unlisted_names_are_refused(control):
