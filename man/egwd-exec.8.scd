@@ -20,6 +20,7 @@ Runs _COMMAND_ in a new network namespace, behind a daemon of its own. It needs
 root, *ip*(8), *nft*(8) and *slirp4netns*(1), but no configuration. It adds no
 interface, rule or sysctl to this machine, so it works beside a running egwd
 and leaves nothing behind, even after SIGKILL, which also ends _COMMAND_.
+Its daemon runs as the user *nobody*, with CAP_NET_ADMIN and CAP_NET_RAW alone.
 
 The command runs as the user in SUDO_UID, with that account's groups and home.
 It has no capabilities, and set-user-ID programs give it none. It keeps the

@@ -343,8 +343,11 @@ remedy. Payloads and URL queries are never logged.
 *rules_restored*
 	Another program changed or removed egwd's tables; *took_ms* to put them back.
 
-*store_failed*, *store_recovered*, *hook_failed*
+*store_failed*, *store_recovered*
 	With a *reason*.
+
+*hook_failed*
+	The *command* did not take an *alert*, with the *reason* of the last try.
 
 *dropped_events*
 	The reader fell 4 MiB behind, and *count* events were lost.
@@ -481,6 +484,36 @@ the kernel.
 The daemon also puts back a control socket that was removed. If the sockets'
 folder is gone and only systemd can make it, the daemon exits to be restarted.
 
+# PROCESSES
+
+*egwd run*, *egwd middleware* and *egwd cluster* each execute a program in
+_libexec/egwd_, and keep their process ID. In a build folder those programs are
+beside *egwd*.
+
+The daemon, *egwd-daemon*, keeps only CAP_NET_ADMIN and CAP_NET_RAW, however it
+was started. Started by root, it becomes the user *egwd* if *state_dir* belongs
+to that user. Otherwise it stays root and still owns root's files, so prefer
+_egwd.service_. If it could not then reach its own files, as in a private home,
+it also keeps the capabilities to read or to write any file, and warns. It
+decides that at the start, so a reload cannot add a policy that only those
+capabilities would reach.
+
+The notifier, *egwd-notify*, runs hooks and serves metrics. It has no
+capabilities, and can ask the daemon for nothing but the metrics. It goes on
+after the daemon has stopped, until its hooks have finished, and then reports
+failures on its standard error. A notifier that crashes is replaced.
+
+- Under _egwd.service_, the daemon connects to the socket that EGWD_NOTIFIER
+  names, and systemd starts a notifier as the user *egwd-notify*.
+- Started by root, the daemon starts the notifier as *egwd-notify*, or as
+  *nobody* if there is no such user. Hooks then write to the daemon's standard
+  error. If both of the notifier's processes are killed, restart the daemon.
+- Started by another user, the daemon can give the notifier only its own user.
+  A hook can then release a quarantine and write the store.
+
+With the daemon down, *quarantine* and *cut* start a notifier as the daemon
+would, and wait for the hook.
+
 # RULES
 
 egwd's tables are *egwd* in the families inet, arp and netdev, and *egwd_links* in
@@ -526,8 +559,8 @@ Each sandbox has these shares. Beyond one, it alone is refused.
 
 The control socket serves 64 clients at a time, and others wait their turn. It
 takes requests of 8 MiB and reasons of 1,024 bytes. It hangs up after 10 idle
-seconds, or after one while others wait. 8 hooks run at once and 256 wait. The
-store keeps the last 8 pieces of evidence for a name, and 1,000 in all.
+seconds, or after one while others wait. The store
+keeps the last 8 pieces of evidence for a name, and 1,000 in all.
 
 # FILES
 

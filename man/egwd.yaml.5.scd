@@ -43,7 +43,15 @@ start at the file's folder. Keys, numbers and lists are read as in
 *hook*
 	*command* is a list of a program and its arguments, 256 at most. It gets
 	each quarantine, cut, tripwire and finding as JSON on standard input, with
-	no shell. *timeout* is in seconds, 1 to 3600, default 10.
+	no shell, and runs as the notifier's user; see PROCESSES in *egwd*(8).
+
+	*also* lists further events for it: *budget_warning*, *throttle* or both.
+
+	*timeout* is the limit for each try in seconds, 1 to 3600, default 10.
+
+	*retries* is how often a hook that failed is tried again, 0 to 10, default 2.
+	The first pause is a second, and each is four times the last, up to five
+	minutes.
 
 *cluster*
 	Nodes and sandboxes from Kubernetes; see *egwd-cluster*(8).
@@ -66,8 +74,10 @@ start at the file's folder. Keys, numbers and lists are read as in
 
 *metrics*
 	_ADDRESS_:_PORT_, such as 127.0.0.1:9471 or "[::1]:9471", at which to serve
-	Prometheus metrics on _/metrics_, to 16 clients at a time, with no
-	authentication. If the port is taken, egwd warns and keeps trying. Default off.
+	Prometheus metrics on _/metrics_, with no authentication. Use a port above
+	1023. If the port is taken, egwd warns and keeps trying. With 64 clients
+	connected, the oldest makes way for a new one. The answer is 503 if the daemon
+	does not respond in 5 seconds. Default off.
 
 *wire_factor*
 	Behind an OpenShell supervisor, packets may carry this many times a byte
