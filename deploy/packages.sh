@@ -15,7 +15,7 @@ packages_for() {
 	setup) echo iproute2 iputils-ping procps ;;
 	kubernetes) echo ca-certificates curl openssl ;;
 	bench) echo haproxy libnginx-mod-stream nghttp2-client python3-grpcio python3-jwt python3-cryptography \
-		python3-protobuf squid-openssl vde-switch vde-wirefilter ;;
+		python3-protobuf squid-openssl vdeplug vde-wirefilter ;;
 	lab) echo curl dnsmasq-base iproute2 nginx openssl python3 python3-dnspython python3-yaml \
 		python3-cryptography python3-grpcio python3-jwt python3-protobuf ;;
 	lint) echo clang-format clang-tidy flake8 groff-base libcmocka-dev mypy python3-typeshed shellcheck ;;

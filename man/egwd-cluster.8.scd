@@ -49,6 +49,10 @@ An address is refused if it is outside *networks*, is routed to a bridge or an
 overlay, or belongs to the control node, a resolver, a router of the default
 route, an SSH client, or another node or sandbox.
 
+Anyone who reaches a node can have kube-proxy pass a NodePort's traffic to the
+control node's pods. egwd refuses that traffic, but does not cut the node for
+it. So clients must use a NodePort of the control node, not of a sandbox node.
+
 ## Pods
 
 Only pods bound to the control node count, and never mirror pods.
@@ -258,5 +262,6 @@ address stays exempt until they are back.
 
 The API server needs the NodeRestriction admission plugin, which k3s enables.
 
-This has been tested with a stand-in for *openshell*, never with the real
-gateway or with k3s. _docs/openshell.md_ says what has met the real thing.
+This has been tested on a real Kubernetes cluster with a stand-in for
+*openshell*, never with the real gateway or with k3s. _docs/openshell.md_ says
+what has met the real thing.

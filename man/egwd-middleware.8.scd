@@ -72,8 +72,8 @@ A ruling may carry a reason code:
 
 _egress_budget_exceeded_
 	The request does not fit. Under *on_exceed: deny* it is denied and the
-	sandbox is quarantined. Under *throttle* it is denied, and a later one
-	that fits is allowed. Under *finding* it is allowed.
+	sandbox is quarantined. Under *throttle* and *refuse* it is denied, and
+	a later one that fits is allowed. Under *finding* it is allowed.
 
 _sandbox_quarantined_, _node_cut_
 	Denied until *egwd release* or *egwd restore*.

@@ -7,9 +7,10 @@ usage() {
 		usage: tests/run.sh [--all | STAGE...]
 
 		Installs what is missing, then runs the stages lint, unit, fuzz and e2e, or only those named.
-		--all adds vm, which boots a stock kernel in QEMU; package, which builds the Debian package and
-		installs it in a throwaway root; arm64, which cross-compiles and runs the unit tests in qemu-user;
-		and bench, which checks that the benchmark runs.
+		--all adds vm, which boots a stock kernel in QEMU; cluster, which runs egwd on a Kubernetes cluster
+		of two QEMU guests; package, which builds the Debian package and installs it in a throwaway root;
+		arm64, which cross-compiles and runs the unit tests in qemu-user; and bench, which checks that the
+		benchmark runs.
 	END
 }
 
@@ -121,25 +122,33 @@ pytest_suite() {
 		timeout --foreground 45m $python -m pytest -q -p no:cacheprovider --junitxml "$out/pytest.xml" "$@"
 }
 
-# Debian has no kube-apiserver. This has to come before the lab, which has no network.
-install_kube_apiserver() {
-	local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/egwd/kubernetes
-	command -v kube-apiserver >/dev/null || [[ -x $prefix/bin/kube-apiserver ]] && return
+# install_from_conda FOLDER PROGRAM PACKAGE...: for what Debian lacks, unless the program is here already. This
+# has to come before the lab, which has no network.
+install_from_conda() {
+	local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/egwd/$1
+	command -v "$2" >/dev/null || [[ -x $prefix/bin/$2 ]] && return
 	command -v micromamba >/dev/null || return 0
-	echo "Installing kube-apiserver in $prefix" >&2
-	timeout 15m micromamba create -q -y -p "$prefix" -c conda-forge kubernetes-server
+	echo "Installing ${*:3} in $prefix" >&2
+	timeout 15m micromamba create -q -y -p "$prefix" -c conda-forge "${@:3}"
 }
 
 # The tests mostly wait, so there are more labs than cores; but a flood in one must not starve the others.
 stage_e2e() {
 	local labs=${EGWD_TEST_LABS:-$(($(nproc) > 10 ? 12 : $(nproc) + 2))}
-	install_kube_apiserver
+	install_from_conda kubernetes kube-apiserver kubernetes-server
 	pytest_suite e2e plain tests/e2e -n "$labs"
 	pytest_suite "e2e, sanitized" sanitized tests/e2e -n "$labs" -m "not timeout and not unsanitized"
 }
 
 stage_vm() {
 	pytest_suite vm plain tests/vm
+}
+
+# Each test builds on the last, so the first failure ends the stage.
+stage_cluster() {
+	[[ $(uname -m) != x86_64 ]] ||
+		install_from_conda cluster-tools coredns coredns kubernetes-{client,node,server}=1.34
+	pytest_suite cluster plain tests/cluster --exitfirst
 }
 
 stage_package() {
@@ -184,8 +193,8 @@ summarize() {
 stages=()
 for argument; do
 	case $argument in
-	lint | unit | fuzz | e2e | vm | package | arm64 | bench) stages+=("$argument") ;;
-	--all) stages+=(lint unit fuzz e2e vm package arm64 bench) ;;
+	lint | unit | fuzz | e2e | vm | cluster | package | arm64 | bench) stages+=("$argument") ;;
+	--all) stages+=(lint unit fuzz e2e vm cluster package arm64 bench) ;;
 	-h | --help) usage && exit ;;
 	*) usage >&2 && exit 2 ;;
 	esac

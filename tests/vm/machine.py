@@ -6,6 +6,7 @@ import re
 import shutil
 import socket
 import subprocess
+import zlib
 
 from lab import ROOT, wait_until
 from lab.lab import EGWD
@@ -15,32 +16,48 @@ BOOT_PATIENCE = 600
 PATIENCE = 180
 
 
-def project_disk(folder):
-    """A disk with the deploy scripts, egwd as `meson install` lays it out, and the libraries it needs."""
-    tree, disk = folder / "project", folder / "project.ext4"
-    for part in "deploy", "tests/vm/guest":
+def guest_files(tree, *parts):
+    """Fills the folder with the deploy scripts, those other parts of the project, and egwd's libraries."""
+    for part in "deploy", "tests/vm/guest", *parts:
         shutil.copytree(ROOT / part, tree / part)
-    subprocess.run(["bash", "-c", '. deploy/common.sh; stage_egwd . "$@"', "-", EGWD.parent, tree / "staged"],
-                   cwd=ROOT, check=True, timeout=900)
     (tree / "libraries").mkdir()
     linked = subprocess.check_output(["ldd", *programs()], text=True, timeout=60)
     for library in set(re.findall(r"=> (/\S+)", linked)):
         shutil.copy(library, tree / "libraries")
-    subprocess.run(["/usr/sbin/mkfs.ext4", "-q", "-d", tree, disk, "256M"], check=True, timeout=120)
+
+
+def disk_of(tree, size="256M"):
+    disk = tree.with_suffix(".ext4")
+    subprocess.run(["/usr/sbin/mkfs.ext4", "-q", "-d", tree, disk, size], check=True, timeout=300)
     return disk
 
 
+def project_disk(folder):
+    """A disk with guest_files(), and egwd as `meson install` lays it out."""
+    tree = folder / "project"
+    guest_files(tree)
+    subprocess.run(["bash", "-c", '. deploy/common.sh; stage_egwd . "$@"', "-", EGWD.parent, tree / "staged"],
+                   cwd=ROOT, check=True, timeout=900)
+    return disk_of(tree)
+
+
+def network_card(tap):
+    """QEMU would give every guest the same address."""
+    mac = "52:54:" + zlib.crc32(tap.encode()).to_bytes(4, "big").hex(":")
+    return f"-nic tap,ifname={tap},script=no,downscript=no,model=virtio-net-pci,mac={mac}".split()
+
+
 class Guest:
-    def __init__(self, image, project, folder, tap=None, spawn=subprocess.Popen):
-        """It has no network card, unless `tap` names a device where `spawn` starts QEMU."""
+    def __init__(self, image, project, folder, taps=(), spawn=subprocess.Popen, mebibytes=1024):
+        """It has a network card for each of `taps`, which are devices where `spawn` starts QEMU."""
         self.console = folder / "console.log"
         self._socket, theirs = socket.socketpair()
         self._replies = self._socket.makefile("rb")
-        card = f"tap,ifname={tap},script=no,downscript=no,model=virtio-net-pci" if tap else "none"
+        cards = [word for tap in taps for word in network_card(tap)] or ["-nic", "none"]
         # Emulated, because nested KVM often opens and then hangs.
         self._qemu = spawn([
-            "qemu-system-x86_64", "-accel", "tcg", "-m", "1024", "-nodefaults", "-display", "none",
-            "-nic", card, "-device", "virtio-rng-pci",
+            "qemu-system-x86_64", "-accel", "tcg", "-m", str(mebibytes), "-nodefaults", "-display", "none",
+            *cards, "-device", "virtio-rng-pci",
             "-kernel", image / "kernel", "-initrd", image / "initrd",
             "-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 no_timer_check "
                        "systemd.default_timeout_start_sec=300",

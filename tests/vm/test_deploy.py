@@ -64,8 +64,21 @@ def test_a_node_is_added_to_an_edited_file_or_not_at_all(editable):
         ip link delete spare-0; rm /etc/egwd/links/spare-0""")
 
 
+def test_verify_asks_whether_traffic_passes_another_firewall(control):
+    control.run("""nft 'add table inet other; add chain inet other forward {
+        type filter hook forward priority filter; policy drop; }'; systemctl restart egwd""")
+    try:
+        assert "FAIL other firewalls let sb0" in control.run(VERIFY, check=False).stdout
+        control.run("nft add rule inet other forward meta l4proto '{ tcp, udp }' accept")
+        for sandbox in NODE_OF:
+            control.assert_open(sandbox)
+        control.run(VERIFY)
+    finally:
+        control.run("nft delete table inet other")
+
+
 def test_verify_names_what_is_wrong(control):
-    control.run("nft delete table ip egwd_nat; egwd cut box2; systemctl stop egwd")
+    control.run("nft delete table ip egwd_nat; egwd cut box2; systemctl stop egwd egwd-guard.socket")
     result = control.run(VERIFY, check=False)
     control.run("systemctl restart egwd-link@sb0 egwd-link@sb1")
     assert result.returncode == 1

@@ -29,7 +29,7 @@ def test_an_idle_booting_debian_does_not_trip(disks):
         def spawn(argv, **options):
             return control.spawn(*argv, **options)
 
-        with Guest(*disks, Path(tempfile.mkdtemp()), tap="tap0", spawn=spawn) as guest:
+        with Guest(*disks, Path(tempfile.mkdtemp()), taps=["tap0"], spawn=spawn) as guest:
             guest.run(f"""printf '{NETWORK}' >/etc/systemd/network/eth0.network
                 ln -sf /run/systemd/resolve/stub-resolv.conf /etc/resolv.conf
                 systemctl enable systemd-networkd systemd-resolved systemd-timesyncd""")
