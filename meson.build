@@ -22,6 +22,10 @@ subdir('src/parse')
 subdir('src/policy')
 subdir('src/judge')
 subdir('src/kernel')
+subdir('src/store')
+subdir('src/control')
+subdir('src/enforce')
+subdir('src/core')
 subdir('src/notify')
 subdir('src/daemon')
 subdir('src/openshell/cluster')
@@ -34,11 +38,11 @@ foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
                        'parser': [[], parser_process],
                        'notify': [files('src/notify/main.c'), notify],
                        'middleware': [files('src/openshell/middleware/main.c'), middleware],
-                       'cluster': [files('src/openshell/cluster/main.c') + client_sources, cluster]}
+                       'cluster': [files('src/openshell/cluster/main.c'), cluster]}
   programs += executable('egwd-' + name, parts[0], dependencies: parts[1], install: true, install_dir: libexec)
 endforeach
 # With link_depends, `ninja egwd` builds every program.
-egwd = executable('egwd', cli_sources, dependencies: [daemon, enclosure, survey], link_depends: programs,
+egwd = executable('egwd', cli_sources, dependencies: [core, enclosure, survey], link_depends: programs,
                   install: true, install_dir: get_option('sbindir'))
 
 subdir('tests/unit')

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* quarantine, release, cut and restore: through the daemon, or in its place while it is down. */
 #include "cli/client.h"
-#include "daemon/standin.h"
+#include "core/offline.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -19,7 +19,7 @@ static struct config *load_what_is_sound(const struct arguments *arguments) {
 }
 
 /* Other commands may be ahead of this one. A daemon, which takes its queues first, may be about to listen. */
-static int stand_in(const struct arguments *arguments, json_t *request, json_t **reply) {
+static int act_alone(const struct arguments *arguments, json_t *request, json_t **reply) {
 	struct config *config = load_what_is_sound(arguments);
 	if (!config)
 		return EXIT_USAGE;
@@ -33,7 +33,7 @@ static int stand_in(const struct arguments *arguments, json_t *request, json_t *
 		                                                         : -EWOULDBLOCK;
 		if (lock_fd != -EWOULDBLOCK || (late && down)) {
 			fail("the daemon is not running; acting in its place");
-			return standin_call(config, lock_fd, request, reply);
+			return offline_call(config, lock_fd, request, reply);
 		}
 		if (late || now_ms > down_ms + AWAIT_DAEMON_MS)
 			break;
@@ -56,10 +56,15 @@ int command_contain(const struct arguments *arguments) {
 	struct config *paths = load_paths(arguments);
 	if (!paths)
 		return EXIT_USAGE;
+	if (strlen(get_text(request, "reason")) > REASON_SIZE) {
+		config_free(paths);
+		fail("the reason is longer than %d bytes", REASON_SIZE);
+		return EXIT_USAGE;
+	}
 	json_object_set_new(request, "keep_spent", json_boolean(arguments->keep_spent));
 	int error = client_exchange(paths->socket, request, &reply), status = EXIT_SUCCESS;
 	if (client_found_no_daemon(error))
-		status = stand_in(arguments, request, &reply);
+		status = act_alone(arguments, request, &reply);
 	else if (error)
 		status = client_explain_error(paths->socket, error);
 	config_free(paths);

@@ -3,7 +3,7 @@
 #include "cli/checkup.h"
 #include "cli/client.h"
 #include "cli/show.h"
-#include "daemon/lockout.h"
+#include "enforce/lockout.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -168,11 +168,11 @@ static bool check_resolvers(const struct config *config, struct machine *machine
 	return faulty;
 }
 
-static bool check_lockout(struct daemon *daemon) {
+static bool check_lockout(struct enforcer *enforcer, const struct config *config) {
 	AUTO_FREE char *said = NULL;
 	size_t size;
 	struct report report = { .to = must(open_memstream(&said, &size)) };
-	bool safe = lockout_check(daemon, daemon->config, &report);
+	bool safe = lockout_check(enforcer, config, &report);
 	fclose(report.to);
 	if (safe)
 		return diagnose(HEALTHY, "lockout", NULL,
@@ -246,9 +246,8 @@ static bool check_daemon(const struct config *config, bool rules_loaded) {
 	return diagnose(HEALTHY, "daemon", NULL, "running, with its rules loaded") || faulty;
 }
 
-static bool check_all(struct daemon *daemon, bool configured) {
-	const struct config *config = daemon->config;
-	bool rules_loaded = nft_count_rules(&daemon->nft);
+static bool check_all(struct enforcer *enforcer, const struct config *config, bool configured) {
+	bool rules_loaded = nft_count_rules(&enforcer->nft);
 	bool faulty = check_kernel(config);
 	faulty |= check_conntrack(rules_loaded);
 	faulty |= check_other_rules(config);
@@ -259,8 +258,8 @@ static bool check_all(struct daemon *daemon, bool configured) {
 		return faulty;
 	}
 	faulty |= check_interfaces(config);
-	faulty |= check_resolvers(config, &daemon->machine);
-	faulty |= check_lockout(daemon);
+	faulty |= check_resolvers(config, &enforcer->machine);
+	faulty |= check_lockout(enforcer, config);
 	return check_daemon(config, rules_loaded) || faulty;
 }
 
@@ -269,9 +268,9 @@ int command_doctor(const struct arguments *arguments) {
 	struct config *config = configured ? load_config(arguments, false) : load_paths(arguments);
 	if (!config)
 		return EXIT_USAGE;
-	AUTO_FREE struct daemon *daemon = must_alloc(sizeof *daemon);
-	daemon_init(daemon, config);
-	bool faulty = daemon_need_privilege() || daemon_open_nft(daemon, -1) || check_all(daemon, configured);
-	daemon_free(daemon);
+	AUTO(enforcer_close) struct enforcer enforcer = { ENFORCER_INIT };
+	bool faulty = need_capabilities() || enforcer_open(&enforcer, -1) ||
+	              check_all(&enforcer, config, configured);
+	config_free(config);
 	return faulty;
 }

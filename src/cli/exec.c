@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Runs one command in an enclosure, waits for it, and tells what it sent. */
+#include "cli/cli.h"
 #include "cli/show.h"
 #include "enclosure/enclosure.h"
 #include "enclosure/invoker.h"
@@ -281,8 +282,10 @@ int command_exec(const struct arguments *arguments) {
 	AUTO_FREE char *resolv_conf = NULL;
 	run->enclosure = (struct enclosure)ENCLOSURE_INIT;
 	signal(SIGCHLD, SIG_DFL);
-	AUTO_JSON json_t *setup =
-		check_arguments(arguments, run) ? enclosure_configure(arguments, &resolv_conf) : NULL;
+	AUTO_JSON json_t *setup = check_arguments(arguments, run)
+	                                  ? enclosure_configure(arguments->policies, arguments->policy_count,
+	                                                        arguments->learn, &resolv_conf)
+	                                  : NULL;
 	if (!setup)
 		return EXIT_USAGE;
 	if (enclosure_open(&run->enclosure, setup))

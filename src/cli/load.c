@@ -3,24 +3,12 @@
 
 #include <stdlib.h>
 
-static struct config *load(struct config *(*loader)(const char *, struct report *),
-                           const struct arguments *arguments, bool with_warnings) {
-	AUTO_FREE char *said = NULL;
-	size_t size;
-	struct report report = { .to = must(open_memstream(&said, &size)) };
-	struct config *config = loader(arguments->config ? arguments->config : CONFIG_PATH, &report);
-	fclose(report.to);
-	if (!config || with_warnings || config->faulty_policies)
-		fputs(said, stderr);
-	return config;
-}
-
 struct config *load_config(const struct arguments *arguments, bool with_warnings) {
-	return load(config_load, arguments, with_warnings);
+	return config_load_quietly(config_load, arguments->config ?: CONFIG_PATH, with_warnings);
 }
 
 struct config *load_config_closing(const struct arguments *arguments, bool with_warnings) {
-	return load(config_load_closing, arguments, with_warnings);
+	return config_load_quietly(config_load_closing, arguments->config ?: CONFIG_PATH, with_warnings);
 }
 
 struct config *load_paths(const struct arguments *arguments) {

@@ -1,5 +1,4 @@
-client_sources = files('client.c', 'load.c', 'show.c')
-cli_sources = client_sources + files(
+cli_sources = files(
   'attach.c', 'bound.c', 'check.c', 'close.c', 'cluster.c', 'contain.c', 'doctor.c', 'doctor_rules.c', 'events.c',
   'exec.c', 'explain.c', 'learn.c', 'log.c', 'main.c', 'middleware.c', 'reload.c', 'replay.c', 'report.c', 'run.c',
-  'screen.c', 'status.c', 'teardown.c', 'top.c')
+  'client.c', 'load.c', 'screen.c', 'show.c', 'status.c', 'teardown.c', 'top.c')

@@ -2,7 +2,7 @@
 /* Reads the evidence from the store, so that it works whether or not the daemon does. */
 #include "cli/client.h"
 #include "cli/show.h"
-#include "daemon/store.h"
+#include "store/store.h"
 
 #include <inttypes.h>
 #include <stdlib.h>

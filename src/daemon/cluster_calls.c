@@ -1,49 +1,43 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* `egwd cluster` asks what is in force, leaves its progress here, and reports trips. */
+#include "core/additions.h"
 #include "daemon/cluster.h"
-#include "daemon/enact.h"
-#include "daemon/output.h"
+#include "enforce/apply.h"
 #include "judge/containment.h"
-#include "policy/cluster.h"
 
-#define RECORD_PREFIX "cluster/"
 #define RECORDS (CONFIG_SANDBOXES + CLUSTER_NODES)
 #define SILENT_AFTER_MS (10 * SECOND_MS)
 #define FINDING_EVERY_MS UINT64_C(100)
 #define FINDING_BURST 50
 
-static json_t *record_of(const struct daemon *daemon, const char *name) {
+void cluster_set_record(struct core *core, const char *name, json_t *record) {
 	AUTO_FREE char *key = must_format(RECORD_PREFIX "%s", name);
-	return cluster_fact(daemon, key);
+	saver_set_fact(&core->saver, key, record);
 }
 
-void cluster_set_record(struct daemon *daemon, const char *name, json_t *record) {
-	AUTO_FREE char *key = must_format(RECORD_PREFIX "%s", name);
-	cluster_set_fact(daemon, key, record);
+void cluster_detached(struct core *core, const char *name) {
+	if (!sandbox_named(&core->world, name))
+		cluster_set_record(core, name, NULL);
+	else if (!cluster_record(&core->saver, name))
+		cluster_set_record(core, name, must(json_object()));
 }
 
-void cluster_detached(struct daemon *daemon, const char *name) {
-	if (!sandbox_named(&daemon->world, name))
-		cluster_set_record(daemon, name, NULL);
-	else if (!record_of(daemon, name))
-		cluster_set_record(daemon, name, must(json_object()));
-}
-
-void cluster_confirm(struct call *call, const char *fault) {
+void cluster_confirm(struct core *core, struct call *call, const char *fault) {
+	(void)core;
 	call_finish(call, fault ? EXIT_FAILURE : EXIT_SUCCESS, "%s", fault ? fault : "done");
 }
 
 /* When it was contained, or 0. */
-static uint64_t contained_since(const struct daemon *daemon, const char *name) {
-	const struct sandbox *sandbox = sandbox_named(&daemon->world, name);
+static uint64_t contained_since(const struct core *core, const char *name) {
+	const struct sandbox *sandbox = sandbox_named(&core->world, name);
 	return sandbox && sandbox->containment.active ? sandbox->containment.since : 0;
 }
 
 /* A saved policy is large, and only the thread that works on the job needs it. */
-static void put_records(json_t *state, const struct daemon *daemon, const char *in_full) {
+static void put_records(json_t *state, const struct core *core, const char *in_full) {
 	json_t *records = put_object(state, "records"), *record;
 	const char *key;
-	json_object_foreach(daemon->cluster.facts, key, record) {
+	json_object_foreach(core->saver.facts, key, record) {
 		if (strncmp(key, RECORD_PREFIX, strlen(RECORD_PREFIX)) != 0)
 			continue;
 		const char *name = key + strlen(RECORD_PREFIX);
@@ -54,18 +48,18 @@ static void put_records(json_t *state, const struct daemon *daemon, const char *
 	}
 }
 
-static void put_governed(json_t *state, const struct daemon *daemon) {
+static void put_governed(json_t *state, const struct core *core) {
 	json_t *nodes = put_object(state, "nodes"), *contained = put_object(state, "contained"),
 	       *attached = put_object(state, "attached"), *unplaced = put_object(state, "unplaced"),
 	       *unlabelled = put_object(state, "unlabelled");
-	HASH_EACH(sandbox, daemon->world.sandboxes) {
+	HASH_EACH(sandbox, core->world.sandboxes) {
 		json_t *stamp =
-			json_object_get(json_object_get(daemon->state.attachments, sandbox->name), "cluster");
+			json_object_get(json_object_get(core->saver.attachments, sandbox->name), "cluster");
 		if (sandbox_is_node(sandbox))
 			json_object_set_new(nodes, sandbox->name, json_true());
-		if (sandbox_is_node(sandbox) && cluster_lacks_label(daemon, sandbox->name))
+		if (sandbox_is_node(sandbox) && cluster_lacks_label(&core->saver, sandbox->name))
 			json_object_set_new(unlabelled, sandbox->name, json_true());
-		if (contained_since(daemon, sandbox->name))
+		if (contained_since(core, sandbox->name))
 			put_number(contained, sandbox->name, sandbox->containment.since);
 		if (stamp)
 			json_object_set(attached, sandbox->name, stamp);
@@ -74,65 +68,62 @@ static void put_governed(json_t *state, const struct daemon *daemon) {
 	}
 }
 
-void serve_cluster_state(struct call *call) {
-	struct daemon *daemon = call->daemon;
-	const struct cluster_config *cluster = daemon->config->cluster;
+void serve_cluster_state(struct core *core, struct cluster_contact *contact, struct call *call) {
+	const struct cluster_config *cluster = core->config->cluster;
 	json_t *faults = json_object_get(call->request, "faults");
 	if (json_is_object(faults)) {
-		json_decref(daemon->cluster.faults);
-		daemon->cluster.faults = json_incref(faults);
-		daemon->cluster.heard_ms = daemon->world.now_ms;
+		json_decref(contact->faults);
+		contact->faults = json_incref(faults);
+		contact->heard_ms = core->world.now_ms;
 	}
 	if (!cluster) {
 		call_finish(call, EXIT_FAILURE, "the daemon's configuration has no `cluster`; reload it");
 		return;
 	}
-	cluster_close_links(daemon);
+	cluster_close_links(core);
 	json_t *state = must(json_object());
 	put_text(state, "bridge", cluster->bridge->interface.name);
-	put_text(state, "audit", json_string_value(cluster_fact(daemon, "cluster.audit")));
-	json_object_set(state, "exempt", cluster_fact(daemon, "cluster.exempt"));
-	json_object_set(state, "lifelines", cluster_fact(daemon, "cluster.lifelines"));
-	put_governed(state, daemon);
-	put_records(state, daemon, get_text(call->request, "name"));
-	call->answer(call, json_pack("{siso}", "status", EXIT_SUCCESS, "result", state));
+	put_text(state, "audit", json_string_value(json_object_get(core->saver.facts, "cluster.audit")));
+	json_object_set(state, "exempt", json_object_get(core->saver.facts, "cluster.exempt"));
+	json_object_set(state, "lifelines", json_object_get(core->saver.facts, "cluster.lifelines"));
+	put_governed(state, core);
+	put_records(state, core, get_text(call->request, "name"));
+	call_return(call, state);
 }
 
-static void note_audit(struct call *call) {
+static void note_audit(struct core *core, struct call *call) {
 	const char *read_to = get_text(call->request, "audit");
 	if (*read_to)
-		cluster_set_fact(call->daemon, "cluster.audit", json_string(read_to));
+		saver_set_fact(&core->saver, "cluster.audit", json_string(read_to));
 }
 
 /*
  * Merges `set` into a record. With `if_since`, it is refused unless the name is
  * still contained as of that time (0: not at all), so that no step begins after its cause has gone.
  */
-void serve_cluster_note(struct call *call) {
-	struct daemon *daemon = call->daemon;
+void serve_cluster_note(struct core *core, struct call *call) {
 	const char *name = get_text(call->request, "name");
-	json_t *set = json_object_get(call->request, "set"), *record = record_of(daemon, name);
+	json_t *set = json_object_get(call->request, "set"), *record = cluster_record(&core->saver, name);
 	json_t *evidence = json_object_get(call->request, "evidence");
 	if (json_object_get(call->request, "if_since") &&
-	    get_number(call->request, "if_since") != contained_since(daemon, name)) {
+	    get_number(call->request, "if_since") != contained_since(core, name)) {
 		call_finish(call, EXIT_FAILURE, "%.63s was contained or released meanwhile", name);
 		return;
 	}
-	if (strlen(name) >= NAME_SIZE ||
-	    (set && !record && json_object_size(daemon->cluster.facts) > RECORDS)) {
+	if (strlen(name) >= NAME_SIZE || (set && !record && json_object_size(core->saver.facts) > RECORDS)) {
 		call_finish(call, EXIT_USAGE, "there is no room for a record of %.63s", name);
 		return;
 	}
-	note_audit(call);
+	note_audit(core, call);
 	if (json_is_object(set)) {
 		record = record ? json_incref(record) : must(json_object());
 		json_object_update(record, set);
-		cluster_set_record(daemon, name, record);
+		cluster_set_record(core, name, record);
 	}
 	if (json_is_object(evidence))
-		store_put(daemon->state.store, TABLE_EVIDENCE,
+		store_put(core->saver.store, TABLE_EVIDENCE,
 		          json_pack("[ns+o]", name, EVIDENCE_OF_LIVE_POLICY, json_deep_copy(evidence)));
-	call_after_saving(call, cluster_confirm);
+	core_after_saving(core, call, cluster_confirm);
 }
 
 /* The node that the credential names, or else the one that the request came from. */
@@ -146,70 +137,39 @@ static struct sandbox *culprit(const struct world *world, const json_t *trip) {
 	return sender ? sender->node : NULL;
 }
 
-static bool may_report(struct daemon *daemon) {
-	uint64_t now_ms = daemon->world.now_ms, *quiet_until_ms = &daemon->cluster.quiet_until_ms;
-	if (*quiet_until_ms >= now_ms + FINDING_BURST * FINDING_EVERY_MS) {
-		daemon->world.events_suppressed++;
-		return false;
-	}
-	*quiet_until_ms = MAX(*quiet_until_ms, now_ms) + FINDING_EVERY_MS;
-	return true;
-}
-
-void serve_cluster_trip(struct call *call) {
-	struct daemon *daemon = call->daemon;
-	struct sandbox *node = culprit(&daemon->world, call->request);
+void serve_cluster_trip(struct core *core, struct cluster_contact *contact, struct call *call) {
+	struct sandbox *node = culprit(&core->world, call->request);
 	const char *reason = get_text(call->request, "reason");
 	bool already = node && node->containment.active;
 	bool cuts = trip_cuts(node);
-	if (!already && (cuts || may_report(daemon))) {
-		const struct event trip = { EVENT_TRIPWIRE, node, .refusal = REASON_CREDENTIAL_PROBE };
-		json_t *event = event_describe(&trip, unix_time());
-		put_text(event, "credential", get_text(call->request, "credential"));
-		put_text(event, "source", get_text(call->request, "source"));
-		put_text(event, "reason", reason);
-		output_alert(daemon, event);
+	if (!already &&
+	    (cuts || may_tell(&core->world, &contact->quiet_until_ms, FINDING_EVERY_MS, FINDING_BURST))) {
+		struct event_line event = event_begin("tripwire", node, unix_time());
+		line_text(&event.line, "decision", "deny");
+		line_text(&event.line, "reason_code", reason_code(REASON_CREDENTIAL_PROBE));
+		line_text(&event.line, "reason", *reason ? reason : reason_text(REASON_CREDENTIAL_PROBE));
+		line_text(&event.line, "credential", get_text(call->request, "credential"));
+		line_text(&event.line, "source", get_text(call->request, "source"));
+		log_event(&core->log, &event, WEIGHT_GRAVE_ALERT);
 	}
 	if (cuts) {
-		contain(&daemon->world, node, "tripwire", REASON_CREDENTIAL_PROBE, NULL, reason);
-		enact_pending(daemon);
+		contain(&core->world, node, "tripwire", REASON_CREDENTIAL_PROBE, NULL, reason);
+		apply_containment(&core->enforcer);
 	}
-	note_audit(call);
+	note_audit(core, call);
 	/* A flood of probes must not make the next node's wait for the disk. */
 	if (cuts && !already)
-		call_after_saving(call, cluster_confirm);
+		core_after_saving(core, call, cluster_confirm);
 	else
-		cluster_confirm(call, NULL);
+		cluster_confirm(core, call, NULL);
 }
 
-void cluster_put_status(const struct daemon *daemon, json_t *status) {
-	if (!daemon->config->cluster)
+void cluster_put_status(const struct core *core, const struct cluster_contact *contact, json_t *status) {
+	if (!core->config->cluster)
 		return;
 	json_t *cluster = put_object(status, "cluster");
-	bool running =
-		daemon->cluster.faults && daemon->world.now_ms < daemon->cluster.heard_ms + SILENT_AFTER_MS;
+	bool running = contact->faults && core->world.now_ms < contact->heard_ms + SILENT_AFTER_MS;
 	put_text(cluster, "state", running ? "running" : "not running");
-	json_object_set_new(cluster, "faults", running ? json_incref(daemon->cluster.faults) : json_object());
-	json_object_set(cluster, "exempt", cluster_fact(daemon, "cluster.exempt"));
-}
-
-static json_t *steps_of(const struct daemon *daemon, const char *name) {
-	return json_object_get(json_object_get(record_of(daemon, name), "job"), "steps");
-}
-
-void cluster_put_steps(const struct daemon *daemon, const char *name, json_t *entry) {
-	json_t *steps = steps_of(daemon, name);
-	if (steps)
-		json_object_set_new(entry, "steps", json_deep_copy(steps));
-}
-
-char *cluster_lasting_text(const struct daemon *daemon, const char *name) {
-	char *text = NULL;
-	size_t size;
-	FILE *lines = must(open_memstream(&text, &size));
-	JSON_EACH(step, steps_of(daemon, name))
-		if (*get_text(step, "lasting"))
-			fprintf(lines, "\n  cannot be undone: %s", get_text(step, "lasting"));
-	fclose(lines);
-	return text;
+	json_object_set_new(cluster, "faults", running ? json_incref(contact->faults) : json_object());
+	json_object_set(cluster, "exempt", json_object_get(core->saver.facts, "cluster.exempt"));
 }

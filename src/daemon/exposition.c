@@ -5,11 +5,9 @@
  */
 #include "daemon/exposition.h"
 
-#include "daemon/logbook.h"
-#include "daemon/output.h"
-#include "daemon/status.h"
+#include "control/event_ring.h"
+#include "core/status.h"
 #include "judge/flows.h"
-#include "judge/ledger.h"
 #include "judge/tally.h"
 
 enum family {
@@ -140,19 +138,18 @@ static void add_sandbox(struct samples *samples, const struct world *world, cons
 			    sandbox->refusals[reason]);
 }
 
-static void add_daemon(struct samples *samples, struct daemon *daemon) {
+static void add_daemon(struct samples *samples, struct core *core) {
 	static const char *const events[] = { "budget_warning", "throttle", "finding",    "quarantine",
 		                              "tripwire",       "cut",      "hook_failed" };
 	add(samples, BUILD, LABELS("version", EGWD_VERSION), 1);
-	add(samples, STORE_FAILING, NULL, daemon->state.fault != NULL);
+	add(samples, STORE_FAILING, NULL, core->saver.fault != NULL);
 	for (enum reason reason = REASON_NONE + 1; reason < REASON_COUNT; reason++)
-		add(samples, REFUSALS, LABELS("reason", reason_code(reason)), daemon->world.refusals[reason]);
+		add(samples, REFUSALS, LABELS("reason", reason_code(reason)), core->world.refusals[reason]);
 	EACH(event, events, COUNT(events))
-		add(samples, EVENTS, LABELS("event", *event),
-		    logbook_count(output_logbook(daemon->output), *event));
+		add(samples, EVENTS, LABELS("event", *event), event_ring_count(core->log.ring, *event));
 
 	AUTO_JSON json_t *status = must(json_object());
-	status_put_counters(status, daemon);
+	status_put_counters(status, core);
 	json_t *counters = json_object_get(status, "counters"), *count;
 	const char *name;
 	json_object_foreach(counters, name, count) {
@@ -175,18 +172,18 @@ static void write_family(FILE *to, enum family family, json_t *samples) {
 		fprintf(to, "%s%s %" JSON_INTEGER_FORMAT "\n", name, labels, json_integer_value(value));
 }
 
-char *exposition_of(struct daemon *daemon) {
+char *exposition_of(struct core *core) {
 	struct samples samples;
 	for (enum family family = 0; family < FAMILY_COUNT; family++)
 		samples.of[family] = must(json_object());
-	add_daemon(&samples, daemon);
-	HASH_EACH(sandbox, daemon->world.sandboxes) {
+	add_daemon(&samples, core);
+	HASH_EACH(sandbox, core->world.sandboxes) {
 		bool node = sandbox_is_node(sandbox);
 		if (sandbox->config || sandbox->containment.active)
 			add(&samples, node ? CUT : QUARANTINED,
 			    LABELS(node ? "node" : "sandbox", sandbox->name), sandbox->containment.active);
 		if (sandbox->config)
-			add_sandbox(&samples, &daemon->world, sandbox);
+			add_sandbox(&samples, &core->world, sandbox);
 	}
 
 	char *text;

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* egwd-daemon CONFIG [REQUEST]. `egwd exec` gives the second file, a request to attach its sandbox. */
-#include "daemon/attachments.h"
+#include "core/additions.h"
+#include "daemon/daemon.h"
 
 int main(int argc, char **argv) {
 	if (argc < 2 || argc > 3 || strcmp(argv[1], "--help") == 0) {
@@ -11,7 +12,7 @@ int main(int argc, char **argv) {
 	if (config && argc == 3) {
 		/* `egwd exec` has checked it, and has shown its warnings. */
 		AUTO_JSON json_t *request = json_load_file(argv[2], 0, NULL);
-		if (!attachments_add(config, request, &(struct report){ 0 })) {
+		if (!add_attachment(config, request, false, &(struct report){ 0 })) {
 			config_free(config);
 			return fail("cannot attach the sandbox in %s", argv[2]);
 		}

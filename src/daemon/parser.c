@@ -57,9 +57,8 @@ char *parser_start(struct parser_process *process) {
 }
 
 static void discard(struct parser_process *process, const char *why) {
-	AUTO_FREE char *fault = must_format("the parser %s, and will be replaced", why);
 	parser_stop(process);
-	process->complain(process->context, fault);
+	log_warning(process->log, "the parser %s, and will be replaced", why);
 }
 
 static bool send_bytes(const struct parser_process *process, enum parse_kind kind, struct cursor bytes) {
@@ -78,7 +77,7 @@ static bool restart(struct parser_process *process) {
 	if (!fault)
 		return true;
 	process->next_start_ms = boot_clock_ms() + START_WITHIN_S * SECOND_MS;
-	process->complain(process->context, fault);
+	log_warning(process->log, "%s", fault);
 	return false;
 }
 

@@ -2,6 +2,7 @@
 /* Starts egwd-parser, asks it, and replaces it when it fails. */
 #pragma once
 
+#include "control/event_log.h"
 #include "parse/facts.h"
 
 #include <sys/types.h>
@@ -11,8 +12,7 @@ struct parser_process {
 	int socket;
 	uint64_t waited_ms;     /* since the daemon last looked at anything else; the caller zeroes it */
 	uint64_t next_start_ms; /* after a start that failed */
-	void (*complain)(void *context, const char *fault);
-	void *context;
+	struct event_log *log;
 };
 
 /* Returns NULL, or why it failed, which the caller frees. */

@@ -2,28 +2,21 @@
 #include "daemon/reload.h"
 
 #include "base/thread.h"
-#include "daemon/adoption.h"
-#include "daemon/attachments.h"
-#include "daemon/cluster.h"
-#include "daemon/links.h"
-#include "daemon/lockout.h"
-#include "daemon/notifier.h"
-#include "daemon/output.h"
-#include "daemon/quotas.h"
-#include "daemon/rules.h"
-#include "daemon/sources.h"
-#include "daemon/tracking.h"
-#include "judge/backlog.h"
+#include "control/notifier.h"
+#include "core/additions.h"
+#include "core/sources.h"
+#include "enforce/apply.h"
+#include "enforce/links.h"
+#include "enforce/lockout.h"
+#include "enforce/resync.h"
 
 #include <errno.h>
 #include <sys/eventfd.h>
 
-#define REVIEWS_AT_ONCE 2048 /* flows */
-#define FLOWS_FOR_A_METER 16 /* what taking a lease back costs */
-
 TAILQ_HEAD(call_list, call);
 
 struct reload {
+	struct core *core;
 	int done_fd;
 	sd_event_source *source;
 	bool running, reviewing, again;
@@ -70,104 +63,40 @@ static void check_fixed(const struct config *old, const struct config *new, stru
 	report->errors++;
 }
 
-static bool is_same_place(const struct sandbox_config *old, const struct sandbox_config *new) {
-	return old->address_count == new->address_count &&
-	       (!old->address_count ||
-	        memcmp(old->addresses, new->addresses, old->address_count * sizeof *old->addresses) == 0) &&
-	       strcmp(old->interface.name, new->interface.name) == 0 &&
-	       strcmp(old->node ? old->node->self.name : "", new->node ? new->node->self.name : "") == 0;
-}
-
-static void note_if_staying(const struct world *world, const struct sandbox_config *new) {
-	struct sandbox *sandbox = sandbox_named(world, new->name);
-	if (sandbox && sandbox->config)
-		sandbox->review_due = is_same_place(sandbox->config, new);
-}
-
-static void withdraw_from_leavers(struct daemon *daemon) {
-	AUTO_FREE struct sandbox **leavers = NULL;
-	size_t count = 0;
-	HASH_EACH(sandbox, daemon->world.sandboxes)
-		if (!sandbox->review_due)
-			*APPEND(leavers, count) = sandbox;
-	leases_withdraw(&daemon->world, leavers, count);
-}
-
-/* A sandbox that stays in place keeps the leases that still fit, so the kernel sees only what changed. */
-static void apply(struct daemon *daemon, struct config *config) {
-	struct world *world = &daemon->world;
-	bool new_sources = false;
-	EACH(node, config->nodes, config->node_count)
-		note_if_staying(world, &(*node)->self);
-	EACH(sandbox, config->sandboxes, config->sandbox_count) {
-		note_if_staying(world, *sandbox);
-		EACH(address, (*sandbox)->addresses, (*sandbox)->address_count)
-			new_sources |= !sandbox_at(world, address);
-	}
-	withdraw_from_leavers(daemon);
-	daemon->config = config;
-	world_configure(world, config);
-	rules_update(daemon);
-	sources_save_configured(daemon);
-	HASH_EACH(sandbox, world->sandboxes) {
-		if (!sandbox->review_due)
-			tracking_review(daemon, sandbox);
-		if (!sandbox->config)
-			quotas_forget(daemon, sandbox);
-	}
-	if (new_sources)
-		adoption_sweep(daemon);
-	notifier_tend(daemon);
-}
-
 /* Returns whether it has been applied. `reload->config` is then the old one. */
-static bool take_configuration(struct daemon *daemon) {
-	struct reload *reload = daemon->reload;
+static bool take_configuration(struct reload *reload) {
+	struct core *core = reload->core;
 	pthread_join(reload->thread, NULL);
 	if (reload->config) {
-		check_fixed(daemon->config, reload->config, &reload->report);
-		cluster_extend(daemon, reload->config, &reload->report);
-		attachments_extend(daemon, reload->config, &reload->report);
-		links_check(daemon, reload->config, &reload->report);
-		lockout_check(daemon, reload->config, &reload->report);
+		check_fixed(core->config, reload->config, &reload->report);
+		additions_extend(&core->saver, reload->config, &reload->report);
+		links_check(&core->enforcer, reload->config, &reload->report);
+		lockout_check(&core->enforcer, reload->config, &reload->report);
 	}
 	fclose(reload->report.to);
 	if (!reload->config || reload->report.errors)
 		return false;
-	struct config *old = daemon->config;
-	apply(daemon, reload->config);
+	struct config *old = core->config;
+	struct change change = { 0 };
+	change_all(&core->enforcer, &change, reload->config);
+	core->config = reload->config;
+	apply_change(&core->enforcer, &change);
+	sources_save_configured(&core->saver);
+	notifier_tend(core->log.notifier);
 	reload->config = old;
 	return true;
 }
 
-/* A share at a time, so that packets get their turn in between. Returns whether any may be left. */
-static bool review_some(struct daemon *daemon) {
-	AUTO_FREE struct sandbox **share = NULL;
-	size_t count = 0, effort = 0;
-	for (struct sandbox *sandbox = daemon->world.sandboxes; sandbox && effort < REVIEWS_AT_ONCE;
-	     sandbox = sandbox->hh.next)
-		if (sandbox->review_due) {
-			*APPEND(share, count) = sandbox;
-			effort += sandbox->flow_count + FLOWS_FOR_A_METER * sandbox->meter_count;
-		}
-	leases_review(&daemon->world, share, count);
-	EACH(sandbox, share, count) {
-		(*sandbox)->review_due = false;
-		tracking_review(daemon, *sandbox);
-	}
-	return effort >= REVIEWS_AT_ONCE;
-}
-
-static void finish(struct daemon *daemon, bool good) {
-	struct reload *reload = daemon->reload;
+static void finish(struct reload *reload, bool good) {
+	struct core *core = reload->core;
 	AUTO_FREE char *faults = reload->faults;
 	const char *outcome = good ? "reloaded" : "the reload failed, and the old rules stay";
-	json_t *event = event_new("reload");
-	put_text(event, "decision", good ? "allow" : "deny");
-	put_text(event, "reason", good ? NULL : faults);
-	output_event(daemon, event);
+	struct event_line event = event_begin("reload", NULL, unix_time());
+	line_text(&event.line, "decision", good ? "allow" : "deny");
+	line_text(&event.line, "reason", good ? NULL : faults);
+	log_event(&core->log, &event, WEIGHT_NOTICE);
 	if (!good)
-		output_warn(daemon, "%s:\n%s", outcome, faults);
+		log_warning(&core->log, "%s:\n%s", outcome, faults);
 	TAILQ_EACH_SAFE(call, &reload->served, link) {
 		TAILQ_REMOVE(&reload->served, call, link);
 		call->answer(call, json_pack("{sissso}", "status", good ? EXIT_SUCCESS : EXIT_USAGE,
@@ -182,25 +111,22 @@ static void finish(struct daemon *daemon, bool good) {
 
 /* The thread's signal is left unread until the end, so the loop keeps coming back here. */
 static int on_read(sd_event_source *source, int fd, uint32_t events, void *context) {
-	struct daemon *daemon = context;
-	struct reload *reload = daemon->reload;
+	struct reload *reload = context;
+	struct enforcer *enforcer = &reload->core->enforcer;
 	(void)source, (void)fd, (void)events;
-	daemon_read_clock(daemon);
+	enforcer_read_clock(enforcer);
 	if (!reload->reviewing) {
-		reload->reviewing = take_configuration(daemon);
+		reload->reviewing = take_configuration(reload);
 		if (!reload->reviewing)
-			finish(daemon, false);
+			finish(reload, false);
 		return 0;
 	}
-	bool more = review_some(daemon);
-	backlog_hurry(&daemon->world);
-	if (!more && !adoption_is_under_way(daemon))
-		finish(daemon, true);
+	if (!apply_reviews(enforcer) && !resync_is_under_way(enforcer))
+		finish(reload, true);
 	return 0;
 }
 
-void reload_request(struct daemon *daemon, struct call *call) {
-	struct reload *reload = daemon->reload;
+void reload_request(struct reload *reload, struct call *call) {
 	if (call)
 		TAILQ_INSERT_TAIL(&reload->waiting, call, link);
 	/* A read that has begun may have missed the edit. */
@@ -209,19 +135,19 @@ void reload_request(struct daemon *daemon, struct call *call) {
 		begin(reload);
 }
 
-int reload_open(struct daemon *daemon) {
-	struct reload *reload = daemon->reload = must_alloc(sizeof *reload);
+int reload_open(struct core *core, sd_event *loop, struct reload **out) {
+	struct reload *reload = *out = must_alloc(sizeof *reload);
+	reload->core = core;
 	TAILQ_INIT(&reload->served);
 	TAILQ_INIT(&reload->waiting);
-	reload->path = must_copy(daemon->config->path);
+	reload->path = must_copy(core->config->path);
 	reload->done_fd = eventfd(0, EFD_CLOEXEC);
 	if (reload->done_fd < 0)
 		return -errno;
-	return sd_event_add_io(daemon->loop, &reload->source, reload->done_fd, EPOLLIN, on_read, daemon);
+	return sd_event_add_io(loop, &reload->source, reload->done_fd, EPOLLIN, on_read, reload);
 }
 
-void reload_close(struct daemon *daemon) {
-	struct reload *reload = daemon->reload;
+void reload_close(struct reload *reload) {
 	if (!reload || (reload->running && !reload->reviewing))
 		return; /* the thread may be stuck on a file, and the process is about to end */
 	if (reload->reviewing) {
@@ -232,5 +158,4 @@ void reload_close(struct daemon *daemon) {
 	release_fd(&reload->done_fd);
 	free(reload->path);
 	free(reload);
-	daemon->reload = NULL;
 }

@@ -2,9 +2,14 @@
 /* A new configuration is read whole, on a thread, before it replaces anything. */
 #pragma once
 
-#include "daemon/calls.h"
+#include "core/core.h"
 
-int reload_open(struct daemon *daemon);
-void reload_close(struct daemon *daemon);
+#include <systemd/sd-event.h>
+
+struct reload;
+
+/* Returns 0 or -errno, and sets `out` either way. */
+int reload_open(struct core *core, sd_event *loop, struct reload **out);
+void reload_close(struct reload *reload);
 /* `call` is NULL for SIGHUP. */
-void reload_request(struct daemon *daemon, struct call *call);
+void reload_request(struct reload *reload, struct call *call);

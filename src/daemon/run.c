@@ -1,79 +1,74 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Start, loop, stop. Being killed at any point of the start leaves the rules closed and the books right. */
-#include "daemon/adoption.h"
+/* Start, loop, stop. Being killed at any point of the start leaves the rules closed and the accounts right.
+ */
+#include "control/notifier.h"
+#include "core/offline.h"
+#include "core/sources.h"
 #include "daemon/confinement.h"
-#include "daemon/control.h"
-#include "daemon/enact.h"
-#include "daemon/lease_queue.h"
-#include "daemon/links.h"
-#include "daemon/lockout.h"
-#include "daemon/notifier.h"
-#include "daemon/output.h"
-#include "daemon/packets.h"
-#include "daemon/quotas.h"
+#include "daemon/daemon.h"
+#include "daemon/exposition.h"
 #include "daemon/reload.h"
-#include "daemon/rules.h"
-#include "daemon/sources.h"
-#include "daemon/standin.h"
-#include "daemon/state.h"
-#include "daemon/tracking.h"
+#include "enforce/apply.h"
+#include "enforce/lease_queue.h"
+#include "enforce/links.h"
+#include "enforce/lockout.h"
+#include "enforce/packets.h"
+#include "enforce/quotas.h"
+#include "enforce/resync.h"
+#include "enforce/rules.h"
+#include "enforce/tracking.h"
 #include "judge/backlog.h"
-#include "judge/bindings.h"
-#include "judge/exchanges.h"
 #include "judge/fleet.h"
+#include "judge/membership.h"
+#include "judge/resync.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <malloc.h>
 #include <signal.h>
 #include <systemd/sd-daemon.h>
 
-#define HEADERS_SIZE 128 /* all that a lease needs of a packet */
-#define KEEP_ABSENT_MS (24 * HOUR_MS)
+static const int signals[] = { SIGHUP, SIGINT, SIGTERM };
+
+/* Each thing that the loop does begins with this. */
+static void wake(struct daemon *daemon) {
+	daemon->parser.waited_ms = 0;
+	enforcer_read_clock(&daemon->core.enforcer);
+}
 
 static void each_second(struct daemon *daemon) {
-	quotas_read(daemon);
-	fleet_review(&daemon->world);
-	leases_tend(&daemon->world);
-	control_tend(daemon);
-	notifier_tend(daemon);
+	quotas_read(&daemon->core.enforcer);
+	fleet_review(&daemon->core.world);
+	leases_tend(&daemon->core.world);
+	control_tend(&daemon->control);
+	notifier_tend(daemon->core.log.notifier);
 }
 
 static void each_minute(struct daemon *daemon) {
-	struct world *world = &daemon->world;
-	HASH_EACH(sandbox, world->sandboxes) {
-		bindings_expire(world, sandbox);
-		exchanges_expire(world, sandbox);
-		meters_expire(world, sandbox);
-		/* Nobody announces the end of one that only the request layer knows, so its total stays. */
-		if (!sandbox->config && !sandbox->containment.active &&
-		    !(sandbox->requests && sandbox->meter_count) &&
-		    world->now_ms > sandbox->absent_since_ms + KEEP_ABSENT_MS)
-			sandbox_forget(world, sandbox);
-	}
+	world_expire(&daemon->core.world);
 	malloc_trim(0); /* a large status or reload leaves holes behind */
 }
 
 static void on_commit(struct daemon *daemon) {
-	state_committed(daemon);
-	if (daemon->state.fault || store_is_busy(daemon->state.store))
+	struct core *core = &daemon->core;
+	core_committed(core);
+	if (store_is_busy(core->saver.store))
 		return;
-	leases_saved(&daemon->world);
-	backlog_hurry(&daemon->world);
+	packets_saved(&core->enforcer, !core->saver.fault);
+	if (core->saver.fault)
+		return;
+	leases_saved(&core->world);
+	backlog_hurry(&core->world);
 }
 
-static void on_devices(struct daemon *daemon) {
-	machine_refresh(&daemon->machine);
-	rules_follow_devices(daemon);
+static void on_conntrack(struct enforcer *enforcer) {
+	tracking_read_events(enforcer);
+	packets_tend(enforcer);
 }
 
-static void on_conntrack(struct daemon *daemon) {
-	tracking_read_events(daemon);
-	packets_tend(daemon);
-}
-
+/* One of the two functions runs when `fd` is readable, or else at that interval. */
 struct duty {
 	struct daemon *daemon;
+	void (*enforce)(struct enforcer *enforcer);
 	void (*perform)(struct daemon *daemon);
 	int fd;
 	uint64_t every_ms;
@@ -82,8 +77,11 @@ struct duty {
 static int on_readable(sd_event_source *source, int fd, uint32_t events, void *context) {
 	const struct duty *duty = context;
 	(void)source, (void)fd, (void)events;
-	daemon_read_clock(duty->daemon);
-	duty->perform(duty->daemon);
+	wake(duty->daemon);
+	if (duty->enforce)
+		duty->enforce(&duty->daemon->core.enforcer);
+	else
+		duty->perform(duty->daemon);
 	return 0;
 }
 
@@ -95,11 +93,13 @@ static int on_timer(sd_event_source *source, uint64_t usec, void *context) {
 	return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
-/* A share at a time, so that packets get their turn in between. */
-static int on_tick(sd_event_source *source, uint64_t usec, void *daemon) {
+/* A few flows at a time, so that packets get their turn in between. */
+static int on_tick(sd_event_source *source, uint64_t usec, void *context) {
+	struct daemon *daemon = context;
 	(void)usec;
-	daemon_read_clock(daemon);
-	sd_event_source_set_time_relative(source, packets_tend(daemon) ? 0 : WHEEL_TICK_MS * 1000);
+	wake(daemon);
+	sd_event_source_set_time_relative(source,
+	                                  packets_tend(&daemon->core.enforcer) ? 0 : WHEEL_TICK_MS * 1000);
 	return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
@@ -107,133 +107,115 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
 	struct daemon *daemon = context;
 	(void)source;
 	if (info->ssi_signo != SIGHUP)
-		return sd_event_exit(daemon->loop, 0);
-	reload_request(daemon, NULL);
+		return sd_event_exit(daemon->control.loop, 0);
+	reload_request(daemon->reload, NULL);
 	return 0;
 }
 
+static void on_call(void *daemon, struct call *call) {
+	wake(daemon);
+	daemon_serve(daemon, call);
+}
+
+static char *on_scrape(void *context) {
+	struct daemon *daemon = context;
+	wake(daemon);
+	return exposition_of(&daemon->core);
+}
+
 static int add_duty(struct duty *duty) {
-	sd_event *loop = duty->daemon->loop;
+	sd_event *loop = duty->daemon->control.loop;
 	if (duty->every_ms)
 		return sd_event_add_time_relative(loop, NULL, CLOCK_MONOTONIC, duty->every_ms * 1000, 1000,
 		                                  on_timer, duty);
 	return sd_event_add_io(loop, NULL, duty->fd, EPOLLIN, on_readable, duty);
 }
 
-static const int signals[] = { SIGHUP, SIGINT, SIGTERM };
-
 static int turn(struct daemon *daemon) {
-	bool adopting = adoption_is_under_way(daemon);
-	daemon_read_clock(daemon);
-	if (adopting)
-		adoption_proceed(daemon);
-	rules_tend(daemon);
-	uint64_t sleep_ms = lease_queue_tend(daemon);
-	enact_pending(daemon);
-	state_tend(daemon);
-	if (adopting || adoption_is_under_way(daemon))
+	struct enforcer *enforcer = &daemon->core.enforcer;
+	bool resyncing = resync_is_under_way(enforcer);
+	wake(daemon);
+	if (resyncing)
+		resync_proceed(enforcer);
+	apply_repairs(enforcer);
+	uint64_t sleep_ms = lease_queue_tend(enforcer);
+	apply_containment(enforcer);
+	saver_tend(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
+	if (resyncing || resync_is_under_way(enforcer))
 		sleep_ms = 0;
-	return sd_event_run(daemon->loop, sleep_ms == UINT64_MAX ? UINT64_MAX : sleep_ms * 1000);
+	return sd_event_run(daemon->control.loop, sleep_ms == UINT64_MAX ? UINT64_MAX : sleep_ms * 1000);
 }
 
-static void warn_of_closed(struct daemon *daemon) {
-	HASH_EACH(sandbox, daemon->world.sandboxes)
+static void announce_ready(struct core *core) {
+	HASH_EACH(sandbox, core->world.sandboxes)
 		if (sandbox_is_closed(sandbox->config))
-			output_warn(daemon, "%s is closed until its policy is mended: %s", sandbox->name,
+			log_warning(&core->log, "%s is closed until its policy is mended: %s", sandbox->name,
 			            sandbox->config->policy->fault);
-}
-
-static void announce_ready(struct daemon *daemon) {
-	warn_of_closed(daemon);
 	malloc_trim(0);
-	notifier_tend(daemon);
-	json_t *event = event_new("ready");
-	put_text(event, "version", EGWD_VERSION);
-	put_number(event, "nodes", daemon->config->node_count);
-	put_number(event, "sandboxes", daemon->config->sandbox_count);
-	output_event(daemon, event);
+	notifier_tend(core->log.notifier);
+	struct event_line event = event_begin("ready", NULL, unix_time());
+	line_text(&event.line, "version", EGWD_VERSION);
+	line_number(&event.line, "nodes", core->config->node_count);
+	line_number(&event.line, "sandboxes", core->config->sandbox_count);
+	log_event(&core->log, &event, WEIGHT_NOTICE);
 	sd_notify(0, "READY=1");
 }
 
 static int serve(struct daemon *daemon) {
+	struct enforcer *enforcer = &daemon->core.enforcer;
+	sd_event *loop = daemon->control.loop;
 	struct duty duties[] = {
-		{ daemon, packets_serve, .fd = mnl_socket_get_fd(daemon->judge_queue.socket) },
-		{ daemon, lease_queue_serve, .fd = mnl_socket_get_fd(daemon->lease_queue.socket) },
-		{ daemon, on_conntrack, .fd = mnl_socket_get_fd(daemon->conntrack.events) },
-		{ daemon, rules_inspect, .fd = mnl_socket_get_fd(daemon->nft.changes) },
-		{ daemon, on_devices, .fd = mnl_socket_get_fd(daemon->machine.changes) },
-		{ daemon, on_commit, .fd = store_fd(daemon->state.store) },
-		{ daemon, each_second, .every_ms = SECOND_MS },
+		{ daemon, packets_serve, .fd = mnl_socket_get_fd(enforcer->judge_queue.socket) },
+		{ daemon, lease_queue_serve, .fd = mnl_socket_get_fd(enforcer->lease_queue.socket) },
+		{ daemon, on_conntrack, .fd = mnl_socket_get_fd(enforcer->conntrack.events) },
+		{ daemon, rules_inspect, .fd = mnl_socket_get_fd(enforcer->nft.changes) },
+		{ daemon, apply_devices, .fd = mnl_socket_get_fd(enforcer->machine.changes) },
+		{ daemon, .perform = on_commit, .fd = store_fd(daemon->core.saver.store) },
+		{ daemon, .perform = each_second, .every_ms = SECOND_MS },
 	};
-	struct duty tidying = { daemon, each_minute, .every_ms = MINUTE_MS };
-	int error = sd_event_add_time_relative(daemon->loop, NULL, CLOCK_MONOTONIC, 0, 1, on_tick, daemon);
+	struct duty tidying = { daemon, .perform = each_minute, .every_ms = MINUTE_MS };
+	int error = sd_event_add_time_relative(loop, NULL, CLOCK_MONOTONIC, 0, 1, on_tick, daemon);
 	EACH(duty, duties, COUNT(duties))
 		error = error < 0 ? error : add_duty(duty);
 
 	/* Verdicts need not wait until every connection is taken over. What changes the sandboxes must. */
-	control_take_commands(daemon, false);
-	while (error >= 0 && adoption_is_under_way(daemon))
+	control_take_commands(&daemon->control, false);
+	while (error >= 0 && resync_is_under_way(enforcer))
 		error = turn(daemon);
-	control_take_commands(daemon, true);
+	control_take_commands(&daemon->control, true);
 	error = error < 0 ? error : add_duty(&tidying);
 	EACH(number, signals, COUNT(signals))
-		error = error < 0 ? error
-		                  : sd_event_add_signal(daemon->loop, NULL, *number, on_signal, daemon);
-	error = error < 0 ? error : sd_event_set_watchdog(daemon->loop, true);
+		error = error < 0 ? error : sd_event_add_signal(loop, NULL, *number, on_signal, daemon);
+	error = error < 0 ? error : sd_event_set_watchdog(loop, true);
 	if (error >= 0)
-		announce_ready(daemon);
-	while (error >= 0 && sd_event_get_state(daemon->loop) != SD_EVENT_FINISHED)
+		announce_ready(&daemon->core);
+	while (error >= 0 && sd_event_get_state(loop) != SD_EVENT_FINISHED)
 		error = turn(daemon);
 	return error < 0 ? fail("the event loop failed: %s", strerror(-error)) : EXIT_SUCCESS;
 }
 
 /* systemd keeps the socket between daemons, and with it the guard table: in egwd-guard.socket, or else in
  * the file descriptor store of a unit that has one. */
-static int open_nft(struct daemon *daemon) {
+static int open_nft(struct enforcer *enforcer) {
 	int inherited = sd_listen_fds(true) > 0 && sd_is_socket(SD_LISTEN_FDS_START, AF_NETLINK, 0, -1) > 0
 	                        ? SD_LISTEN_FDS_START
 	                        : -1;
-	if (daemon_open_nft(daemon, inherited))
+	if (enforcer_open(enforcer, inherited))
 		return EXIT_FAILURE;
-	int fd = mnl_socket_get_fd(daemon->nft.socket);
+	int fd = mnl_socket_get_fd(enforcer->nft.socket);
 	if (inherited < 0)
 		sd_pid_notify_with_fds(0, 0, "FDSTORE=1\nFDNAME=nftables\nFDPOLL=0", &fd, 1);
 	return 0;
 }
 
-static int open_kernel(struct daemon *daemon) {
-	const struct config *config = daemon->config;
-	int error = queue_open(&daemon->judge_queue, config->queue, QUEUE_WHOLE_PACKETS);
-	if (!error)
-		error = queue_open(&daemon->lease_queue, config->queue + 1, HEADERS_SIZE);
-	if (error == -EPERM || error == -EBUSY)
-		return fail("queue %u or %u is taken: is another egwd already running?\n  fix: stop that "
-		            "one, or if it is another program, set `queue` in %s",
-		            config->queue, config->queue + 1, config->path);
-	if (error)
-		return fail("the kernel has no NFQUEUE: %s\n  fix: load nfnetlink_queue "
-		            "(CONFIG_NETFILTER_NETLINK_QUEUE)",
-		            strerror(-error));
-	error = conntrack_open(&daemon->conntrack);
-	if (error)
-		return fail(
-			"cannot reach conntrack: %s\n  fix: load nf_conntrack_netlink (CONFIG_NF_CT_NETLINK)",
-			strerror(-error));
-	error = injector_open(&daemon->injector, config->packet_bit);
-	if (error)
-		return fail("cannot open a raw socket: %s\n  fix: allow AF_INET, AF_INET6 and CAP_NET_RAW",
-		            strerror(-error));
-	return 0;
-}
-
-static int take_over(struct daemon *daemon) {
-	struct ledger_facts *facts = &daemon->state.facts;
+static int take_over(struct core *core) {
+	struct enforcer *enforcer = &core->enforcer;
 	AUTO(elements_free) struct elements in_kernel = { 0 };
-	sources_load(daemon);
-	rules_read_containment(daemon, &in_kernel);
-	enact_from_kernel(daemon, &in_kernel);
-	rules_plan(daemon);
-	int error = guard_install(&daemon->nft, daemon->config->packet_bit, &daemon->rules.layout);
+	sources_load(&core->saver);
+	rules_read_containment(enforcer, &in_kernel);
+	apply_found_containment(enforcer, &in_kernel);
+	rules_plan(enforcer);
+	int error = guard_install(&enforcer->nft, core->config->packet_bit, &enforcer->rules.layout);
 	if (error == -EPERM)
 		return fail("table " NFT_GUARD_TABLE
 		            " is taken: another egwd is already running\n  fix: stop that one first");
@@ -243,72 +225,80 @@ static int take_over(struct daemon *daemon) {
 		            strerror(-error));
 
 	/* The old counters may go only once the disk has what they said. */
-	quotas_recover(daemon, facts->leases_known);
-	facts->leases_known = true;
-	if (!state_save_now(daemon))
+	quotas_recover(enforcer, core->world.run.leases_known);
+	core->world.run.leases_known = true;
+	if (!core_save_now(core))
 		return EXIT_FAILURE;
-	AUTO_FREE char *fault = rules_load(daemon);
+	AUTO_FREE char *fault = rules_load(enforcer);
 	if (fault)
 		return fail("%s", fault);
-	error = nft_watch(&daemon->nft);
+	error = nft_watch(&enforcer->nft);
 	if (error)
 		return fail("cannot watch nftables: %s", strerror(-error));
-	daemon->rules.broken = !daemon->rules.count || nft_count_rules(&daemon->nft) != daemon->rules.count;
-	adoption_take_over(daemon);
-	facts->leases_known = false;
-	return state_save_now(daemon) ? EXIT_SUCCESS : EXIT_FAILURE;
+	enforcer->rules.needs_repair =
+		!enforcer->rules.count || nft_count_rules(&enforcer->nft) != enforcer->rules.count;
+	resync_start(enforcer);
+	core->world.run.leases_known = false;
+	return core_save_now(core) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-static void complain(void *daemon, const char *fault) {
-	output_warn(daemon, "%s", fault);
-}
-
-static int start_parser(struct daemon *daemon) {
-	daemon->parser = (struct parser_process){ .complain = complain, .context = daemon };
-	daemon->world.parser = parser_of(&daemon->parser);
-	AUTO_FREE char *fault = parser_start(&daemon->parser);
+static int load(struct daemon *daemon) {
+	AUTO_FREE char *fault = core_load(&daemon->core);
+	if (fault)
+		return fail("%s", fault);
+	daemon->parser.log = &daemon->core.log;
+	daemon->core.world.parser = parser_of(&daemon->parser);
+	fault = parser_start(&daemon->parser);
 	return fault ? fail("%s\n  fix: install egwd again", fault) : 0;
 }
 
-static int start(struct daemon *daemon) {
-	if (daemon_need_privilege())
-		return EXIT_FAILURE;
-	notifier_start_early(daemon);
-	if (!confine_daemon(daemon->config) || open_nft(daemon) || open_kernel(daemon))
-		return EXIT_FAILURE;
-	if (!lockout_check(daemon, daemon->config, &(struct report){ .to = stderr }))
-		return EXIT_USAGE;
-	int status = links_check(daemon, daemon->config, &(struct report){ .to = stderr });
-	if (status)
-		return status;
-	output_open(daemon);
-	if (daemon_load(daemon) || start_parser(daemon) || take_over(daemon)) {
-		if (daemon->state.lock_fd != -EWOULDBLOCK)
-			standin_shut(daemon, true);
-		return EXIT_FAILURE;
-	}
-	int error = sd_event_new(&daemon->loop);
-	error = error < 0 ? error : reload_open(daemon);
-	error = error < 0 ? error : control_open(daemon);
+static int open_sockets(struct daemon *daemon) {
+	struct core *core = &daemon->core;
+	daemon->control = (struct control_server){ .log = &core->log, .serve = on_call, .context = daemon };
+	int error = sd_event_new(&daemon->control.loop);
+	notifier_serve(core->log.notifier, daemon->control.loop, on_scrape, daemon);
+	error = error < 0 ? error : reload_open(core, daemon->control.loop, &daemon->reload);
+	error = error < 0 ? error : control_open(&daemon->control, core->config->socket);
 	return error < 0 ? fail("%s: %s\n  fix: set `socket` to a place that this user may write",
-	                        daemon->config->socket, strerror(-error))
+	                        core->config->socket, strerror(-error))
 	                 : 0;
 }
 
+static int start(struct daemon *daemon) {
+	struct core *core = &daemon->core;
+	struct enforcer *enforcer = &core->enforcer;
+	if (need_capabilities())
+		return EXIT_FAILURE;
+	notifier_start_early(core->log.notifier);
+	if (!confine_daemon(core->config) || open_nft(enforcer) || enforcer_listen(enforcer, core->config))
+		return EXIT_FAILURE;
+	if (!lockout_check(enforcer, core->config, &(struct report){ .to = stderr }))
+		return EXIT_USAGE;
+	int status = links_check(enforcer, core->config, &(struct report){ .to = stderr });
+	if (status)
+		return status;
+	event_log_spool(&core->log);
+	if (!load(daemon) && !take_over(core))
+		return open_sockets(daemon);
+	if (core->saver.lock_fd != -EWOULDBLOCK)
+		offline_shut(core, true);
+	return EXIT_FAILURE;
+}
+
 /* Leases stay in the kernel, so that open connections go on. The disk learns how large they are. */
-static int stop(struct daemon *daemon) {
+static int stop(struct core *core) {
 	sd_notify(0, "STOPPING=1");
-	daemon_read_clock(daemon);
-	quotas_read(daemon);
-	HASH_EACH(meter, daemon->world.meters)
-		EACH(books, meter->accounts, ACCOUNT_COUNT)
-			if (books->tag)
-				record_change(&daemon->world, &meter->record);
-	adoption_hand_over(daemon);
-	daemon->state.facts.leases_known = true;
-	bool saved = state_save_now(daemon);
-	while (saved && !TAILQ_EMPTY(&daemon->calls))
-		saved = state_save_now(daemon);
+	enforcer_read_clock(&core->enforcer);
+	quotas_read(&core->enforcer);
+	HASH_EACH(meter, core->world.meters)
+		EACH(lease, meter->leases->of, ACCOUNT_COUNT)
+			if (lease->tag)
+				record_change(&core->world, &meter->record);
+	resync_save_pending(&core->world);
+	core->world.run.leases_known = true;
+	bool saved = core_save_now(core);
+	while (saved && !TAILQ_EMPTY(&core->calls))
+		saved = core_save_now(core);
 	return saved ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -324,17 +314,17 @@ int daemon_run(struct config *config) {
 	signal(SIGCHLD, SIG_DFL);
 	mallopt(M_ARENA_MAX, 1); /* so that flows can use the room that reading a configuration leaves */
 
-	daemon_init(daemon, config);
-	daemon->serving = true;
+	core_init(&daemon->core, config);
 	int status = start(daemon);
 	if (!status) {
 		status = serve(daemon);
-		status |= stop(daemon);
+		status |= stop(&daemon->core);
 	}
-	notifier_close(daemon);
-	control_close(daemon);
-	reload_close(daemon);
-	sd_event_unref(daemon->loop);
-	daemon_free(daemon);
+	control_close(&daemon->control);
+	reload_close(daemon->reload);
+	parser_stop(&daemon->parser);
+	json_decref(daemon->cluster.faults);
+	core_free(&daemon->core);
+	sd_event_unref(daemon->control.loop);
 	return status;
 }

@@ -10,7 +10,7 @@
  */
 #pragma once
 
-#include "cli/cli.h"
+#include "base/json.h"
 #include "kernel/conntrack.h"
 
 #include <sys/types.h>
@@ -43,7 +43,8 @@ void enclosure_close(struct enclosure *enclosure);
  * The daemon's "config", with this machine's resolvers and /etc/hosts, and the "request" that attaches the
  * command's sandbox. NULL after a reported fault.
  */
-json_t *enclosure_configure(const struct arguments *arguments, char **resolv_conf);
+json_t *enclosure_configure(const char *const *policy_paths, size_t policy_count, bool audit,
+                            char **resolv_conf);
 /* Gives this process its own resolv.conf, and hides the services that would send or look names up for it. */
 bool enclosure_mount_names(const char *resolv_conf);
 /* So that nothing mounted from now on shows elsewhere. */

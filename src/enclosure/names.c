@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* How an enclosed command finds hosts: as this machine does, but by no path that the daemon cannot see. */
-#include "cli/client.h"
+#include "control/client.h"
 #include "enclosure/enclosure.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
@@ -84,10 +84,10 @@ static void read_etc_hosts(json_t *hosts) {
 		fclose(in);
 }
 
-json_t *enclosure_configure(const struct arguments *arguments, char **resolv_conf) {
-	AUTO_JSON json_t *root =
-		must(json_pack("{ssssss}", "state_dir", "/run/state", "socket", "/run/socket", "mode",
-	                       arguments->learn ? "audit" : "enforce"));
+json_t *enclosure_configure(const char *const *policy_paths, size_t policy_count, bool audit,
+                            char **resolv_conf) {
+	AUTO_JSON json_t *root = must(json_pack("{ssssss}", "state_dir", "/run/state", "socket",
+	                                        "/run/socket", "mode", audit ? "audit" : "enforce"));
 	AUTO(report_forget) struct said *said = NULL;
 	*resolv_conf = rewrite_resolv_conf(put_array(root, "resolvers"));
 	read_etc_hosts(put_object(root, "hosts"));
@@ -103,25 +103,24 @@ json_t *enclosure_configure(const struct arguments *arguments, char **resolv_con
 	struct report report = { .to = must(open_memstream(&faults, &size)), .said = &said };
 	struct config *config = config_load(path, &report);
 
-	AUTO_FREE struct policy_file *files = must_alloc((arguments->policy_count + 1) * sizeof *files);
+	AUTO_FREE struct policy_file *files = must_alloc((policy_count + 1) * sizeof *files);
 	struct address addresses[2];
 	address_parse(INNER_ADDRESS4, &addresses[0]);
 	address_parse(INNER_ADDRESS6, &addresses[1]);
-	for (size_t i = 0; i < arguments->policy_count; i++)
-		file_read(arguments->policies[i], POLICY_FILE_SIZE, &(struct place){ .report = &report },
-		          &files[i]);
+	for (size_t i = 0; i < policy_count; i++)
+		file_read(policy_paths[i], POLICY_FILE_SIZE, &(struct place){ .report = &report }, &files[i]);
 	const struct attachment sandbox = { .name = ENCLOSED_SANDBOX,
 		                            .interface = "exec0",
 		                            .addresses = addresses,
 		                            .address_count = COUNT(addresses),
 		                            .files = files,
-		                            .file_count = arguments->policy_count };
+		                            .file_count = policy_count };
 	bool good = config && !report.errors && config_attach(config, &sandbox, &report);
 	AUTO_JSON json_t *request =
 		must(json_pack("{sssss[ss]}", "name", sandbox.name, "interface", sandbox.interface,
 	                       "addresses", INNER_ADDRESS4, INNER_ADDRESS6));
 	json_t *policies = put_array(request, "policies");
-	EACH(each, files, arguments->policy_count) {
+	EACH(each, files, policy_count) {
 		if (good)
 			request_add_policy(policies, each->path, each);
 		file_release(each);

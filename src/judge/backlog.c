@@ -38,11 +38,15 @@ static uint64_t served_lately(const struct world *world, const struct flow_queue
 
 /* A packet's own size counts for no more than a full segment, or a large one would never be next. */
 static struct flow_queue *next_in_turn(const struct world *world, const struct sandbox *sandbox) {
-	enum { SEGMENT_SIZE = 1500 };
+	enum { SEGMENT_SIZE = 1500, CHOICES = 32 };
 	struct flow_queue *queue, *next = NULL;
 	uint64_t least = UINT64_MAX;
-	TAILQ_FOREACH(queue, &sandbox->queues, link) {
+	size_t seen = 0;
+	/* One that is served goes to the back, so the first few are enough to choose from. */
+	for (queue = TAILQ_FIRST(&sandbox->queues); queue && seen < CHOICES;
+	     queue = TAILQ_NEXT(queue, link)) {
 		uint64_t after = served_lately(world, queue) + MIN(queue->packets[0].length, SEGMENT_SIZE);
+		seen += !queue->blocked;
 		if (!queue->blocked && after < least) {
 			least = after;
 			next = queue;
@@ -93,7 +97,7 @@ static void split_first(struct world *world, struct flow_queue *queue, uint64_t 
 		return;
 	}
 	sandbox->next_split_ms = world->now_ms + SPLIT_EVERY_MS;
-	world->kernel->verdict(world->listener, packet->id, PASSAGE_SPLIT, 0);
+	world->kernel->verdict(world->kernel_context, packet->id, PASSAGE_SPLIT, 0);
 	flow_queue_pop(world, queue);
 }
 
@@ -106,7 +110,7 @@ static void refuse_host(struct world *world, struct meter *meter) {
 		                                 .host = flow->host,
 		                                 .tuple = &flow->tuple,
 		                                 .refusal = REASON_BUDGET_EXCEEDED });
-		world->kernel->end_flow(world->listener, flow);
+		world->kernel->end_flow(world->kernel_context, flow);
 	}
 }
 
@@ -114,7 +118,7 @@ static void try_first(struct world *world, struct flow_queue *queue) {
 	struct flow *flow = queue->flow;
 	const struct queued_packet *packet = &queue->packets[0];
 	if (!flow->meter) { /* a reload has taken its budget away */
-		world->kernel->verdict(world->listener, packet->id, PASSAGE_RETRY, 0);
+		world->kernel->verdict(world->kernel_context, packet->id, PASSAGE_RETRY, 0);
 		flow_queue_pop(world, queue);
 		return;
 	}

@@ -2,6 +2,7 @@
 /* Pays for the packets that the judge itself lets out, which pass no lease. */
 #include "judge/hearing.h"
 #include "judge/leases.h"
+#include "judge/overruns.h"
 
 /* The largest that the ruleset passes unasked at the end of a handshake. */
 static uint64_t ack_size(const struct tuple *tuple) {
@@ -23,6 +24,7 @@ static bool afford(const struct hearing *hearing, const char *host, struct cost 
 	cost.urgent = true;
 	struct assessment assessment = leases_assess(hearing->world, *meter, cost);
 	budget_act(hearing->world, *meter, host, &assessment);
+	hearing->ruling->await_disk = assessment.spend == SPEND_AWAIT_DISK;
 	if (assessment.spend >= SPEND_THROTTLE)
 		*refusal = REASON_BUDGET_EXCEEDED;
 	return assessment.spend == SPEND_OK;

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/fleet.h"
 
-#include "judge/containment.h"
+#include "judge/events.h"
 
 struct crowd {
 	UT_hash_handle hh;
@@ -10,13 +10,46 @@ struct crowd {
 	char host[];
 };
 
+struct fleet_share {
+	struct history received;
+	uint64_t writer_until_ms;
+	bool crowded;
+};
+
+static struct fleet_share *share_of(struct meter *meter) {
+	if (!meter->share)
+		meter->share = must_alloc(sizeof *meter->share);
+	return meter->share;
+}
+
+void fleet_forget(struct meter *meter) {
+	if (meter->share)
+		history_clear(&meter->share->received);
+	free(meter->share);
+	meter->share = NULL;
+}
+
+bool fleet_holds(const struct meter *meter) {
+	return meter->share && meter->share->crowded;
+}
+
+void fleet_note_received(const struct world *world, struct meter *meter, uint64_t bytes) {
+	if (world->config->fleet)
+		history_add(&share_of(meter)->received, LIMIT_BYTES_PER_MINUTE, world->now_ms, bytes);
+}
+
+static bool was_held_back(const struct world *world, const struct meter *meter) {
+	return meter->share && world->now_ms < meter->share->writer_until_ms;
+}
+
 void fleet_note_held_back(const struct world *world, struct meter *meter) {
-	meter->writer_until_ms = world->now_ms + 2 * MINUTE_MS; /* longer than TCP backs off */
+	share_of(meter)->writer_until_ms = world->now_ms + 2 * MINUTE_MS; /* longer than TCP backs off */
 }
 
 static bool may_be_writer(const struct world *world, const struct meter *meter) {
 	uint64_t sent = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms);
-	bool downloads = sent < history_sum(&meter->received, LIMIT_BYTES_PER_MINUTE, world->now_ms);
+	bool downloads = meter->share &&
+	                 sent < history_sum(&meter->share->received, LIMIT_BYTES_PER_MINUTE, world->now_ms);
 	/* Behind a supervisor, the request layer tells better. */
 	bool backstop = meter->sandbox->config && meter->sandbox->config->lifelines && !meter->of_requests;
 	return !downloads && !backstop && meter_has_budget(world, meter, world->config->fleet);
@@ -34,8 +67,7 @@ static struct crowd *find(const struct world *world, const char *host) {
 
 static void count_writer(struct world *world, const struct meter *meter) {
 	uint64_t bytes = written(world, meter);
-	if (bytes <= world->config->fleet->limits[LIMIT_BYTES_PER_MINUTE] &&
-	    world->now_ms >= meter->writer_until_ms)
+	if (bytes <= world->config->fleet->limits[LIMIT_BYTES_PER_MINUTE] && !was_held_back(world, meter))
 		return;
 	struct crowd *crowd = find(world, meter->name);
 	if (!crowd) {
@@ -74,8 +106,10 @@ static void report(struct world *world, struct crowd *crowd) {
 
 void fleet_mark(const struct world *world, struct meter *meter) {
 	const struct crowd *crowd = find(world, meter->name);
-	meter->crowded = crowd && world->config->fleet && crowd->writers >= world->config->fleet_sandboxes &&
-	                 (may_be_writer(world, meter) || world->now_ms < meter->writer_until_ms);
+	bool crowded = crowd && world->config->fleet && crowd->writers >= world->config->fleet_sandboxes &&
+	               (may_be_writer(world, meter) || was_held_back(world, meter));
+	if (crowded || meter->share)
+		share_of(meter)->crowded = crowded;
 }
 
 void fleet_review(struct world *world) {

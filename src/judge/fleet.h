@@ -13,4 +13,8 @@ void fleet_review(struct world *world);
 void fleet_mark(const struct world *world, struct meter *meter);
 /* It would be a writer but for the throttle, and must go on counting as one. */
 void fleet_note_held_back(const struct world *world, struct meter *meter);
+void fleet_note_received(const struct world *world, struct meter *meter, uint64_t bytes);
+/* Whether the fleet's budget applies to this meter now. */
+bool fleet_holds(const struct meter *meter);
+void fleet_forget(struct meter *meter);
 void fleet_clear(struct world *world);

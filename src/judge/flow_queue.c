@@ -6,7 +6,7 @@
 #define FIRST_PACKETS 48 /* enough for the parts of one that is split */
 
 static void drop(struct world *world, uint32_t id) {
-	world->kernel->verdict(world->listener, id, PASSAGE_DROP, 0);
+	world->kernel->verdict(world->kernel_context, id, PASSAGE_DROP, 0);
 }
 
 static void insert(struct world *world, struct flow_queue *queue, size_t at, struct queued_packet packet) {

@@ -2,8 +2,10 @@
 #include "judge/flows.h"
 
 #include "base/marks.h"
-#include "judge/containment.h"
+#include "judge/events.h"
+#include "judge/fleet.h"
 #include "judge/flow_queue.h"
+#include "judge/slots.h"
 #include "judge/tally.h"
 
 #define LOOKS_SKIPPED 9
@@ -93,7 +95,7 @@ bool flow_assign(struct world *world, struct flow *flow, const char *host) {
 	if (meter && !meter_take_slot(meter) && !(meter = meter_twin(world, meter)))
 		return false;
 	if (meter)
-		meter->used_ms = world->now_ms;
+		meter->leases->used_ms = world->now_ms;
 	set_meter(flow, meter);
 	if (flow->state == FLOW_ADMITTED)
 		return true;
@@ -110,7 +112,8 @@ bool flow_assign(struct world *world, struct flow *flow, const char *host) {
 uint8_t flow_mark(const struct flow *flow) {
 	if (flow->lifeline)
 		return MARK_LIFELINE;
-	return (flow->meter ? flow->meter->slot : MARK_FREE) | (flow->unanswered ? MARK_UNANSWERED : 0);
+	return (flow->meter ? flow->meter->leases->slot : MARK_FREE) |
+	       (flow->unanswered ? MARK_UNANSWERED : 0);
 }
 
 static void add_to_tally(struct world *world, const struct flow *flow, uint64_t bytes_out,
@@ -125,8 +128,8 @@ static void add_to_tally(struct world *world, const struct flow *flow, uint64_t 
 void flow_count(struct world *world, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
                 uint64_t packets_in) {
 	uint64_t more_in = less_or_zero(bytes_in, flow->bytes_in);
-	if (flow->meter && world->config->fleet)
-		history_add(&flow->meter->received, LIMIT_BYTES_PER_MINUTE, world->now_ms, more_in);
+	if (flow->meter)
+		fleet_note_received(world, flow->meter, more_in);
 	if (flow->closed)
 		add_to_tally(world, flow, less_or_zero(bytes_out, flow->bytes_out), more_in);
 	flow->bytes_out = bytes_out;

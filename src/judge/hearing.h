@@ -15,13 +15,15 @@ struct hearing {
 	struct ruling *ruling;
 };
 
-/* judge.c */
+/* refusal.c */
 /*
  * Announces the refusal, ends the flow if there is one, and resets or turns away the sender. In audit mode it
  * accepts the packet after all, and returns false.
  */
 bool refuse(const struct hearing *hearing, enum reason reason, const char *host);
 bool refuse_as(const struct hearing *hearing, struct event event);
+/* Whether the packet is an attempt at something new, which a healthy node would not make. */
+bool starts_flow(const struct hearing *hearing);
 
 /* charges.c */
 /* Charges the host. On failure `refusal` is set, unless the packet is only to be dropped and sent again. */
@@ -33,9 +35,12 @@ bool charge_resolver(const struct hearing *hearing, uint64_t bytes);
 
 /* tcp.c */
 void judge_tcp(struct hearing *hearing);
+void note_syn_ack(const struct hearing *hearing);
 void judge_server_ack(const struct hearing *hearing);
-/* Admits a pending flow that audit mode would have refused. */
-void admit_anyway(const struct hearing *hearing, const char *host);
+
+/* admission.c */
+/* Admits a pending flow. Fails if the sandbox has no meter left. */
+bool let_in(const struct hearing *hearing, const char *host);
 /* Holds the packet, or refuses its flow if there is no room. */
 void hold(const struct hearing *hearing);
 

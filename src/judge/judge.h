@@ -29,13 +29,14 @@ struct ruling {
 	enum verdict verdict; /* for this packet */
 	bool excused;         /* accepted with no flow: in audit mode, or for a node that is registering */
 	bool flooding;        /* there is a reply, but its sandbox draws so many that others go first */
+	bool await_disk;      /* dropped for want of a commit, so worth judging again after the next */
 	uint32_t tag;         /* if set, the accepted packets have been charged, and must pass that counter */
 	struct forged rewrite; /* accept this instead */
 	struct forged reply;
 };
 
 /* Whether a packet with the flow's tuple is really part of it. If not, judge it as having no flow. */
-bool judge_belongs_to(struct flow *flow, const struct arrival *arrival);
+bool judge_belongs_to(const struct flow *flow, const struct arrival *arrival);
 /* Whether the flow needs fresh facts from conntrack before this packet is judged. */
 bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arrival);
 /* `flow` is the one with the packet's tuple, or its reverse if it is returning; NULL if there is none. */

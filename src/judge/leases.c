@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/leases.h"
+#include "judge/overruns.h"
 
-#include "judge/containment.h"
+#include "judge/fleet.h"
 #include "judge/flow_queue.h"
 
 /* Small enough to share, large enough that a request seldom meets the end of one. */
@@ -12,48 +13,47 @@
 #define READ_EVERY_MS 10
 #define UNUSED_FOR_MS SECOND_MS
 
-#define KERNEL(world, call, ...) (world)->kernel->call((world)->listener, ##__VA_ARGS__)
+#define KERNEL(world, call, ...) (world)->kernel->call((world)->kernel_context, ##__VA_ARGS__)
 
 enum { ALL_ACCOUNTS = (1U << ACCOUNT_COUNT) - 1 };
 
-struct lease {
+struct ending {
 	struct meter *meter;
 	enum account account;
 };
 
-struct leases {
-	struct lease *items;
+struct endings {
+	struct ending *items;
 	size_t count;
 };
 
-static void end_later(struct world *world, struct leases *ending, struct meter *meter, unsigned accounts) {
+static void end_later(struct world *world, struct endings *ending, struct meter *meter, unsigned accounts) {
 	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
-		if (accounts >> account & 1 && meter->accounts[account].lease_size) {
+		if (accounts >> account & 1 && meter->leases->of[account].size) {
 			KERNEL(world, set_quota, meter, account, 0);
-			*APPEND(ending->items, ending->count) = (struct lease){ meter, account };
+			*APPEND(ending->items, ending->count) = (struct ending){ meter, account };
 		}
 }
 
 /* A reading is final only once the quota is gone. */
-static void settle(struct world *world, struct leases *ending) {
+static void settle(struct world *world, struct endings *ending) {
 	bool sound = ending->count && KERNEL(world, commit);
 	EACH(lease, ending->items, ending->count) {
-		struct books *books = &lease->meter->accounts[lease->account];
 		sound = sound && KERNEL(world, read_counter, lease->meter, lease->account);
-		books->lease_size = 0;
+		lease->meter->leases->of[lease->account].size = 0;
 		if (sound)
-			books->lease_open = 0;
+			lease->meter->accounts[lease->account].lent = 0;
 	}
 	free(ending->items);
 }
 
 static void take_back(struct world *world, struct meter *meter, unsigned accounts) {
-	struct leases ending = { 0 };
+	struct endings ending = { 0 };
 	end_later(world, &ending, meter, accounts);
 	settle(world, &ending);
 }
 
-static void end_all_later(struct world *world, struct leases *ending, const struct sandbox *sandbox,
+static void end_all_later(struct world *world, struct endings *ending, const struct sandbox *sandbox,
                           unsigned accounts) {
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
@@ -64,13 +64,31 @@ static void reclaim(struct world *world, const struct meter *meter, enum account
 	const struct sandbox *node = meter->sandbox->node, *member;
 	unsigned overhead = 1U << ACCOUNT_OVERHEAD,
 		 accounts = account == ACCOUNT_OVERHEAD ? overhead : ALL_ACCOUNTS & ~overhead;
-	struct leases ending = { 0 };
+	struct endings ending = { 0 };
 	if (!node || !node->config->node->budget)
 		end_all_later(world, &ending, meter->sandbox, accounts);
 	else
 		TAILQ_FOREACH(member, &node->members, membership)
 			end_all_later(world, &ending, member, accounts);
 	settle(world, &ending);
+}
+
+bool leases_count(struct world *world, struct meter *meter, enum account account, struct reading counter) {
+	struct books *books = &meter->accounts[account];
+	struct lease *lease = &meter->leases->of[account];
+	if (counter.packets < lease->packets)
+		return false;
+	uint64_t passed = less_or_zero(counter.bytes, lease->counted);
+	lease->packets = counter.packets;
+	lease->unread = false;
+	/* It may fall short: the kernel drops queued packets when a table goes, and their grants must not be
+	 * kept. */
+	lease->counted = counter.bytes;
+	books->lent = less_or_zero(books->lent, passed);
+	if (passed)
+		ledger_charge(world, meter, (struct cost){ .bytes = passed, .account = account },
+		              world->now_ms);
+	return true;
 }
 
 struct assessment leases_assess(struct world *world, struct meter *meter, struct cost cost) {
@@ -85,16 +103,17 @@ struct assessment leases_assess(struct world *world, struct meter *meter, struct
 }
 
 uint32_t leases_charge(struct world *world, struct meter *meter, struct cost cost) {
-	struct books *books = &meter->accounts[cost.account];
+	struct lease *lease = &meter->leases->of[cost.account];
 	ledger_charge(world, meter, cost, world->now_ms);
 	if (!world->kernel || !cost.bytes)
 		return 0;
-	if (!books->tag) {
+	if (!lease->tag) {
 		KERNEL(world, add_counter, meter, cost.account);
 		KERNEL(world, commit);
 	}
-	books->counted += cost.bytes;
-	return books->tag;
+	lease->counted += cost.bytes;
+	lease->unread = true;
+	return lease->tag;
 }
 
 static uint64_t lease_wanted(enum account account, uint64_t room, size_t sharers) {
@@ -104,43 +123,47 @@ static uint64_t lease_wanted(enum account account, uint64_t room, size_t sharers
 
 static void lend(struct world *world, struct meter *meter, enum account account, uint64_t bytes) {
 	struct books *books = &meter->accounts[account];
-	if (!books->tag)
+	struct lease *lease = &meter->leases->of[account];
+	if (!lease->tag)
 		KERNEL(world, add_counter, meter, account);
-	KERNEL(world, set_quota, meter, account, books->lease_size + bytes);
-	books->lease_size += bytes;
-	books->lease_open += bytes;
+	else if (!lease->size && lease->unread)
+		KERNEL(world, read_counter, meter, account);
+	KERNEL(world, set_quota, meter, account, lease->size + bytes);
+	lease->size += bytes;
+	books->lent += bytes;
 }
 
 static void top_up(struct world *world, struct meter *meter, enum account account) {
 	const struct books *books = &meter->accounts[account];
+	const struct lease *lease = &meter->leases->of[account];
 	/* Until a reload has moved its flows to their new meters, the old ones may lack the budget that
 	 * applies. */
-	if (!meter->open_count || meter->retired || meter->sandbox->review_due || books->draining_since_ms ||
-	    (account == ACCOUNT_FLOW_CONTROL && !books->tag) || flow_queues_hold(meter, account) ||
+	if (!meter->open_count || meter->retired || meter->sandbox->review_due || lease->draining_since_ms ||
+	    (account == ACCOUNT_FLOW_CONTROL && !lease->tag) || flow_queues_hold(meter, account) ||
 	    !KERNEL(world, may_lend))
 		return;
 	ledger_wake(world, meter);
 	struct assessment assessment =
 		ledger_assess(world, meter, (struct cost){ .bytes = 1, .account = account });
-	uint64_t wanted = lease_wanted(account, assessment.room + books->lease_open, assessment.sharers);
+	uint64_t wanted = lease_wanted(account, assessment.room + books->lent, assessment.sharers);
 	uint64_t least = world->now_ms < books->paced_until_ms ? PACED_LEASE_MIN : LEASE_MIN;
-	if (assessment.spend == SPEND_OK && books->lease_open < wanted - wanted / 4 &&
-	    wanted - books->lease_open >= least)
-		lend(world, meter, account, wanted - books->lease_open);
-	if (assessment.short_of_disk && !meter->short_of_disk) {
-		meter->short_of_disk = world->save_due = true;
+	if (assessment.spend == SPEND_OK && books->lent < wanted - wanted / 4 &&
+	    wanted - books->lent >= least)
+		lend(world, meter, account, wanted - books->lent);
+	if (assessment.short_of_disk && !meter->leases->short_of_disk) {
+		meter->leases->short_of_disk = world->save_due = true;
 		*APPEND(world->short_of_disk.ids, world->short_of_disk.count) = meter->id;
 	}
 }
 
 void leases_offer(struct world *world, struct meter *meter) {
-	bool fresh = world->now_ms < meter->read_ms + READ_EVERY_MS;
+	bool fresh = world->now_ms < meter->leases->read_ms + READ_EVERY_MS;
 	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
-		if (!meter->accounts[account].lease_size ||
+		if (!meter->leases->of[account].size ||
 		    (!fresh && KERNEL(world, read_counter, meter, account)))
 			top_up(world, meter, account);
 	if (!fresh)
-		meter->read_ms = world->now_ms;
+		meter->leases->read_ms = world->now_ms;
 	KERNEL(world, commit);
 }
 
@@ -152,7 +175,7 @@ void leases_saved(struct world *world) {
 		struct meter *meter = meter_by_id(world, *id);
 		if (!meter)
 			continue;
-		meter->short_of_disk = false;
+		meter->leases->short_of_disk = false;
 		for (enum account account = 0; account < ACCOUNT_COUNT; account++)
 			top_up(world, meter, account);
 	}
@@ -160,7 +183,7 @@ void leases_saved(struct world *world) {
 }
 
 static bool is_overlent(const struct world *world, const struct meter *meter, enum account account) {
-	if (!meter->accounts[account].lease_size)
+	if (!meter->leases->of[account].size)
 		return false;
 	/* With a lease that reaches its limit, a budget that only reports gives just the one byte. */
 	struct assessment assessment =
@@ -168,32 +191,33 @@ static bool is_overlent(const struct world *world, const struct meter *meter, en
 	return meter->retired || assessment.spend != SPEND_OK || assessment.room <= 1;
 }
 
-static void tend(struct world *world, struct leases *ending, struct meter *meter) {
+static void tend(struct world *world, struct endings *ending, struct meter *meter) {
 	if (meter->open_count)
-		meter->used_ms = world->now_ms;
+		meter->leases->used_ms = world->now_ms;
 	/* An open lease is what a power cut costs. */
-	if (!meter->flow_count || world->now_ms > meter->used_ms + UNUSED_FOR_MS) {
+	if (!meter->flow_count || world->now_ms > meter->leases->used_ms + UNUSED_FOR_MS) {
 		end_later(world, ending, meter, ALL_ACCOUNTS);
-		meter->slot = meter->flow_count ? meter->slot : 0;
+		meter->leases->slot = meter->flow_count ? meter->leases->slot : 0;
 		return;
 	}
 	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
 		const struct books *books = &meter->accounts[account];
+		const struct lease *lease = &meter->leases->of[account];
 		/* One that is used up may have been reset, and one in a crowd lent before that gathered. */
-		if ((books->lease_size && !books->lease_open) ||
-		    (meter->crowded && is_overlent(world, meter, account)))
+		if ((lease->size && !books->lent) ||
+		    (fleet_holds(meter) && is_overlent(world, meter, account)))
 			end_later(world, ending, meter, 1U << account);
-		else if (!books->lease_size || books->lease_open < books->lease_size - books->lease_size / 8)
+		else if (!lease->size || books->lent < lease->size - lease->size / 8)
 			top_up(world, meter, account);
 	}
 }
 
 void leases_tend(struct world *world) {
-	struct leases ending = { 0 };
+	struct endings ending = { 0 };
 	if (!KERNEL(world, commit))
 		return;
 	HASH_EACH(meter, world->meters)
-		if (meter->slot)
+		if (meter->leases->slot)
 			tend(world, &ending, meter);
 	KERNEL(world, commit);
 	settle(world, &ending);
@@ -203,7 +227,8 @@ void leases_tend(struct world *world) {
 bool leases_free_slot(struct world *world, struct sandbox *sandbox) {
 	struct meter *meter, *oldest = NULL;
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
-		if (meter->slot && !meter->open_count && (!oldest || meter->used_ms < oldest->used_ms))
+		if (meter->leases->slot && !meter->open_count &&
+		    (!oldest || meter->leases->used_ms < oldest->leases->used_ms))
 			oldest = meter;
 	if (!oldest || !world->kernel)
 		return false;
@@ -211,19 +236,19 @@ bool leases_free_slot(struct world *world, struct sandbox *sandbox) {
 		if (flow->meter == oldest)
 			KERNEL(world, end_flow, flow);
 	take_back(world, oldest, ALL_ACCOUNTS);
-	oldest->slot = 0;
+	oldest->leases->slot = 0;
 	return true;
 }
 
 void leases_withdraw(struct world *world, struct sandbox *const *sandboxes, size_t count) {
-	struct leases ending = { 0 };
+	struct endings ending = { 0 };
 	EACH(sandbox, sandboxes, count)
 		end_all_later(world, &ending, *sandbox, ALL_ACCOUNTS);
 	settle(world, &ending);
 }
 
 void leases_review(struct world *world, struct sandbox *const *sandboxes, size_t count) {
-	struct leases ending = { 0 };
+	struct endings ending = { 0 };
 	struct meter *meter;
 	EACH(sandbox, sandboxes, count)
 		TAILQ_FOREACH(meter, &(*sandbox)->meters, link)
@@ -235,13 +260,14 @@ void leases_review(struct world *world, struct sandbox *const *sandboxes, size_t
 
 /* A packet may have been queued just before the quota came. */
 static bool quota_has_room(struct world *world, const struct meter *meter, struct cost cost) {
-	uint64_t size = meter->accounts[cost.account].lease_size, used;
+	uint64_t size = meter->leases->of[cost.account].size, used;
 	return size && KERNEL(world, read_quota, meter, cost.account, &used) && used + cost.bytes < size;
 }
 
 struct assessment leases_pass(struct world *world, const struct flow *flow, uint32_t id, struct cost cost) {
 	struct meter *meter = flow->meter;
 	struct books *books = &meter->accounts[cost.account];
+	struct lease *lease = &meter->leases->of[cost.account];
 	if (meter->sandbox->review_due)
 		return (struct assessment){ .spend = SPEND_DELAY };
 	if (!cost.urgent && quota_has_room(world, meter, cost)) {
@@ -259,25 +285,25 @@ struct assessment leases_pass(struct world *world, const struct flow *flow, uint
 	if (assessment.spend != SPEND_OK)
 		return assessment;
 	KERNEL(world, verdict, id, PASSAGE_GRANT, leases_charge(world, meter, cost));
-	if (!books->draining_since_ms && !books->lease_size)
-		books->draining_since_ms = world->now_ms;
-	if (!meter->draining)
+	if (!lease->draining_since_ms && !lease->size)
+		lease->draining_since_ms = world->now_ms;
+	if (!meter->leases->draining)
 		*APPEND(world->draining.ids, world->draining.count) = meter->id;
-	meter->draining = true;
+	meter->leases->draining = true;
 	return assessment;
 }
 
 static void reopen(struct world *world, struct meter *meter, bool queue_is_empty) {
-	meter->draining = false;
+	meter->leases->draining = false;
 	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
-		struct books *books = &meter->accounts[account];
-		if (!books->draining_since_ms)
+		struct lease *lease = &meter->leases->of[account];
+		if (!lease->draining_since_ms)
 			continue;
-		if (!queue_is_empty && world->now_ms < books->draining_since_ms + DRAIN_WITHIN_MS) {
-			meter->draining = true;
+		if (!queue_is_empty && world->now_ms < lease->draining_since_ms + DRAIN_WITHIN_MS) {
+			meter->leases->draining = true;
 			continue;
 		}
-		books->draining_since_ms = 0;
+		lease->draining_since_ms = 0;
 		if (account == ACCOUNT_PAYLOAD)
 			budget_watch(world, meter);
 		top_up(world, meter, account);
@@ -290,7 +316,7 @@ void leases_reopen(struct world *world, bool queue_is_empty) {
 		struct meter *meter = meter_by_id(world, *id);
 		if (meter)
 			reopen(world, meter, queue_is_empty);
-		if (meter && meter->draining)
+		if (meter && meter->leases->draining)
 			world->draining.ids[kept++] = *id;
 	}
 	world->draining.count = kept;
@@ -299,8 +325,8 @@ void leases_reopen(struct world *world, bool queue_is_empty) {
 
 bool leases_recover_counter(struct world *world, struct sandbox *sandbox, struct meter *meter,
                             enum account account, struct reading counter, bool leases_known) {
-	uint64_t unsaved = less_or_zero(counter.bytes, meter ? meter->accounts[account].counted : 0);
-	if (meter && !ledger_count(world, meter, account, counter))
+	uint64_t unsaved = less_or_zero(counter.bytes, meter ? meter->leases->of[account].counted : 0);
+	if (meter && !leases_count(world, meter, account, counter))
 		return false;
 	if (!meter && unsaved)
 		ledger_lose(world, meter = meter_of_unknown_host(world, sandbox), account, unsaved,
@@ -316,13 +342,14 @@ void leases_recover(struct world *world, const struct recovery *recovery) {
 	HASH_EACH(meter, world->meters)
 		for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
 			struct books *books = &meter->accounts[account];
-			if (books->counted || books->packets || books->lease_open)
+			struct lease *lease = &meter->leases->of[account];
+			if (lease->counted || lease->packets || books->lent)
 				record_change(world, &meter->record);
 			if ((!recovery->intact || recovery->touched) && recovery->leases_known)
 				ledger_lose(world, meter, account, ledger_at_stake(world, meter, account),
 				            recovery->lost_at_ms);
-			books->tag = 0;
-			books->counted = books->packets = books->lease_size = books->lease_open = 0;
+			lease->tag = 0;
+			lease->counted = lease->packets = lease->size = books->lent = 0;
 		}
 	if (!recovery->intact && !recovery->leases_known)
 		HASH_EACH(sandbox, world->sandboxes)

@@ -15,6 +15,22 @@
  */
 #define DRAIN_WITHIN_MS 50
 
+/* One account of one meter, as the kernel has it. */
+struct lease {
+	uint32_t tag;               /* the priority that sends a packet to its counter; 0 while it has none */
+	uint64_t counted, packets;  /* what the counter says once the granted packets have passed */
+	uint64_t size;              /* the quota's limit; 0 while it has none */
+	uint64_t draining_since_ms; /* 0 unless its packets are being granted one by one */
+	bool unread;                /* a packet has been granted since the last reading */
+};
+
+struct leases {
+	struct lease of[ACCOUNT_COUNT];
+	uint8_t slot; /* in the conntrack mark; 0 while the meter has no flows and no lease */
+	uint64_t read_ms, used_ms;
+	bool draining, short_of_disk; /* the meter is in that list of the world's */
+};
+
 enum passage {
 	PASSAGE_DROP,
 	PASSAGE_RETRY,
@@ -39,6 +55,13 @@ struct kernel {
 	/* Resets both ends, and frees the flow. */
 	void (*end_flow)(void *context, struct flow *flow);
 };
+
+struct reading {
+	uint64_t bytes, packets;
+};
+
+/* Takes in a reading of an account's counter. Returns false, and changes nothing, if it has been reset. */
+bool leases_count(struct world *world, struct meter *meter, enum account account, struct reading counter);
 
 /* Assesses a cost, after taking back the leases that stand in its way. Charges nothing. */
 struct assessment leases_assess(struct world *world, struct meter *meter, struct cost cost);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/ledger.h"
 
+#include "judge/fleet.h"
 #include "judge/pace.h"
 #include "judge/standing.h"
 
@@ -29,7 +30,7 @@ static struct overrun terms_of(const struct world *world, const struct meter *me
 			world->config, config, budget, limit);
 	if (!limit_counts_bytes(limit) && seen_in_requests != meter->of_requests)
 		terms.value = 0;
-	if (budget->scope == SCOPE_FLEET && !(meter->crowded && budget->on_exceed == ON_EXCEED_THROTTLE))
+	if (budget->scope == SCOPE_FLEET && !(fleet_holds(meter) && budget->on_exceed == ON_EXCEED_THROTTLE))
 		terms.value = 0;
 	/* Its requests are judged one by one, so its packets cause no quarantine. */
 	terms.backstop = !meter->of_requests && account == ACCOUNT_PAYLOAD && limit_counts_bytes(limit) &&
@@ -248,7 +249,7 @@ void ledger_wake(struct world *world, struct meter *meter) {
 void ledger_rest(struct world *world) {
 	HASH_EACH(meter, world->meters)
 		EACH(books, meter->accounts, ACCOUNT_COUNT)
-			if (books->lease_size || books->charged != books->saved)
+			if (books->lent || books->charged != books->saved)
 				ledger_wake(world, meter);
 	HASH_EACH(sandbox, world->sandboxes)
 		if (sandbox->busy_since_ms && world->now_ms >= sandbox->active_ms + IDLE_AFTER_MS) {
@@ -294,20 +295,6 @@ void ledger_charge(struct world *world, struct meter *meter, struct cost cost, u
 	ledger_wake(world, meter);
 }
 
-bool ledger_count(struct world *world, struct meter *meter, enum account account, struct reading counter) {
-	struct books *books = &meter->accounts[account];
-	if (counter.packets < books->packets)
-		return false;
-	uint64_t passed = less_or_zero(counter.bytes, books->counted);
-	books->packets = counter.packets;
-	books->counted += passed;
-	books->lease_open = less_or_zero(books->lease_open, passed);
-	if (passed)
-		ledger_charge(world, meter, (struct cost){ .bytes = passed, .account = account },
-		              world->now_ms);
-	return true;
-}
-
 uint64_t ledger_at_stake(const struct world *world, const struct meter *meter, enum account account) {
 	bool enforced = !meter->sandbox->config || sandbox_is_closed(meter->sandbox->config);
 	EACH_BIT(index, meter->budgets) {
@@ -316,7 +303,7 @@ uint64_t ledger_at_stake(const struct world *world, const struct meter *meter, e
 		            budget->scope != SCOPE_FLEET && meter->sandbox->config &&
 		            !meter->sandbox->config->audit;
 	}
-	return enforced || !meter->budgets ? meter->accounts[account].lease_open : 0;
+	return enforced || !meter->budgets ? meter->accounts[account].lent : 0;
 }
 
 void ledger_lose(struct world *world, struct meter *meter, enum account account, uint64_t bytes,

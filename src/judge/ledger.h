@@ -61,12 +61,6 @@ struct overrun ledger_standing(const struct world *world, const struct meter *me
 /* `at_ms` is now, or for a packet that has yet to come, the latest that it can leave. */
 void ledger_charge(struct world *world, struct meter *meter, struct cost cost, uint64_t at_ms);
 
-struct reading {
-	uint64_t bytes, packets;
-};
-
-/* Takes in a reading of an account's counter. Returns false, and changes nothing, if it has been reset. */
-bool ledger_count(struct world *world, struct meter *meter, enum account account, struct reading counter);
 /* What an account's lease would cost if it were lost. Where nothing is enforced it is huge, and costs
  * nothing. */
 uint64_t ledger_at_stake(const struct world *world, const struct meter *meter, enum account account);

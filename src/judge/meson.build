@@ -1,8 +1,9 @@
+judge_needs = [wire, policy]
 judge = declare_dependency(
-  link_with: static_library('judge', 'access.c', 'backlog.c', 'bindings.c', 'charges.c', 'containment.c',
-                            'departures.c', 'dns.c', 'event.c', 'exchanges.c', 'facts.c',
-                            'fleet.c', 'flow_queue.c',
-                            'flows.c', 'history.c', 'judge.c', 'leases.c', 'ledger.c', 'meters.c', 'pace.c',
-                            'recent.c', 'requests.c', 'standing.c', 'tally.c', 'tcp.c', 'world.c',
-                            dependencies: [wire, policy]),
-  dependencies: [wire, policy])
+  link_with: static_library('judge', 'access.c', 'admission.c', 'backlog.c', 'bindings.c', 'charges.c',
+                            'containment.c', 'departures.c', 'dns.c', 'events.c', 'exchanges.c', 'facts.c', 'fleet.c',
+                            'flow_queue.c', 'flows.c', 'history.c', 'judge.c', 'leases.c', 'ledger.c', 'membership.c',
+                            'meters.c', 'new_pods.c', 'overruns.c', 'pace.c', 'recent.c', 'refusal.c', 'requests.c',
+                            'resync.c', 'slots.c', 'standing.c', 'tally.c', 'tcp.c', 'world.c',
+                            dependencies: judge_needs),
+  dependencies: judge_needs)

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/meters.h"
 
-#include "base/marks.h"
 #include "judge/fleet.h"
+#include "judge/leases.h"
 
 #define UNKNOWN_HOST "*"
 #define UNLISTED "(unlisted)" /* what only audit mode lets through */
@@ -78,7 +78,8 @@ struct meter *meter_new(struct world *world, struct sandbox *sandbox, uint64_t i
 		                 .sandbox = sandbox,
 		                 .id = id,
 		                 .of_requests = of_requests,
-		                 .host = must_copy(host) };
+		                 .host = must_copy(host),
+		                 .leases = must_alloc(sizeof *meter->leases) };
 	give_name(world, meter);
 	review(world, meter);
 	fleet_mark(world, meter);
@@ -161,30 +162,6 @@ uint64_t meter_sent(const struct meter *meter, enum limit limit, uint64_t now_ms
 	       history_sum(&meter->accounts[ACCOUNT_FLOW_CONTROL].spent, limit, now_ms);
 }
 
-bool meter_take_slot(struct meter *meter) {
-	if (meter->slot)
-		return true;
-	bool taken[MARK_METERS + 1] = { false };
-	const struct meter *other;
-	TAILQ_FOREACH(other, &meter->sandbox->meters, link)
-		taken[other->slot] = true;
-	for (uint8_t slot = 1; !meter->slot && slot <= MARK_METERS; slot++)
-		if (!taken[slot])
-			meter->slot = slot;
-	return meter->slot;
-}
-
-struct meter *meter_twin(const struct world *world, const struct meter *meter) {
-	struct meter *other;
-	EACH_BIT(index, meter->budgets)
-		if (meter_budget(world, meter, index)->scope == SCOPE_HOST)
-			return NULL;
-	TAILQ_FOREACH(other, &meter->sandbox->meters, link)
-		if (other->slot && !other->retired && other->budgets == meter->budgets)
-			break;
-	return other;
-}
-
 void meters_reset(struct world *world, struct sandbox *sandbox) {
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
@@ -195,8 +172,7 @@ void meters_reset(struct world *world, struct sandbox *sandbox) {
 				history_clear(&books->lost);
 			books->paced_until_ms = 0;
 		}
-		history_clear(&meter->received);
-		meter->writer_until_ms = 0;
+		fleet_forget(meter);
 		memset(meter->quiet_until_ms, 0, sizeof meter->quiet_until_ms);
 		record_change(world, &meter->record);
 	}
@@ -217,7 +193,8 @@ static void meter_free(struct world *world, struct meter *meter) {
 		history_clear(&books->spent);
 		history_clear(&books->lost);
 	}
-	history_clear(&meter->received);
+	fleet_forget(meter);
+	free(meter->leases);
 	free(meter->name);
 	free(meter->host);
 	free(meter);

@@ -19,12 +19,7 @@ struct books {
 	struct history spent, lost;
 	uint64_t charged, saving, saved; /* bytes spent or lost: in all, on their way to disk, and on it */
 	uint64_t paced_until_ms;
-
-	/* What the kernel has. */
-	uint32_t tag;              /* the priority that sends a packet to its counter; 0 while it has none */
-	uint64_t counted, packets; /* what the counter says once the granted packets have passed */
-	uint64_t lease_size, lease_open; /* the quota's limit, and how much of it has not been seen spent */
-	uint64_t draining_since_ms;      /* 0 unless its packets are being granted one by one */
+	uint64_t lent; /* to the kernel, and not yet seen spent */
 };
 
 struct meter {
@@ -49,14 +44,9 @@ struct meter {
 	uint64_t saving_busy_ms;    /* its sandbox's `busy_since_ms` in the running commit */
 	uint64_t quiet_until_ms[3]; /* paces findings, throttle events and warnings */
 
-	struct history received; /* kept only for the fleet detector, like these two */
-	uint64_t writer_until_ms;
-	bool crowded;
-
 	size_t flow_count, open_count;
-	uint8_t slot; /* in the conntrack mark; 0 while it has no flows and no lease */
-	uint64_t read_ms, used_ms;
-	bool draining, short_of_disk; /* it is in that list of the world's */
+	struct leases *leases;     /* its objects in the kernel; see leases.h */
+	struct fleet_share *share; /* the fleet detector's counts; NULL until it has any */
 };
 
 static inline const struct budget *meter_budget(const struct world *world, const struct meter *meter,
@@ -79,10 +69,6 @@ bool meter_has_budget(const struct world *world, const struct meter *meter, cons
 const char *meter_present_name(const struct meter *meter);
 /* Payload of both kinds. */
 uint64_t meter_sent(const struct meter *meter, enum limit limit, uint64_t now_ms);
-/* Fails if every slot is taken. */
-bool meter_take_slot(struct meter *meter);
-/* Another meter with a slot, which the budgets cannot tell from this one; or NULL. */
-struct meter *meter_twin(const struct world *world, const struct meter *meter);
 /* After the sandbox's policy or budgets have changed. */
 void meters_review(struct world *world, struct sandbox *sandbox);
 void meters_reset(struct world *world, struct sandbox *sandbox);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/requests.h"
+#include "judge/overruns.h"
 
 #include "judge/containment.h"
 

@@ -48,7 +48,7 @@ static void add_credit(struct sum *sum, const struct books *books) {
 	sum->is.other += lost;
 	if (!limit_counts_bytes(sum->limit))
 		return;
-	sum->is.open += books->lease_open;
+	sum->is.open += books->lent;
 	if (books->charged != books->saved)
 		sum->is.unsaved += MIN(books->charged - books->saved,
 		                       history_sum(&books->spent, sum->limit, sum->now_ms) + lost);

@@ -106,26 +106,6 @@ static void refuse_greeting(const struct hearing *hearing, const struct greeting
 		forge_http_refusal(&hearing->ruling->reply, hearing->packet, ack, reason, host);
 }
 
-static bool let_in(const struct hearing *hearing, const char *host) {
-	struct flow *flow = hearing->flow;
-	const struct stream *stream = &flow->opening->stream;
-	if (!flow_assign(hearing->world, flow, host) &&
-	    !(leases_free_slot(hearing->world, flow->sandbox) && flow_assign(hearing->world, flow, host)))
-		return false;
-	flow->judged_end = stream->first_seq + (uint32_t)stream_start(stream).left;
-	flow->unanswered = flow->judged_end != stream->first_seq && !flow->lifeline;
-	hearing->ruling->flow = flow;
-	hearing->ruling->mark = hearing->ruling->release = true;
-	hearing->ruling->verdict = VERDICT_ACCEPT;
-	return true;
-}
-
-void admit_anyway(const struct hearing *hearing, const char *host) {
-	const struct words address = address_text(&hearing->route.tuple->destination);
-	if (!let_in(hearing, host && *host ? host : address.text))
-		refuse(hearing, REASON_LIMIT_REACHED, host);
-}
-
 /* A request to a supervisor's upstream proxy names another host, but the proxy is who receives it. */
 static struct access access_as_named(const struct hearing *hearing, const struct greeting *greeting) {
 	const struct route *route = &hearing->route;
@@ -159,14 +139,6 @@ static void admit(const struct hearing *hearing, const struct greeting *greeting
 		                                 .tuple = &flow->tuple,
 		                                 .nameless = !flow->named,
 		                                 .encrypted_hello = greeting->encrypted_hello });
-}
-
-void hold(const struct hearing *hearing) {
-	hearing->flow->opening->last_ack = hearing->packet->ack;
-	if (flow_hold(hearing->world, hearing->flow, hearing->arrival->id, hearing->packet->length))
-		hearing->ruling->verdict = VERDICT_HOLD;
-	else
-		refuse(hearing, REASON_LIMIT_REACHED, NULL);
 }
 
 static void judge_first_payload(const struct hearing *hearing) {
@@ -309,16 +281,20 @@ void judge_server_ack(const struct hearing *hearing) {
  * server may then be reading from an earlier SYN's offset, where other bytes lie than the judged ones. So
  * payload belongs to a flow only once the server has acknowledged that very SYN.
  */
-bool judge_belongs_to(struct flow *flow, const struct arrival *arrival) {
+bool judge_belongs_to(const struct flow *flow, const struct arrival *arrival) {
 	const struct packet *packet = &arrival->packet;
-	struct opening *opening = flow->opening;
-	if (!opening || flow->state == FLOW_ADMITTED)
-		return true;
-	if (arrival->returning && (packet->flags & (TH_SYN | TH_ACK)) == (TH_SYN | TH_ACK)) {
-		opening->agreed = packet->ack == opening->stream.first_seq;
-		opening->syn_ack_size = MAX(opening->syn_ack_size, packet->length);
-	}
-	return opening->agreed || arrival->returning || packet->flags & TH_SYN || !packet->payload_length;
+	return !flow->opening || flow->state == FLOW_ADMITTED || flow->opening->agreed ||
+	       arrival->returning || packet->flags & TH_SYN || !packet->payload_length;
+}
+
+void note_syn_ack(const struct hearing *hearing) {
+	const struct packet *packet = hearing->packet;
+	struct opening *opening = hearing->flow ? hearing->flow->opening : NULL;
+	if (!opening || hearing->flow->state == FLOW_ADMITTED ||
+	    (packet->flags & (TH_SYN | TH_ACK)) != (TH_SYN | TH_ACK))
+		return;
+	opening->agreed = packet->ack == opening->stream.first_seq;
+	opening->syn_ack_size = MAX(opening->syn_ack_size, packet->length);
 }
 
 bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arrival) {

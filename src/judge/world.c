@@ -1,16 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/world.h"
 
-#include "judge/bindings.h"
-#include "judge/containment.h"
-#include "judge/departures.h"
-#include "judge/exchanges.h"
-#include "judge/fleet.h"
-#include "judge/flows.h"
-#include "judge/ledger.h"
-#include "judge/recent.h"
 #include "judge/requests.h"
-#include "judge/tally.h"
 
 struct source {
 	UT_hash_handle hh;
@@ -24,20 +15,6 @@ void world_init(struct world *world, void (*tell)(void *, const struct event *),
 	TAILQ_INIT(&world->backlog);
 	EACH(slot, world->wheel, WHEEL_SLOTS)
 		TAILQ_INIT(slot);
-}
-
-void world_free(struct world *world) {
-	HASH_EACH(flow, world->flows)
-		flow_free(world, flow);
-	HASH_EACH(sandbox, world->sandboxes)
-		world_detach(world, sandbox);
-	HASH_EACH(sandbox, world->sandboxes)
-		sandbox_forget(world, sandbox);
-	fleet_clear(world);
-	departures_clear(world);
-	free(world->dropped);
-	free(world->draining.ids);
-	free(world->short_of_disk.ids);
 }
 
 void record_change(struct world *world, struct record *record) {
@@ -115,66 +92,14 @@ struct sandbox *sandbox_at(const struct world *world, const struct address *addr
 	return source ? source->sandbox : NULL;
 }
 
-void sandbox_forget(struct world *world, struct sandbox *sandbox) {
-	bindings_clear(world, sandbox);
-	exchanges_clear(sandbox);
-	meters_clear(world, sandbox);
-	tallies_clear(world, sandbox);
-	recent_free(sandbox);
-	free(sandbox->requests);
-	containment_clear(&sandbox->containment);
-	record_drop(world, &sandbox->record);
-	HASH_DEL(world->sandboxes, sandbox);
-	free(sandbox);
-}
-
 void world_add_source(struct world *world, struct sandbox *sandbox, const struct address *address) {
 	struct source *source = must_alloc(sizeof *source);
 	*source = (struct source){ .address = *address, .sandbox = sandbox };
 	HASH_ADD(hh, world->sources, address, sizeof *address, source);
 }
 
-struct sandbox *world_attach(struct world *world, const struct sandbox_config *config) {
-	struct sandbox *sandbox = sandbox_get(world, config->name);
-	sandbox->config = config;
-	sandbox->node = config->node ? sandbox_get(world, config->node->self.name) : NULL;
-	if (sandbox->node)
-		TAILQ_INSERT_TAIL(&sandbox->node->members, sandbox, membership);
-	EACH(address, config->addresses, config->address_count)
-		world_add_source(world, sandbox, address);
-	meters_review(world, sandbox);
-	return sandbox;
-}
-
-static void unplace(struct world *world, struct sandbox *sandbox) {
-	if (!sandbox->config)
-		return;
-	EACH(address, sandbox->config->addresses, sandbox->config->address_count) {
-		struct source *source = find_source(world, address);
-		HASH_DEL(world->sources, source);
-		free(source);
-	}
-	if (sandbox->node)
-		TAILQ_REMOVE(&sandbox->node->members, sandbox, membership);
-	sandbox->node = NULL;
-	sandbox->config = NULL;
-	sandbox->absent_since_ms = world->now_ms;
-}
-
-void world_detach(struct world *world, struct sandbox *sandbox) {
-	unplace(world, sandbox);
-	meters_review(world, sandbox);
-}
-
-void world_configure(struct world *world, const struct config *config) {
-	HASH_EACH(sandbox, world->sandboxes)
-		unplace(world, sandbox);
-	world->config = config;
-	EACH(node, config->nodes, config->node_count)
-		world_attach(world, &(*node)->self);
-	EACH(sandbox, config->sandboxes, config->sandbox_count)
-		world_attach(world, *sandbox);
-	HASH_EACH(sandbox, world->sandboxes)
-		if (!sandbox->config)
-			meters_review(world, sandbox);
+void world_remove_source(struct world *world, const struct address *address) {
+	struct source *source = find_source(world, address);
+	HASH_DEL(world->sources, source);
+	free(source);
 }

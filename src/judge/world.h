@@ -144,12 +144,23 @@ struct event {
 	const struct overrun *overrun;
 };
 
+/* What one run of the daemon leaves for the next, beside the records. */
+struct run_facts {
+	uint64_t clock_offset_ms; /* from CLOCK_BOOTTIME to `now_ms` */
+	bool rebooted;
+	struct words
+		witness;   /* a counter in the kernel, which shows that the others there are the records' */
+	bool leases_known; /* the records tell every open lease */
+};
+
 struct world {
 	const struct config *config;
 	uint64_t now_ms;
 	void (*tell)(void *listener, const struct event *event);
+	void *listener;
 	const struct kernel *kernel; /* see leases.h; NULL where nothing is enforced */
-	void *listener;              /* the context of both */
+	void *kernel_context;
+	struct run_facts run;
 	struct parser parser;
 	uint64_t strangers_barred_until_ms;
 
@@ -157,7 +168,8 @@ struct world {
 	struct source *sources;
 	struct departure *departures; /* the longest silent first */
 	struct flow *flows;
-	struct meter *meters; /* by id */
+	struct saved_flow *saved_flows; /* from the store, and not yet matched with conntrack */
+	struct meter *meters;           /* by id */
 	uint64_t last_meter_id;
 	struct crowd *crowds;
 
@@ -176,6 +188,7 @@ struct world {
 
 	bool containment_pending; /* some containment has yet to be enacted */
 	bool save_due;            /* traffic may soon wait for the next commit */
+	bool checkpoint_due;      /* the next commit must not stay in a log that could be damaged unnoticed */
 	TAILQ_HEAD(, record) changed;
 	struct dropped_row {
 		enum record_kind kind;
@@ -185,21 +198,13 @@ struct world {
 };
 
 void world_init(struct world *world, void (*tell)(void *, const struct event *), void *listener);
-void world_free(struct world *world);
-
-/* Makes present just the sandboxes of `config`, which must outlive the next call. Their flows need review. */
-void world_configure(struct world *world, const struct config *config);
-struct sandbox *world_attach(struct world *world, const struct sandbox_config *config);
-/* For an address that has been added to its configuration since. */
 void world_add_source(struct world *world, struct sandbox *sandbox, const struct address *address);
-void world_detach(struct world *world, struct sandbox *sandbox);
+void world_remove_source(struct world *world, const struct address *address);
 
 struct sandbox *sandbox_named(const struct world *world, const char *name);
 /* Absent, if it is new. */
 struct sandbox *sandbox_get(struct world *world, const char *name);
 struct sandbox *sandbox_at(const struct world *world, const struct address *address);
-/* It must be absent, and have no flow and nothing in the kernel. */
-void sandbox_forget(struct world *world, struct sandbox *sandbox);
 
 /* "" if it has none. */
 const char *sandbox_alias(const struct sandbox *sandbox);

@@ -29,9 +29,9 @@ void netlink_close(struct mnl_socket **socket) {
 
 void netlink_reserve(struct mnl_socket *socket, int option, size_t bytes) {
 	int fd = mnl_socket_get_fd(socket), size = (int)MIN(bytes, INT_MAX / 2);
-	if (setsockopt(fd, SOL_SOCKET, option == SO_RCVBUF ? SO_RCVBUFFORCE : SO_SNDBUFFORCE, &size,
-	               sizeof size) < 0)
-		setsockopt(fd, SOL_SOCKET, option, &size, sizeof size);
+	/* Only the first works in a user namespace, and only the second goes beyond the system's limit. */
+	setsockopt(fd, SOL_SOCKET, option, &size, sizeof size);
+	setsockopt(fd, SOL_SOCKET, option == SO_RCVBUF ? SO_RCVBUFFORCE : SO_SNDBUFFORCE, &size, sizeof size);
 }
 
 struct nlmsghdr *netfilter_request(struct request *request, uint16_t type, uint8_t family, uint16_t flags) {

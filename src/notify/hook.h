@@ -2,7 +2,7 @@
 /* Runs the operator's command for each alert, a few at a time, on threads of its own. */
 #pragma once
 
-#include "notify/protocol.h"
+#include "control/notifier_protocol.h"
 
 #define HOOKS_AT_ONCE 8
 #define HOOKS_WAITING 256 /* of each rank */

@@ -192,11 +192,20 @@ static void list_free(char **list) {
 	free(list);
 }
 
+void cluster_clear_services(struct cluster_config *cluster) {
+	EACH(service, cluster->services, cluster->service_count)
+		free(*service);
+	free(cluster->services);
+	cluster->services = NULL;
+	cluster->service_count = 0;
+}
+
 void cluster_config_free(struct cluster_config *cluster) {
 	if (!cluster)
 		return;
 	node_release(&cluster->node);
 	list_free(cluster->lifelines);
+	cluster_clear_services(cluster);
 	list_free(cluster->benign_secrets);
 	list_free(cluster->links);
 	list_free(cluster->supervisor_endpoints);

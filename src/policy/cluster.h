@@ -20,6 +20,8 @@ struct cluster_config {
 	char **search_domains;             /* those that a pod's resolv.conf ends in; ends with NULL */
 	struct interface *dedicated_links; /* those of `links` that are governed even with no node on them */
 	size_t dedicated_link_count;
+	char **services; /* the lifelines that are Services, as HOST:PORT and ADDRESS:PORT */
+	size_t service_count;
 	struct policy *empty_policy;
 	struct range *networks;
 	size_t network_count;
@@ -32,6 +34,7 @@ struct cluster_config {
 /* After the topology. */
 void cluster_config_read(struct config *config, const char *folder, const struct value *map);
 void cluster_config_free(struct cluster_config *cluster);
+void cluster_clear_services(struct cluster_config *cluster);
 bool matches_any(char *const *patterns, const char *text);
 /* The upstream proxy's host, if this is a supervisor and that is the proxy's port; or else NULL. */
 const char *upstream_proxy_at(const struct config *config, const struct sandbox_config *sandbox,

@@ -343,3 +343,15 @@ void config_free(struct config *config) {
 	free(config->socket);
 	free(config);
 }
+
+struct config *config_load_quietly(struct config *(*loader)(const char *, struct report *), const char *path,
+                                   bool with_warnings) {
+	AUTO_FREE char *said = NULL;
+	size_t size;
+	struct report report = { .to = must(open_memstream(&said, &size)) };
+	struct config *config = loader(path, &report);
+	fclose(report.to);
+	if (!config || with_warnings || config->faulty_policies)
+		fputs(said, stderr);
+	return config;
+}

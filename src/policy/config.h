@@ -116,6 +116,9 @@ struct config *config_load(const char *path, struct report *report);
 struct config *config_load_closing(const char *path, struct report *report);
 /* The same with every policy empty, so that a faulty one never keeps the operator from cutting a node. */
 struct config *config_load_without_policies(const char *path, struct report *report);
+/* Loads with one of those. Warnings reach stderr only if they are wanted, or along with errors. */
+struct config *config_load_quietly(struct config *(*loader)(const char *, struct report *), const char *path,
+                                   bool with_warnings);
 void config_free(struct config *config);
 
 /*

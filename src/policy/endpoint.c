@@ -35,14 +35,6 @@ void endpoint_release(struct endpoint *endpoint) {
 	free(endpoint->allowed_ips);
 }
 
-bool endpoint_is_wild(const struct endpoint *endpoint) {
-	return !*endpoint->host || strchr(endpoint->host, '*');
-}
-
-bool endpoint_is_open(const struct endpoint *endpoint) {
-	return !*endpoint->host || strcmp(endpoint->host, "*") == 0;
-}
-
 bool read_host(const struct value *value, enum pattern_kind kind, char out[HOST_SIZE]) {
 	AUTO_FREE char *word = read_word(value, "a host");
 	if (!word)

@@ -6,6 +6,14 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool endpoint_is_wild(const struct endpoint *endpoint) {
+	return !*endpoint->host || strchr(endpoint->host, '*');
+}
+
+bool endpoint_is_open(const struct endpoint *endpoint) {
+	return !*endpoint->host || strcmp(endpoint->host, "*") == 0;
+}
+
 static int by_host(const void *left, const void *right) {
 	const struct endpoint *a = *(const struct endpoint *const *)left;
 	const struct endpoint *b = *(const struct endpoint *const *)right;

@@ -40,8 +40,6 @@ void endpoint_add(struct policy *policy, const struct place *at, const char *tex
 void endpoints_require_binaries(struct policy *policy);
 bool read_host(const struct value *value, enum pattern_kind kind, char out[HOST_SIZE]);
 void endpoint_release(struct endpoint *endpoint);
-bool endpoint_is_wild(const struct endpoint *endpoint); /* a pattern, or no host at all */
-bool endpoint_is_open(const struct endpoint *endpoint); /* "*", or no host at all */
 
 /* stray.c */
 
@@ -60,6 +58,8 @@ const struct value *find_budget_key(const struct value *value);
 
 /* grant.c */
 
+bool endpoint_is_wild(const struct endpoint *endpoint); /* a pattern, or no host at all */
+bool endpoint_is_open(const struct endpoint *endpoint); /* "*", or no host at all */
 /* Must follow any change to the endpoints. */
 void policy_index(struct policy *policy);
 /* Whether some endpoint may allow a host that the selector picks. Errs towards yes. */

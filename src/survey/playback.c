@@ -5,9 +5,12 @@
  */
 #include "survey/playback.h"
 
+#include "control/event.h"
 #include "judge/containment.h"
-#include "judge/event.h"
 #include "judge/judge.h"
+#include "judge/leases.h"
+#include "judge/membership.h"
+#include "judge/overruns.h"
 #include "parse/greeting.h"
 #include "parse/parse.h"
 #include "survey/capture.h"
@@ -40,7 +43,7 @@ struct stage {
 
 static void tell(void *listener, const struct event *event) {
 	const struct stage *stage = listener;
-	AUTO_JSON json_t *out = event_describe(event, (double)stage->world.now_ms / 1000);
+	AUTO_JSON json_t *out = event_json(event_of(event, (double)stage->world.now_ms / 1000));
 	stage->read(out, stage->context);
 }
 
@@ -57,7 +60,7 @@ static void end_flow(struct stage *stage, struct flow *flow) {
 	flow_close(&stage->world, flow);
 	flow_free(&stage->world, flow);
 	if (meter && !meter->flow_count)
-		meter->slot = 0;
+		meter->leases->slot = 0;
 }
 
 static void forget(struct stage *stage, struct conversation *conversation) {

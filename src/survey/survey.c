@@ -2,7 +2,7 @@
 #include "survey/survey.h"
 
 #include "base/name.h"
-#include "judge/event.h"
+#include "control/event.h"
 #include "policy/pattern.h"
 #include "policy/reach.h"
 #include "policy/report.h"
@@ -261,7 +261,7 @@ void survey_end_flow(struct survey *survey, const char *sandbox, const struct tu
                      uint64_t bytes_out, uint64_t bytes_in) {
 	const struct event event = { EVENT_FLOW_END, .tuple = tuple, .bytes_out = bytes_out,
 		                     .bytes_in = bytes_in };
-	AUTO_JSON json_t *end = event_describe(&event, unix_time());
+	AUTO_JSON json_t *end = event_json(event_of(&event, unix_time()));
 	put_text(end, "sandbox", sandbox);
 	struct open_flow *flow = flow_of(survey, end, false);
 	if (flow && !why_not_grant(flow->event, false))

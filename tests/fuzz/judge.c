@@ -9,6 +9,7 @@
 #include "judge/bindings.h"
 #include "judge/containment.h"
 #include "judge/exchanges.h"
+#include "judge/membership.h"
 #include "loader.h"
 #include "parse/parse.h"
 #include "policy/file.h"

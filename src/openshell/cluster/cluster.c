@@ -1,14 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "openshell/cluster/cluster.h"
 
-#include <curl/curl.h>
-#include <libgen.h>
+#include "control/client.h"
+
 #include <poll.h>
-#include <signal.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/eventfd.h>
-#include <unistd.h>
 
 #define FAULT_SIZE 2200
 
@@ -56,7 +54,7 @@ json_t *daemon_request(const char *command, const char *name) {
 
 char *daemon_ask(struct cluster *cluster, json_t *request, json_t **result) {
 	AUTO_JSON json_t *reply = NULL;
-	int error = cluster->exchange(cluster->socket, request, &reply);
+	int error = client_exchange(cluster->socket, request, &reply);
 	json_decref(request);
 	if (error)
 		return must_format("%s: %s", cluster->socket, strerror(-error));
@@ -73,36 +71,4 @@ json_t *daemon_state(struct cluster *cluster, const char *name) {
 	AUTO_FREE char *fault = daemon_ask(cluster, request, &state);
 	cluster_fault(cluster, "daemon", fault);
 	return state;
-}
-
-static void end(int signal_number) {
-	(void)signal_number;
-	_exit(EXIT_SUCCESS);
-}
-
-int cluster_run(const struct config *config, exchange_fn *exchange) {
-	static struct cluster cluster = { .lock = PTHREAD_MUTEX_INITIALIZER };
-	cluster.changed_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK);
-	if (cluster.changed_fd < 0 || curl_global_init(CURL_GLOBAL_DEFAULT) != CURLE_OK)
-		return fail("cannot start: %m");
-	AUTO_FREE char *control_socket = must_copy(config->socket);
-	cluster.config = config->cluster;
-	cluster.socket = must_format("%s/cluster.sock", dirname(control_socket));
-	cluster.exchange = exchange;
-	cluster.secrets = must(json_object());
-	cluster.policies = must(json_object());
-	cluster.jobs = must(json_object());
-	cluster.faults = must(json_object());
-	/* Even though ignored, it would interrupt a call to the daemon. */
-	sigset_t children;
-	sigemptyset(&children);
-	sigaddset(&children, SIGCHLD);
-	pthread_sigmask(SIG_BLOCK, &children, NULL);
-	signal(SIGPIPE, SIG_IGN);
-	signal(SIGTERM, end);
-	signal(SIGINT, end);
-	audit_start(&cluster);
-	watch_start(&cluster);
-	follow_start(&cluster);
-	reconcile_forever(&cluster);
 }

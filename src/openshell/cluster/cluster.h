@@ -19,13 +19,9 @@
 
 enum view { VIEW_NODES, VIEW_LOCAL_PODS, VIEW_REMOTE_PODS, VIEW_SERVICES, VIEW_COUNT };
 
-/* Returns 0 or -errno. */
-typedef int exchange_fn(const char *socket_path, const json_t *request, json_t **reply);
-
 struct cluster {
 	const struct cluster_config *config;
 	char *socket;
-	exchange_fn *exchange;
 
 	/* Never held during I/O. These objects' members never change, so a shallow copy is a snapshot. */
 	pthread_mutex_t lock;
@@ -39,9 +35,6 @@ struct cluster {
 	json_t *faults;
 	int changed_fd; /* wakes the reconciler */
 };
-
-/* Returns only on a failure to start, with the exit status. */
-int cluster_run(const struct config *config, exchange_fn *exchange);
 
 /* NULL if that member is. */
 json_t *cluster_snapshot(struct cluster *cluster, json_t *const *member);

@@ -1,4 +1,4 @@
-cluster_needs = [policy, dependency('libcurl')]
+cluster_needs = [control, dependency('libcurl')]
 cluster = declare_dependency(
   link_with: static_library('cluster', 'api.c', 'audit.c', 'background.c', 'cluster.c', 'digest.c',
                             'follow.c', 'gateway.c', 'output.c', 'plan.c', 'probe.c', 'reconcile.c', 'steps.c',

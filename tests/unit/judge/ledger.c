@@ -65,9 +65,9 @@ TEST(lost_credit_delays_for_one_window) {
 	add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
 	spend_and_save(scene, meter, 0);
-	meter->accounts[ACCOUNT_PAYLOAD].lease_open = MIB;
+	meter->accounts[ACCOUNT_PAYLOAD].lent = MIB;
 	assert_int_equal(asking(scene, meter, 1), SPEND_RECLAIM);
-	meter->accounts[ACCOUNT_PAYLOAD].lease_open = 0;
+	meter->accounts[ACCOUNT_PAYLOAD].lent = 0;
 	ledger_lose(&scene->world, meter, ACCOUNT_PAYLOAD, MIB, START_MS);
 	for (int losses = 0; losses < 100; losses++) {
 		assert_int_equal(asking(scene, meter, MIB), SPEND_DELAY);
@@ -81,7 +81,7 @@ TEST(spending_waits_for_the_disk) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
-	ledger_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ MIB / 2, 1 });
+	leases_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ MIB / 2, 1 });
 	assert_int_equal(asking(scene, meter, 1), SPEND_AWAIT_DISK);
 	spend_and_save(scene, meter, 0);
 	assert_int_equal(asking(scene, meter, 1), SPEND_OK);
@@ -91,8 +91,8 @@ TEST(a_counter_that_was_reset_is_noticed_after_it_has_grown_again) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
-	assert_true(ledger_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ 1000, 1000001 }));
-	assert_false(ledger_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ 5000, 5 }));
+	assert_true(leases_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ 1000, 1000001 }));
+	assert_false(leases_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ 5000, 5 }));
 }
 
 TEST(connections_are_counted_apart_from_bytes) {

@@ -3,6 +3,6 @@ foreach name : ['history', 'ledger', 'bindings', 'exchanges']
        timeout: 120)
 endforeach
 test('judge-spending',
-     executable('test-spending', 'spending.c', 'model.c', dependencies: [daemon, parse, cmocka],
+     executable('test-spending', 'spending.c', 'model.c', dependencies: [store, parse, cmocka],
                 link_args: '-Wl,--wrap=file_read,--wrap=store_put'),
      suite: 'judge', timeout: 120)

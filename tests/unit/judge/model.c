@@ -1,11 +1,12 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "model.h"
 
-#include "daemon/rows.h"
 #include "judge/backlog.h"
 #include "judge/containment.h"
+#include "judge/membership.h"
 #include "parse/parse.h"
 #include "policy/file.h"
+#include "store/rows.h"
 
 #define START_MS (100 * DAY_MS)
 #define PORT 9000
@@ -123,13 +124,13 @@ static void add_counter(void *context, struct meter *meter, enum account account
 	struct object *object = APPEND(kernel->objects, kernel->object_count);
 	*object = (struct object){ .meter = meter->id, .account = account, .counter.packets = FIRST_PACKET };
 	text_copy(object->sandbox, sizeof object->sandbox, meter->sandbox->name);
-	meter->accounts[account].tag = (uint32_t)kernel->object_count;
-	meter->accounts[account].packets = FIRST_PACKET;
+	meter->leases->of[account].tag = (uint32_t)kernel->object_count;
+	meter->leases->of[account].packets = FIRST_PACKET;
 }
 
 static void set_quota(void *context, const struct meter *meter, enum account account, uint64_t bytes) {
 	struct object *object = must(object_of(context, meter->id, account));
-	assert_int_equal(object->quota, meter->accounts[account].lease_size);
+	assert_int_equal(object->quota, meter->leases->of[account].size);
 	object->quota = bytes;
 	object->consumed = bytes ? object->consumed : 0;
 }
@@ -141,7 +142,7 @@ static bool is_sound(void *context) {
 static bool read_counter(void *context, struct meter *meter, enum account account) {
 	struct model *model = context;
 	const struct object *object = must(object_of(model, meter->id, account));
-	model->machinery->broken |= !ledger_count(&model->daemon.world, meter, account, object->counter);
+	model->machinery->broken |= !leases_count(&model->world, meter, account, object->counter);
 	return is_sound(model);
 }
 
@@ -172,8 +173,8 @@ static struct stream_state *state_of(struct model *model, const struct flow *flo
 static void end_flow(void *context, struct flow *flow) {
 	struct model *model = context;
 	state_of(model, flow)->meter = 0;
-	flow_close(&model->daemon.world, flow);
-	flow_free(&model->daemon.world, flow);
+	flow_close(&model->world, flow);
+	flow_free(&model->world, flow);
 }
 
 static void hear(void *listener, const struct event *event) {
@@ -187,14 +188,14 @@ static void finish_commit(struct model *model) {
 	disk->batch = NULL;
 	disk->disk_table = disk->batch_table;
 	EACH(id, disk->saving, disk->saving_count)
-		ledger_saved(meter_by_id(&model->daemon.world, *id));
-	leases_saved(&model->daemon.world);
-	backlog_hurry(&model->daemon.world);
+		ledger_saved(meter_by_id(&model->world, *id));
+	leases_saved(&model->world);
+	backlog_hurry(&model->world);
 }
 
 static void begin_commit(struct model *model) {
 	struct machinery *disk = model->machinery;
-	struct world *world = &model->daemon.world;
+	struct world *world = &model->world;
 	collecting = disk->batch = must(json_object());
 	disk->batch_table = disk->table;
 	disk->saving_count = 0;
@@ -205,7 +206,7 @@ static void begin_commit(struct model *model) {
 			*APPEND(disk->saving, disk->saving_count) = ((struct meter *)record)->id;
 		}
 		if (record->kind == RECORD_METER || record->kind == RECORD_SANDBOX)
-			row_save(&model->daemon, record);
+			row_save(&model->saver, record);
 		record_saved(world, record);
 	}
 }
@@ -219,7 +220,7 @@ static void commit(struct model *model) {
 
 static void recover(struct model *model, struct recovery recovery) {
 	struct machinery *kernel = model->machinery;
-	struct world *world = &model->daemon.world;
+	struct world *world = &model->world;
 	bool witnessed = recovery.intact;
 	EACH(object, kernel->objects, witnessed ? kernel->object_count : 0)
 		recovery.intact &= leases_recover_counter(world, sandbox_get(world, object->sandbox),
@@ -234,7 +235,7 @@ static void recover(struct model *model, struct recovery recovery) {
 
 /* What the daemon's loop does before it sleeps. The operator lifts each quarantine with --keep-spent. */
 static void turn(struct model *model) {
-	struct world *world = &model->daemon.world;
+	struct world *world = &model->world;
 	if (model->machinery->broken)
 		recover(model, (struct recovery){ .intact = true, .touched = true, .leases_known = true });
 	if (model->disk_is_quick && world->save_due)
@@ -256,26 +257,28 @@ void model_turn_disk(struct model *model) {
 static void start(struct model *model, bool intact, bool leases_known) {
 	static const struct kernel kernel = { add_counter, set_quota, is_sound, read_counter,
 		                              read_quota,  is_sound,  verdict,  end_flow };
-	struct world *world = &model->daemon.world;
+	struct world *world = &model->world;
 	const char *key;
 	json_t *row;
-	model->daemon = (struct daemon){ .config = model_config(&model->machinery->settings) };
+	model->config = model_config(&model->machinery->settings);
+	model->saver = (struct saver){ .world = world };
 	world_init(world, hear, model);
 	world->kernel = &kernel;
+	world->kernel_context = model;
 	world->parser = parser_in_process;
 	world->now_ms = model->now_ms;
 	for (enum record_kind kind = RECORD_SANDBOX; kind <= RECORD_METER; kind++)
 		json_object_foreach(model->machinery->disk, key, row)
 			if (*key == '0' + (int)kind)
-				assert_true(row_loaders[kind](row, &model->daemon));
-	world_configure(world, model->daemon.config);
+				assert_true(row_loaders[kind](row, &model->saver));
+	world_configure(world, model->config);
 	recover(model, (struct recovery){ .intact = intact, .leases_known = leases_known });
 	commit(model);
 }
 
 static void stop(struct model *model) {
-	world_free(&model->daemon.world);
-	config_free(model->daemon.config);
+	world_free(&model->world);
+	config_free(model->config);
 	json_decref(model->machinery->batch);
 	model->machinery->batch = NULL;
 }
@@ -312,12 +315,12 @@ static struct tuple tuple_of(const struct model *model, size_t channel, size_t s
 
 static struct flow *flow_of(struct model *model, size_t channel, size_t stream) {
 	const struct tuple tuple = tuple_of(model, channel, stream);
-	return flow_find(&model->daemon.world, &tuple);
+	return flow_find(&model->world, &tuple);
 }
 
 /* Returns whether it was accepted. One that has a tag has left. */
 static bool ask_judge(struct model *model, struct packet packet, struct sent sent) {
-	struct world *world = &model->daemon.world;
+	struct world *world = &model->world;
 	struct ruling ruling;
 	judge_packet(world, flow_find(world, &packet.tuple),
 	             &(struct arrival){ .packet = packet, .well_formed = true, .interface = "sb0" }, &ruling);
@@ -347,7 +350,7 @@ static bool open_stream(struct model *model, size_t channel, size_t stream) {
 		return false;
 	}
 	state->meter = flow->meter->id;
-	leases_offer(&model->daemon.world, flow->meter);
+	leases_offer(&model->world, flow->meter);
 	return true;
 }
 
@@ -373,12 +376,12 @@ uint64_t model_send(struct model *model, size_t channel, size_t stream, enum acc
 			                       .payload_length = account == ACCOUNT_OVERHEAD ? 0 : bytes };
 		state->seq += packet.payload_length;
 		*APPEND(kernel->queued, kernel->queued_count) = sent;
-		backlog_add(&model->daemon.world, flow_of(model, channel, stream),
+		backlog_add(&model->world, flow_of(model, channel, stream),
 		            (uint32_t)kernel->queued_count - 1, &packet, false,
 		            account == ACCOUNT_FLOW_CONTROL);
 		turn(model);
 	}
-	if (model->daemon.world.save_due || model->daemon.world.containment_pending)
+	if (model->world.save_due || model->world.containment_pending)
 		turn(model);
 	return left_since(model, first, channel, account);
 }
@@ -399,8 +402,7 @@ uint64_t model_look_up(struct model *model, size_t channel) {
 		                 .payload = { query, size },
 		                 .length = (uint32_t)size + 28,
 		                 .payload_length = (uint32_t)size };
-	packet.tuple =
-		(struct tuple){ packet.tuple.source, model->daemon.config->resolvers[0], 1, 53, IPPROTO_UDP };
+	packet.tuple = (struct tuple){ packet.tuple.source, model->config->resolvers[0], 1, 53, IPPROTO_UDP };
 	packet.bytes = packet.payload;
 	ask_judge(model, packet, (struct sent){ channel, STREAMS, ACCOUNT_PAYLOAD, packet.length, 0 });
 	uint64_t left = left_since(model, first, channel, ACCOUNT_PAYLOAD);
@@ -419,7 +421,7 @@ bool model_is_waiting(struct model *model, size_t channel, size_t stream) {
 }
 
 static void each_second(struct model *model) {
-	struct world *world = &model->daemon.world;
+	struct world *world = &model->world;
 	EACH(object, model->machinery->objects, model->machinery->object_count)
 		read_counter(model, meter_by_id(world, object->meter), object->account);
 	leases_tend(world);
@@ -435,7 +437,7 @@ void model_wait(struct model *model, uint64_t ms) {
 		uint64_t next_ms = model->now_ms >= jump_ms
 		                           ? end_ms
 		                           : MIN(end_ms, MIN(clock->next_second_ms, clock->next_run_ms));
-		model->daemon.world.now_ms = model->now_ms = MAX(next_ms, model->now_ms + 1);
+		model->world.now_ms = model->now_ms = MAX(next_ms, model->now_ms + 1);
 		if (model->now_ms >= clock->next_second_ms) {
 			clock->next_second_ms = model->now_ms + SECOND_MS;
 			each_second(model);
@@ -445,10 +447,10 @@ void model_wait(struct model *model, uint64_t ms) {
 }
 
 void model_reload(struct model *model, const struct settings *settings) {
-	struct world *world = &model->daemon.world;
-	struct config *old = model->daemon.config;
+	struct world *world = &model->world;
+	struct config *old = model->config;
 	model->machinery->settings = *settings;
-	world_configure(world, model->daemon.config = model_config(settings));
+	world_configure(world, model->config = model_config(settings));
 	config_free(old);
 	HASH_EACH(sandbox, world->sandboxes)
 		leases_review(world, &sandbox, 1);

@@ -6,7 +6,9 @@
 #pragma once
 
 #include "../policy/support.h"
-#include "daemon/daemon.h"
+#include "judge/judge.h"
+#include "judge/leases.h"
+#include "store/saver.h"
 
 #define SANDBOXES 2
 #define HOSTS 4 /* a.example, b.example, and two under *.w.example */
@@ -26,7 +28,9 @@ struct model {
 	struct sent *log;
 	size_t log_count, quarantines;
 	bool disk_is_quick; /* every commit ends at once */
-	struct daemon daemon;
+	struct config *config;
+	struct world world;
+	struct saver saver;
 	struct machinery *machinery;
 };
 

@@ -3,7 +3,8 @@
 #pragma once
 
 #include "../policy/support.h"
-#include "judge/ledger.h"
+#include "judge/leases.h"
+#include "judge/membership.h"
 
 #define AUTO_SCENE AUTO(scene_free)
 #define START_MS (100 * HOUR_MS)

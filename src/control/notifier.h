@@ -1,0 +1,27 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * The daemon's end of the socket to egwd-notify; see control/notifier_protocol.h. Nothing here waits for the
+ * notifier or trusts it. Under systemd, $EGWD_NOTIFIER names a socket that starts one. Otherwise it is a
+ * child.
+ */
+#pragma once
+
+#include "control/event_log.h"
+#include "control/notifier_protocol.h"
+
+#include <systemd/sd-event.h>
+
+/* Gives the metrics as text, which the caller frees. */
+typedef char *metrics_writer(void *context);
+
+struct notifier *notifier_new(struct event_log *log);
+/* For the daemon. */
+void notifier_serve(struct notifier *notifier, sd_event *loop, metrics_writer *write_metrics, void *context);
+/* Call this before giving up privileges: only root can start the notifier as another user. */
+void notifier_start_early(struct notifier *notifier);
+/* Hands an event's line to the hook. */
+void notifier_alert(struct notifier *notifier, const char *line, enum hook_rank rank);
+/* Says where metrics are to be served, and replaces a notifier that was lost. Call it every second. */
+void notifier_tend(struct notifier *notifier);
+/* Hooks go on after the daemon has stopped. A command that acts without the daemon waits for them. */
+void notifier_close(struct notifier *notifier);

@@ -1,0 +1,135 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "core/additions.h"
+
+#include "policy/claim.h"
+#include "policy/reach.h"
+
+#include <sodium.h>
+
+const struct sandbox_config *add_attachment(struct config *config, const json_t *request, bool stored,
+                                            struct report *report) {
+	const char *node = get_text(request, "node"), *interface = get_text(request, "interface");
+	struct attachment attachment = { .name = get_text(request, "name"),
+		                         .node = *node ? node : NULL,
+		                         .interface = *interface ? interface : NULL };
+	AUTO_FREE struct address *addresses = NULL;
+	AUTO_FREE const char **lifelines = NULL;
+	JSON_EACH(lifeline, json_object_get(request, "lifelines"))
+		*APPEND(lifelines, attachment.lifeline_count) =
+			json_is_string(lifeline) ? json_string_value(lifeline) : "";
+	attachment.lifelines = lifelines;
+	attachment.supervised = json_is_true(json_object_get(request, "supervised"));
+	attachment.stored = stored;
+	attachment.alias = get_text(request, "alias");
+	AUTO_FREE struct policy_file *files = NULL;
+	bool sound = true;
+	JSON_EACH(address, json_object_get(request, "addresses"))
+		sound &=
+			json_is_string(address) && address_parse(json_string_value(address),
+		                                                 APPEND(addresses, attachment.address_count));
+	/* In base64, since a policy need not be UTF-8. */
+	JSON_EACH(policy, json_object_get(request, "policies")) {
+		const char *encoded = get_text(policy, "base64");
+		struct policy_file *file = APPEND(files, attachment.file_count);
+		*file = (struct policy_file){ .path = (char *)get_text(policy, "path"),
+			                      .text = must_alloc(strlen(encoded) + 1) };
+		sound &= sodium_base642bin((uint8_t *)file->text, strlen(encoded), encoded, strlen(encoded),
+		                           NULL, &file->size, NULL, sodium_base64_VARIANT_ORIGINAL) == 0;
+	}
+	attachment.addresses = addresses;
+	attachment.files = files;
+	const struct sandbox_config *attached = sound ? config_attach(config, &attachment, report) : NULL;
+	if (!sound) {
+		if (report->to)
+			fputs("error: an address or a policy in the request is malformed\n", report->to);
+		report->errors++;
+	}
+	EACH(file, files, attachment.file_count)
+		free(file->text);
+	return attached;
+}
+
+static bool take_address(const json_t *text, struct address *out) {
+	if (!json_is_string(text) || !address_parse(json_string_value(text), out))
+		return false;
+	*out = address_unmapped(out);
+	return true;
+}
+
+struct joining joining_from(const char *name, const json_t *node) {
+	struct joining joining = { .name = name,
+		                   .interface = get_text(node, "interface"),
+		                   .shared = json_is_true(json_object_get(node, "shared")),
+		                   .unlabelled = json_is_true(json_object_get(node, "unlabelled")) };
+	JSON_EACH(address, json_object_get(node, "addresses"))
+		if (joining.address_count < COUNT(joining.addresses))
+			joining.address_count +=
+				take_address(address, &joining.addresses[joining.address_count]);
+	return joining;
+}
+
+json_t *exempt_only(struct config *config, json_t *addresses) {
+	json_t *exempted = must(json_array());
+	struct address address;
+	config_clear_exemptions(config);
+	JSON_EACH(text, addresses)
+		if (take_address(text, &address) && config_exempt(config, &address))
+			json_array_append(exempted, text);
+	return exempted;
+}
+
+void list_dedicated_links(struct cluster_config *cluster, const json_t *decided) {
+	cluster->dedicated_link_count = 0;
+	free(cluster->dedicated_links);
+	cluster->dedicated_links = NULL;
+	for (char **name = cluster->links; *name; name++)
+		if (json_is_true(json_object_get(decided, *name)))
+			text_copy(APPEND(cluster->dedicated_links, cluster->dedicated_link_count)->name,
+			          IFNAMSIZ, *name);
+}
+
+void list_services(struct cluster_config *cluster, json_t *lifelines) {
+	cluster_clear_services(cluster);
+	JSON_EACH(lifeline, lifelines)
+		*APPEND(cluster->services, cluster->service_count) =
+			must_copy(json_string_value(lifeline) ?: "");
+}
+
+static void report_misfit(const struct config *config, struct report *report, const char *what,
+                          const char *name) {
+	fprintf(report->to, "%s: error: %s %s no longer fits\n  fix: undo that change, or `egwd detach %s`\n",
+	        config->path, what, name, name);
+}
+
+void additions_extend(const struct saver *saver, struct config *config, struct report *report) {
+	const char *name;
+	json_t *added;
+	if (config->cluster) {
+		json_object_foreach(json_object_get(saver->facts, "cluster.nodes"), name, added) {
+			const struct joining joining = joining_from(name, added);
+			if (!claimed_node(config, name) && !config_join(config, &joining, report))
+				report_misfit(config, report, "the cluster's node", name);
+		}
+		list_dedicated_links(config->cluster, json_object_get(saver->facts, "cluster.links"));
+		list_services(config->cluster, json_object_get(saver->facts, "cluster.lifelines"));
+		json_decref(exempt_only(config, json_object_get(saver->facts, "cluster.exempt")));
+	}
+	json_object_foreach(saver->attachments, name, added)
+		if (!add_attachment(config, added, true, report))
+			report_misfit(config, report, "the attached sandbox", name);
+}
+
+bool cluster_lacks_label(const struct saver *saver, const char *node) {
+	const struct node_config *config = claimed_node(saver->world->config, node);
+	const json_t *known = json_object_get(json_object_get(saver->facts, "cluster.nodes"), node);
+	return config && config->joined && json_is_true(json_object_get(known, "unlabelled"));
+}
+
+json_t *cluster_record(const struct saver *saver, const char *name) {
+	AUTO_FREE char *key = must_format(RECORD_PREFIX "%s", name);
+	return json_object_get(saver->facts, key);
+}
+
+json_t *cluster_steps(const struct saver *saver, const char *name) {
+	return json_object_get(json_object_get(cluster_record(saver, name), "job"), "steps");
+}

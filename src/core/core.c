@@ -1,0 +1,124 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "core/core.h"
+
+#include "core/additions.h"
+#include "core/sources.h"
+#include "core/status.h"
+#include "enforce/quotas.h"
+#include "judge/membership.h"
+
+static void on_warning(void *core, const char *text) {
+	log_warning(&((struct core *)core)->log, "%s", text);
+}
+
+static void on_contained(void *context, struct sandbox *sandbox) {
+	struct core *core = context;
+	double now = unix_time();
+	struct event_line event = event_of_containment(sandbox, now);
+	json_t *evidence = evidence_of(core, sandbox, event_json(event_of_containment(sandbox, now)));
+	store_put(core->saver.store, TABLE_EVIDENCE, json_pack("[nso]", sandbox->name, evidence));
+	log_event(&core->log, &event, WEIGHT_GRAVE_ALERT);
+	saver_hurry(&core->saver);
+}
+
+static void on_closing_changed(void *core, const char *script) {
+	saver_set_fact(&((struct core *)core)->saver, "closing", json_string(script));
+}
+
+static void on_departures_changed(void *core) {
+	sources_save_departed(&((struct core *)core)->saver);
+}
+
+static void on_repaired(void *core, uint64_t took_ms) {
+	struct event_line event = event_begin("rules_restored", NULL, unix_time());
+	line_text(&event.line, "reason", "another program changed or removed egwd's tables");
+	line_number(&event.line, "took_ms", took_ms);
+	log_event(&((struct core *)core)->log, &event, WEIGHT_NOTICE);
+}
+
+void core_init(struct core *core, struct config *config) {
+	static const struct enforcer_listener listener = { on_warning, on_contained, on_closing_changed,
+		                                           on_departures_changed, on_repaired };
+	core->config = config;
+	core->enforcer = (struct enforcer){ &core->world, &listener, core, ENFORCER_INIT };
+	world_init(&core->world, log_judged, &core->log);
+	core->world.kernel = &quotas_kernel;
+	core->world.kernel_context = &core->enforcer;
+	saver_init(&core->saver, &core->world);
+	event_log_open(&core->log, &core->config);
+	TAILQ_INIT(&core->calls);
+}
+
+void core_free(struct core *core) {
+	enforcer_close(&core->enforcer);
+	saver_free(&core->saver);
+	event_log_close(&core->log);
+	world_free(&core->world);
+	config_free(core->config);
+}
+
+char *core_load(struct core *core) {
+	char *fault = core->saver.store ? NULL : saver_open(&core->saver, core->config->state_dir);
+	if (fault)
+		return fault;
+	fault = saver_load(&core->saver);
+	/* One that no longer fits the configuration stays out, and so has no egress. */
+	additions_extend(&core->saver, core->config, &(struct report){ .to = stderr });
+	world_configure(&core->world, core->config);
+	return fault;
+}
+
+void core_after_saving(struct core *core, struct call *call,
+                       void (*resume)(struct core *, struct call *, const char *)) {
+	call->commit = saver_hurry(&core->saver);
+	call->resume = resume;
+	core->world.checkpoint_due |= call->role != ROLE_MIDDLEWARE;
+	TAILQ_INSERT_TAIL(&core->calls, call, link);
+}
+
+/* Those that waited for this commit, or all of them if it failed. */
+static void resume_calls(struct core *core) {
+	TAILQ_HEAD(, call) due = TAILQ_HEAD_INITIALIZER(due);
+	TAILQ_EACH_SAFE(call, &core->calls, link)
+		if (core->saver.fault || call->commit <= core->saver.committing) {
+			TAILQ_REMOVE(&core->calls, call, link);
+			TAILQ_INSERT_TAIL(&due, call, link);
+		}
+	TAILQ_EACH_SAFE(call, &due, link)
+		call->resume(core, call, core->saver.fault);
+}
+
+void core_committed(struct core *core) {
+	bool was_failing = core->saver.fault;
+	if (!saver_finish(&core->saver)) {
+		log_warning(&core->log,
+		            "another program removed or changed the store in %s; writing it again",
+		            core->config->state_dir);
+		return;
+	}
+	const char *fault = core->saver.fault;
+	if (!fault != !was_failing) {
+		struct event_line event =
+			event_begin(fault ? "store_failed" : "store_recovered", NULL, unix_time());
+		line_text(&event.line, "reason", fault);
+		log_event(&core->log, &event, WEIGHT_NOTICE);
+	}
+	if (fault && !was_failing)
+		log_warning(&core->log, "cannot save the state: %s", fault);
+	resume_calls(core);
+}
+
+static void await_commit(struct core *core) {
+	while (store_is_busy(core->saver.store))
+		core_committed(core);
+}
+
+bool core_save_now(struct core *core) {
+	uint64_t wanted = saver_hurry(&core->saver);
+	await_commit(core);
+	do {
+		saver_begin(&core->saver);
+		await_commit(core);
+	} while (!core->saver.fault && core->saver.committing < wanted);
+	return !core->saver.fault;
+}

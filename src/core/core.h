@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The judge's records, joined to the kernel, the store and the log. The daemon has one, and so has a command
+ * that acts without it. */
+#pragma once
+
+#include "control/call.h"
+#include "control/event_log.h"
+#include "enforce/enforcer.h"
+#include "store/saver.h"
+
+struct core {
+	struct config *config;
+	struct world world;
+	struct enforcer enforcer;
+	struct saver saver;
+	struct event_log log;
+	TAILQ_HEAD(, call) calls; /* that wait for the store */
+};
+
+/* Takes the configuration. */
+void core_init(struct core *core, struct config *config);
+void core_free(struct core *core);
+/* Opens the store unless it is open, and puts all its sandboxes in place. Returns a fault to free, or NULL.
+ */
+char *core_load(struct core *core);
+
+/* Call when store_fd() is readable. */
+void core_committed(struct core *core);
+/* Commits and waits. Returns whether it worked; if not, it has said why. */
+bool core_save_now(struct core *core);
+/* Calls `resume` once the records as they are now are on the disk, or that has failed. */
+void core_after_saving(struct core *core, struct call *call,
+                       void (*resume)(struct core *core, struct call *call, const char *fault));

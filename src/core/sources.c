@@ -1,0 +1,54 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Each of the two facts is an object, from an interface to an array of addresses. */
+#include "core/sources.h"
+
+#include "judge/departures.h"
+
+#define CONFIGURED "sources.configured"
+#define DEPARTED "sources.departed"
+
+static void list(json_t *fact, const char *interface, const struct address *address) {
+	json_t *addresses = json_object_get(fact, interface) ?: put_array(fact, interface);
+	json_array_append_new(addresses, json_text(address_text(address).text));
+}
+
+void sources_save_departed(struct saver *saver) {
+	json_t *fact = must(json_object());
+	departures_expire(saver->world);
+	HASH_EACH(departure, saver->world->departures)
+		list(fact, departure->key.interface.name, &departure->key.address);
+	saver_set_fact(saver, DEPARTED, fact);
+}
+
+void sources_save_configured(struct saver *saver) {
+	json_t *fact = must(json_object());
+	HASH_EACH(sandbox, saver->world->sandboxes)
+		if (sandbox->config && !sandbox->config->attached)
+			EACH(address, sandbox->config->addresses, sandbox->config->address_count)
+				list(fact, sandbox->config->interface.name, address);
+	saver_set_fact(saver, CONFIGURED, fact);
+}
+
+static void add_if_gone(struct world *world, const char *interface, const char *text) {
+	struct address address;
+	if (!text || !address_parse(text, &address))
+		return;
+	const struct sandbox *owner = sandbox_at(world, &address);
+	if (!owner || strcmp(owner->config->interface.name, interface) != 0)
+		departure_add(world, interface, &address);
+}
+
+static void read_fact(struct world *world, json_t *fact) {
+	const char *interface;
+	json_t *addresses;
+	json_object_foreach(fact, interface, addresses)
+		JSON_EACH(address, addresses)
+			add_if_gone(world, interface, json_string_value(address));
+}
+
+void sources_load(struct saver *saver) {
+	read_fact(saver->world, json_object_get(saver->facts, CONFIGURED));
+	read_fact(saver->world, json_object_get(saver->facts, DEPARTED));
+	sources_save_departed(saver);
+	sources_save_configured(saver);
+}

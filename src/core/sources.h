@@ -1,0 +1,11 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Keeps in the store which addresses are governed, and which have left. */
+#pragma once
+
+#include "store/saver.h"
+
+/* At the start, before the first commit. What the last daemon's file had, and this one's lacks, has left. */
+void sources_load(struct saver *saver);
+/* Call whenever a file has been taken into use. */
+void sources_save_configured(struct saver *saver);
+void sources_save_departed(struct saver *saver);

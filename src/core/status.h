@@ -1,0 +1,20 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The world as JSON: now for `egwd status`, and for later as evidence. */
+#pragma once
+
+#include "core/core.h"
+
+/*
+ * Of `count` sandboxes from `first` on, in the world's order. If more follow, "next" names the next, so that
+ * a client can ask for a page at a time and verdicts go on in between.
+ */
+#define STATUS_PAGE 256
+json_t *status_of(struct core *core, struct sandbox *first, size_t count);
+json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox);
+void status_put_counters(json_t *out, struct core *core);
+
+#define EVIDENCE_POLICY_SIZE (128 * KIB)
+#define EVIDENCE_TRANSFERS 256
+#define EVIDENCE_RECENT 64
+/* `cause` is the quarantine or cut event, and is taken. */
+json_t *evidence_of(const struct core *core, struct sandbox *sandbox, json_t *cause);

@@ -1,0 +1,101 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Which socket may ask for what, and who serves it. */
+#include "control/event_ring.h"
+#include "core/containment.h"
+#include "core/status.h"
+#include "daemon/attachments.h"
+#include "daemon/daemon.h"
+#include "daemon/reload.h"
+#include "daemon/requests.h"
+
+static void serve_status(struct daemon *daemon, struct call *call) {
+	struct world *world = &daemon->core.world;
+	const json_t *page = json_object_get(call->request, "page");
+	const char *from = get_text(call->request, "page");
+	struct sandbox *first = *from ? sandbox_named(world, from) : world->sandboxes;
+	size_t count = page ? STATUS_PAGE : SIZE_MAX;
+	if (*call_subject(call)) {
+		first = sandbox_called(world, call_subject(call));
+		count = 1;
+	}
+	if (*call_subject(call) && !first)
+		call_finish(call, EXIT_FAILURE, "there is no sandbox or node named \"%.63s\"",
+		            call_subject(call));
+	else if (*from && !first)
+		call_finish(call, EXIT_FAILURE, "the list changed while it was read; try again");
+	else {
+		json_t *status = status_of(&daemon->core, first, count);
+		cluster_put_status(&daemon->core, &daemon->cluster, status);
+		call_return(call, status);
+	}
+}
+
+static void serve_log(struct core *core, struct call *call) {
+	const struct sandbox *one =
+		*call_subject(call) ? sandbox_called(&core->world, call_subject(call)) : NULL;
+	bool skip_traffic = json_is_true(json_object_get(call->request, "skip_traffic"));
+	json_t *page = event_ring_page(core->log.ring, json_object_get(call->request, "cursor"),
+	                               skip_traffic ? CLASS_REFUSALS : CLASS_TRAFFIC);
+	put_text(page, "name", one ? one->name : NULL);
+	call_return(call, page);
+}
+
+static void serve_reload(struct daemon *daemon, struct call *call) {
+	reload_request(daemon->reload, call);
+}
+
+static void serve_state(struct daemon *daemon, struct call *call) {
+	serve_cluster_state(&daemon->core, &daemon->cluster, call);
+}
+
+static void serve_trip(struct daemon *daemon, struct call *call) {
+	serve_cluster_trip(&daemon->core, &daemon->cluster, call);
+}
+
+void daemon_serve(struct daemon *daemon, struct call *call) {
+	enum {
+		OPERATOR = 1 << ROLE_OPERATOR,
+		MIDDLEWARE = 1 << ROLE_MIDDLEWARE,
+		CLUSTER = 1 << ROLE_CLUSTER
+	};
+	static const struct {
+		const char *name;
+		unsigned roles;
+		void (*serve)(struct core *core, struct call *call);
+		void (*serve_in_daemon)(struct daemon *daemon, struct call *call);
+	} commands[] = {
+		{ "request", MIDDLEWARE, serve_request, NULL },
+		{ "status", OPERATOR | CLUSTER, NULL, serve_status },
+		{ "log", OPERATOR, serve_log, NULL },
+		{ "quarantine", OPERATOR, serve_contain, NULL },
+		{ "release", OPERATOR, serve_lift, NULL },
+		{ "cut", OPERATOR | CLUSTER, serve_contain, NULL },
+		{ "restore", OPERATOR, serve_lift, NULL },
+		{ "attach", OPERATOR | CLUSTER, serve_attach, NULL },
+		{ "detach", OPERATOR | CLUSTER, serve_detach, NULL },
+		{ "reload", OPERATOR, NULL, serve_reload },
+		{ "cluster_state", CLUSTER, NULL, serve_state },
+		{ "cluster_join", CLUSTER, serve_cluster_join, NULL },
+		{ "cluster_exempt", CLUSTER, serve_cluster_exempt, NULL },
+		{ "cluster_note", CLUSTER, serve_cluster_note, NULL },
+		{ "cluster_trip", CLUSTER, NULL, serve_trip },
+	};
+	if (strlen(get_text(call->request, "reason")) > REASON_SIZE) {
+		call_finish(call, EXIT_USAGE, "the reason is longer than %d bytes", REASON_SIZE);
+		return;
+	}
+	EACH(command, commands, COUNT(commands))
+		if (call_asks(call, command->name)) {
+			if (!(command->roles >> call->role & 1))
+				call_finish(call, EXIT_FAILURE,
+				            "permission denied: this socket does not serve %s",
+				            command->name);
+			else if (command->serve)
+				command->serve(&daemon->core, call);
+			else
+				command->serve_in_daemon(daemon, call);
+			return;
+		}
+	call_finish(call, EXIT_USAGE,
+	            "the daemon does not know that request\n  fix: if egwd was upgraded, restart it");
+}

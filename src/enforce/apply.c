@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "enforce/apply.h"
+
+#include "enforce/links.h"
+#include "enforce/quotas.h"
+#include "enforce/resync.h"
+#include "enforce/rules.h"
+#include "enforce/tracking.h"
+#include "judge/backlog.h"
+#include "judge/containment.h"
+#include "judge/membership.h"
+
+#define REPAIR_EVERY_MS 100
+#define RETRY_EVERY_MS SECOND_MS
+#define REVIEWS_AT_ONCE 2048 /* flows */
+#define FLOWS_FOR_A_METER 16 /* what taking a lease back costs */
+
+static char *replace_tables(struct enforcer *enforcer) {
+	if (!enforcer->listening)
+		return rules_load(enforcer);
+	quotas_recover(enforcer, true);
+	/* The guard's elements may have been in the transaction that failed. */
+	int error =
+		guard_install(&enforcer->nft, enforcer->world->config->packet_bit, &enforcer->rules.layout);
+	char *fault = error ? must_format("cannot renew table " NFT_GUARD_TABLE ": %s", strerror(-error))
+	                    : rules_load(enforcer);
+	if (!fault)
+		resync_sweep(enforcer);
+	return fault;
+}
+
+static bool repair(struct enforcer *enforcer) {
+	uint64_t noticed_ms = enforcer->world->now_ms;
+	AUTO_FREE char *fault = replace_tables(enforcer);
+	enforcer_read_clock(enforcer);
+	enforcer->rules.retry_ms = enforcer->world->now_ms + (fault ? RETRY_EVERY_MS : REPAIR_EVERY_MS);
+	if (fault) {
+		enforcer_warn(enforcer, "cannot put the rules back: %s", fault);
+	} else if (enforcer->listening) {
+		enforcer->rules.restored++;
+		enforcer->listener->repaired(enforcer->context, enforcer->world->now_ms - noticed_ms);
+	}
+	return !fault;
+}
+
+void apply_repairs(struct enforcer *enforcer) {
+	if (enforcer->rules.needs_repair && enforcer->world->now_ms >= enforcer->rules.retry_ms)
+		repair(enforcer);
+}
+
+/* Callers go on to say that it is in force, so a repair cannot wait. */
+static bool update_rules(struct enforcer *enforcer) {
+	return (rules_update_containment(enforcer) == 0 && !enforcer->rules.needs_repair) || repair(enforcer);
+}
+
+void change_remove(struct enforcer *enforcer, struct change *change, struct sandbox *sandbox) {
+	leases_withdraw(enforcer->world, &sandbox, 1);
+	world_detach(enforcer->world, sandbox);
+	record_change(enforcer->world, &sandbox->record);
+	*APPEND(change->sandboxes, change->count) = sandbox;
+}
+
+struct sandbox *change_add(struct enforcer *enforcer, struct change *change,
+                           const struct sandbox_config *config) {
+	struct sandbox *sandbox = world_attach(enforcer->world, config);
+	change->new_sources |= sandbox_is_node(sandbox) || (config->node && config->node->shared);
+	return *APPEND(change->sandboxes, change->count) = sandbox;
+}
+
+static bool is_same_place(const struct sandbox_config *old, const struct sandbox_config *new) {
+	return old->address_count == new->address_count &&
+	       (!old->address_count ||
+	        memcmp(old->addresses, new->addresses, old->address_count * sizeof *old->addresses) == 0) &&
+	       strcmp(old->interface.name, new->interface.name) == 0 &&
+	       strcmp(old->node ? old->node->self.name : "", new->node ? new->node->self.name : "") == 0;
+}
+
+static void note_place(const struct world *world, struct change *change, const struct sandbox_config *new) {
+	struct sandbox *sandbox = sandbox_named(world, new->name);
+	if (sandbox && sandbox->config)
+		sandbox->review_due = is_same_place(sandbox->config, new);
+	EACH(address, new->addresses, new->address_count)
+		change->new_sources |= !sandbox_at(world, address);
+}
+
+void change_all(struct enforcer *enforcer, struct change *change, const struct config *config) {
+	struct world *world = enforcer->world;
+	EACH(node, config->nodes, config->node_count)
+		note_place(world, change, &(*node)->self);
+	EACH(sandbox, config->sandboxes, config->sandbox_count)
+		note_place(world, change, *sandbox);
+	HASH_EACH(sandbox, world->sandboxes)
+		if (!sandbox->review_due)
+			*APPEND(change->sandboxes, change->count) = sandbox;
+	leases_withdraw(world, change->sandboxes, change->count);
+	world_configure(world, config);
+}
+
+bool apply_change(struct enforcer *enforcer, struct change *change) {
+	rules_change_layout(enforcer);
+	bool applied = update_rules(enforcer);
+	EACH(sandbox, change->sandboxes, change->count) {
+		tracking_review(enforcer, *sandbox);
+		if (!(*sandbox)->config)
+			quotas_forget(enforcer, *sandbox);
+	}
+	if (change->new_sources)
+		resync_sweep(enforcer);
+	free(change->sandboxes);
+	return applied;
+}
+
+bool apply_reviews(struct enforcer *enforcer) {
+	AUTO_FREE struct sandbox **share = NULL;
+	size_t count = 0, effort = 0;
+	for (struct sandbox *sandbox = enforcer->world->sandboxes; sandbox && effort < REVIEWS_AT_ONCE;
+	     sandbox = sandbox->hh.next)
+		if (sandbox->review_due) {
+			*APPEND(share, count) = sandbox;
+			effort += sandbox->flow_count + FLOWS_FOR_A_METER * sandbox->meter_count;
+		}
+	leases_review(enforcer->world, share, count);
+	EACH(sandbox, share, count) {
+		(*sandbox)->review_due = false;
+		tracking_review(enforcer, *sandbox);
+	}
+	backlog_hurry(enforcer->world);
+	return effort >= REVIEWS_AT_ONCE;
+}
+
+void apply_devices(struct enforcer *enforcer) {
+	machine_refresh(&enforcer->machine);
+	if (links_digest(enforcer) != enforcer->rules.severed)
+		apply_change(enforcer, &(struct change){ 0 });
+}
+
+static void end_flows(struct enforcer *enforcer, struct sandbox *sandbox) {
+	tracking_review(enforcer, sandbox);
+	leases_withdraw(enforcer->world, &sandbox, 1);
+}
+
+bool apply_containment(struct enforcer *enforcer) {
+	struct world *world = enforcer->world;
+	struct sandbox *member;
+	if (!world->containment_pending)
+		return true;
+	world->containment_pending = false;
+	bool applied = update_rules(enforcer);
+	HASH_EACH(sandbox, world->sandboxes) {
+		if (!sandbox->containment.active || sandbox->containment.since)
+			continue;
+		sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
+		record_change(world, &sandbox->record);
+		if (sandbox_is_node(sandbox))
+			TAILQ_FOREACH(member, &sandbox->members, membership)
+				end_flows(enforcer, member);
+		else
+			end_flows(enforcer, sandbox);
+		enforcer->listener->contained(enforcer->context, sandbox);
+	}
+	return applied;
+}
+
+void apply_found_containment(struct enforcer *enforcer, const struct elements *found) {
+	EACH(element, found->items, found->count)
+		contain_as_found(enforcer->world, element->owner, element->set != SET_QUARANTINED);
+}
+
+bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_spent) {
+	containment_clear(&sandbox->containment);
+	if (!keep_spent) {
+		leases_withdraw(enforcer->world, &sandbox, 1);
+		meters_reset(enforcer->world, sandbox);
+	}
+	return update_rules(enforcer);
+}

@@ -1,0 +1,37 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * The one way in which a change of sandboxes, or of their containment, reaches the kernel. Those that return
+ * a bool say whether the kernel has it; if not, apply_repairs() goes on trying.
+ */
+#pragma once
+
+#include "enforce/enforcer.h"
+
+/* Start it as { 0 }, say what changes, and then apply it. */
+struct change {
+	struct sandbox **sandboxes; /* whose flows and counters need a look */
+	size_t count;
+	bool new_sources; /* conntrack may have connections of theirs from before they were governed */
+};
+
+/* Call before its configuration is freed. */
+void change_remove(struct enforcer *enforcer, struct change *change, struct sandbox *sandbox);
+struct sandbox *change_add(struct enforcer *enforcer, struct change *change,
+                           const struct sandbox_config *config);
+/* Replaces them all. Those that stay in place keep their leases, and are left to apply_reviews(). */
+void change_all(struct enforcer *enforcer, struct change *change, const struct config *config);
+bool apply_change(struct enforcer *enforcer, struct change *change);
+/* Reviews some, so that packets get their turn in between. Returns whether any may be left. */
+bool apply_reviews(struct enforcer *enforcer);
+
+/* Cheap when the judge has contained nothing new. It may free any flow. */
+bool apply_containment(struct enforcer *enforcer);
+/* Takes over the quarantines and cuts that the kernel's sets hold. */
+void apply_found_containment(struct enforcer *enforcer, const struct elements *found);
+/* Call once the disk has it as lifted. */
+bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_spent);
+
+/* Call when the interfaces have changed. */
+void apply_devices(struct enforcer *enforcer);
+/* Replaces the tables if they need it. */
+void apply_repairs(struct enforcer *enforcer);

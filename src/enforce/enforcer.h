@@ -1,0 +1,88 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Makes the kernel agree with the judge. It knows nothing of the store, the sockets or the loop. */
+#pragma once
+
+#include "judge/judge.h"
+#include "judge/leases.h"
+#include "kernel/conntrack.h"
+#include "kernel/inject.h"
+#include "kernel/machine.h"
+#include "kernel/queue.h"
+#include "kernel/ruleset.h"
+
+struct enforcer_listener {
+	void (*warn)(void *context, const char *text);
+	/* A quarantine or a cut is in force, and its connections have ended. */
+	void (*contained)(void *context, struct sandbox *sandbox);
+	/* The least ruleset that keeps everything shut, for a boot at which the configuration cannot be read.
+	 */
+	void (*closing_changed)(void *context, const char *script);
+	void (*departures_changed)(void *context);
+	void (*repaired)(void *context, uint64_t took_ms);
+};
+
+struct waiting_packet {
+	uint32_t id; /* the queue's */
+	struct tuple tuple;
+	uint64_t until_ms;
+};
+
+struct enforcer {
+	struct world *world;
+	const struct enforcer_listener *listener;
+	void *context;
+	bool listening; /* on the queues; without that, the rules let no new connection out */
+
+	struct nft nft;
+	struct conntrack conntrack;
+	struct queue judge_queue, lease_queue;
+	struct injector injector;
+	struct machine machine;
+
+	struct {
+		struct elements layout, containment; /* as the kernel has them */
+		size_t count;
+		bool needs_repair; /* the tables may differ from those, so nothing is lent until they are
+		                      replaced */
+		uint64_t retry_ms, restored;
+		unsigned severed; /* a digest of the devices that are cut */
+	} rules;
+
+	struct {
+		bool listing, again;
+		bool at_start; /* so a mark with no flow may be the last daemon's doing */
+	} resync;
+
+	struct {
+		uint64_t last, before; /* two readings of the counter that all meters share */
+		uint32_t last_tag;
+	} counters;
+
+	struct {
+		struct tuple *flows;
+		size_t count;
+		uint64_t since_ms;
+	} marks_due;
+
+	struct {
+		struct waiting_packet packets[256];
+		size_t count;
+		uint64_t next_look_ms;
+	} new_pods;
+
+	struct {
+		uint32_t ids[1024];
+		size_t count;
+	} awaiting_disk;
+};
+
+#define ENFORCER_INIT .injector = { .v4 = -1, .v6 = -1 }
+
+/* These two return an exit status, and have said what went wrong. `nft_socket` is -1, or one to inherit. */
+int enforcer_open(struct enforcer *enforcer, int nft_socket);
+int enforcer_listen(struct enforcer *enforcer, const struct config *config);
+void enforcer_close(struct enforcer *enforcer);
+void enforcer_read_clock(struct enforcer *enforcer);
+void enforcer_warn(struct enforcer *enforcer, const char *format, ...) PRINTF(2, 3);
+/* Says which of the two capabilities this process lacks, if any. Returns an exit status. */
+int need_capabilities(void);

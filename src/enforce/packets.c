@@ -1,0 +1,140 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "enforce/packets.h"
+
+#include "enforce/apply.h"
+#include "enforce/new_pods.h"
+#include "enforce/resync.h"
+#include "enforce/tracking.h"
+
+#define LOOKS_AT_ONCE 16
+
+static void mark_later(struct enforcer *enforcer, struct flow *flow) {
+	if (!enforcer->marks_due.count)
+		enforcer->marks_due.since_ms = enforcer->world->now_ms;
+	if (!flow->mark_due)
+		*APPEND(enforcer->marks_due.flows, enforcer->marks_due.count) = flow->tuple;
+	flow->mark_due = true;
+}
+
+static void set_due_marks(struct enforcer *enforcer) {
+	if (!enforcer->marks_due.count ||
+	    (enforcer->world->now_ms < enforcer->marks_due.since_ms + DRAIN_WITHIN_MS &&
+	     !queue_is_empty(&enforcer->judge_queue)))
+		return;
+	EACH(tuple, enforcer->marks_due.flows, enforcer->marks_due.count) {
+		struct flow *flow = flow_find(enforcer->world, tuple);
+		if (!flow || !flow->mark_due)
+			continue;
+		flow->mark_due = false;
+		if (flow->state == FLOW_ADMITTED)
+			tracking_mark(enforcer, flow);
+	}
+	enforcer->marks_due.count = 0;
+}
+
+/* Returns the verdict that stands. */
+static enum verdict carry_out(struct enforcer *enforcer, const struct ruling *ruling) {
+	struct flow *flow = ruling->flow;
+	bool marked = true;
+	if (ruling->forget.protocol)
+		conntrack_delete(&enforcer->conntrack, &ruling->forget);
+	if (ruling->release && flow->meter)
+		leases_offer(enforcer->world, flow->meter);
+	if (ruling->mark && ruling->release)
+		marked = tracking_mark(enforcer, flow);
+	else if (ruling->mark)
+		mark_later(enforcer, flow);
+	if (ruling->release)
+		tracking_give_held(enforcer, flow, marked ? QUEUE_ACCEPT : QUEUE_DROP, ruling->tag);
+	if (ruling->end || !marked) /* unmarked, it would pass no meter */
+		tracking_refuse(enforcer, flow);
+	if (ruling->flooding)
+		inject_aside(&enforcer->injector, &ruling->reply.to, ruling->reply.bytes,
+		             ruling->reply.length);
+	else if (ruling->reply.length)
+		inject(&enforcer->injector, &ruling->reply.to, ruling->reply.bytes, ruling->reply.length);
+	return marked ? ruling->verdict : VERDICT_DROP;
+}
+
+static void describe(struct enforcer *enforcer, const struct queued *queued, struct arrival *arrival) {
+	struct packet *packet = &arrival->packet;
+	arrival->id = queued->id;
+	arrival->returning = queued->returning;
+	arrival->carrier = queued->priority;
+	arrival->interface = machine_interface(&enforcer->machine, queued->interface);
+	/* A UDP aggregate would be judged as one datagram and leave as several. */
+	arrival->well_formed =
+		packet_parse((struct cursor){ queued->bytes, queued->copied }, queued->length, packet) &&
+		(!queued->aggregate || packet->tuple.protocol == IPPROTO_TCP);
+	arrival->to_control_node = machine_has_address(&enforcer->machine, &packet->tuple.destination);
+}
+
+static struct flow *flow_of(struct enforcer *enforcer, const struct arrival *arrival) {
+	const struct tuple *tuple = &arrival->packet.tuple, reversed = tuple_reversed(tuple);
+	if (!arrival->well_formed || tuple->protocol != IPPROTO_TCP)
+		return NULL;
+	struct flow *flow = resync_find(enforcer, arrival->returning ? &reversed : tuple);
+	if (flow && !judge_belongs_to(flow, arrival))
+		return NULL;
+	return flow && judge_needs_conntrack(flow, arrival) ? tracking_refresh(enforcer, flow) : flow;
+}
+
+static void serve(struct enforcer *enforcer, const struct queued *queued, bool *in_step) {
+	struct arrival arrival;
+	struct ruling ruling;
+	describe(enforcer, queued, &arrival);
+	if (new_pods_serve(enforcer, &arrival))
+		return;
+	/* The end of a connection was announced before the SYN that reuses its ports was queued. */
+	if (!*in_step && arrival.packet.tuple.protocol == IPPROTO_TCP && !arrival.returning) {
+		tracking_read_events(enforcer);
+		*in_step = true;
+	}
+	struct flow *flow = flow_of(enforcer, &arrival);
+	judge_packet(enforcer->world, flow, &arrival, &ruling);
+	enum verdict verdict = carry_out(enforcer, &ruling);
+	uint32_t priority = !ruling.tag && ruling.excused && !flow ? QUEUE_GRANTED : ruling.tag;
+	if (verdict == VERDICT_ACCEPT)
+		queue_accept_as(&enforcer->judge_queue, queued->id, priority, ruling.rewrite.bytes,
+		                ruling.rewrite.length);
+	else if (verdict == VERDICT_DROP && ruling.await_disk && !ruling.end &&
+	         enforcer->awaiting_disk.count < COUNT(enforcer->awaiting_disk.ids))
+		enforcer->awaiting_disk.ids[enforcer->awaiting_disk.count++] = queued->id;
+	else if (verdict == VERDICT_DROP)
+		queue_verdict(&enforcer->judge_queue, queued->id, QUEUE_DROP);
+	apply_containment(enforcer);
+}
+
+void packets_serve(struct enforcer *enforcer) {
+	struct queued packets[QUEUE_BATCH];
+	size_t count = queue_read(&enforcer->judge_queue, packets);
+	bool in_step = false; /* with conntrack's events */
+	EACH(packet, packets, count)
+		serve(enforcer, packet, &in_step);
+	queue_flush(&enforcer->judge_queue);
+	set_due_marks(enforcer);
+	packets_tend(enforcer);
+}
+
+bool packets_tend(struct enforcer *enforcer) {
+	size_t looks = 0;
+	new_pods_tend(enforcer);
+	for (struct flow *flow; looks < LOOKS_AT_ONCE && (flow = flow_next_due(enforcer->world)); looks++) {
+		flow = tracking_refresh(enforcer, flow);
+		if (!flow || !flow->opening || !flow->opening->held_count)
+			continue;
+		struct ruling ruling;
+		judge_waiting(enforcer->world, flow,
+		              machine_has_address(&enforcer->machine, &flow->tuple.destination), &ruling);
+		carry_out(enforcer, &ruling);
+	}
+	queue_flush(&enforcer->judge_queue);
+	return looks == LOOKS_AT_ONCE;
+}
+
+void packets_saved(struct enforcer *enforcer, bool saved) {
+	EACH(id, &enforcer->awaiting_disk.ids[0], enforcer->awaiting_disk.count)
+		queue_verdict(&enforcer->judge_queue, *id, saved ? QUEUE_REPEAT : QUEUE_DROP);
+	enforcer->awaiting_disk.count = 0;
+	queue_flush(&enforcer->judge_queue);
+}

@@ -1,0 +1,104 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "enforce/plan.h"
+
+#include "judge/judge.h"
+#include "policy/cluster.h"
+
+#define DHCP_SERVER_PORT 67
+
+static void govern(struct elements *layout, enum set set, const struct interface *interface,
+                   const char *owner) {
+	elements_add(layout, set, interface->name, NULL, owner);
+	elements_add(layout, SET_GUARDED_INTERFACES, interface->name, NULL, "");
+}
+
+static void plan_sources(struct elements *layout, const struct sandbox_config *sandbox) {
+	EACH(address, sandbox->addresses, sandbox->address_count) {
+		elements_add(layout, SET_SOURCES, sandbox->interface.name, address, sandbox->name);
+		elements_add(layout, SET_ADDRESSES, NULL, address, "");
+		if (sandbox->lifelines)
+			elements_add(layout, SET_SUPERVISED, NULL, address, sandbox->name);
+		if (sandbox->node && sandbox->node->shared)
+			elements_add(layout, SET_GUARDED_SOURCES, sandbox->interface.name, address, "");
+	}
+}
+
+static void plan_control_port(struct elements *layout, const struct node_config *node,
+                              const struct address *address, const struct port *port) {
+	struct element *element =
+		elements_add(layout, SET_CONTROL_PORTS, node->self.interface.name, address, node->self.name);
+	element->protocol = port->protocol;
+	element->port = port->number;
+}
+
+static void plan_node(struct elements *layout, const struct node_config *node) {
+	const struct sandbox_config *self = &node->self;
+	if (!node->shared)
+		govern(layout, SET_LINKS, &self->interface, self->name);
+	EACH(overlay, node->overlays, node->overlay_count)
+		govern(layout, SET_OVERLAYS, overlay, "");
+	plan_sources(layout, self);
+	if (node->overlay_count) {
+		elements_add(layout, SET_CARRIED, NULL, NULL, self->name)->mark = carrier_of(node);
+		EACH(address, self->addresses, self->address_count)
+			elements_add(layout, MAP_CARRIERS, NULL, address, self->name)->mark =
+				carrier_of(node);
+	}
+	EACH(port, node->control_ports, node->control_port_count) {
+		EACH(address, self->addresses, self->address_count)
+			plan_control_port(layout, node, address, port);
+		if (port->protocol == IPPROTO_UDP && port->number == DHCP_SERVER_PORT)
+			plan_control_port(layout, node, &(struct address){ .family = AF_INET }, port);
+	}
+}
+
+struct elements plan_layout(const struct config *config) {
+	struct elements layout = { 0 };
+	EACH(node, config->nodes, config->node_count)
+		plan_node(&layout, *node);
+	EACH(sandbox, config->sandboxes, config->sandbox_count)
+		plan_sources(&layout, *sandbox);
+	EACH(bridge, config->bridges, config->bridge_count) {
+		govern(&layout, SET_BRIDGES, &(*bridge)->interface, "");
+		EACH(address, (*bridge)->exempt, (*bridge)->exempt_count)
+			elements_add(&layout, SET_EXEMPT, NULL, address, "");
+	}
+	if (config->cluster)
+		EACH(link, config->cluster->dedicated_links, config->cluster->dedicated_link_count)
+			if (link_awaits_node(config, link->name))
+				govern(&layout, SET_LINKS, link, "");
+	EACH(resolver, config->resolvers, config->resolver_count)
+		elements_add(&layout, SET_RESOLVERS, NULL, resolver, "");
+	elements_finish(&layout);
+	return layout;
+}
+
+static void plan_cut(struct elements *containment, const struct sandbox *node) {
+	const struct sandbox *member;
+	if (!node->config->node->shared) {
+		elements_add(containment, SET_CUT_LINKS, node->config->interface.name, NULL, node->name);
+		elements_add(containment, SET_ARP_CUT_LINKS, node->config->interface.name, NULL, node->name);
+		return;
+	}
+	TAILQ_FOREACH(member, &node->members, membership)
+		EACH(address, member->config->addresses, member->config->address_count) {
+			elements_add(containment, SET_CUT, NULL, address, node->name);
+			if (address->family == AF_INET)
+				elements_add(containment, SET_ARP_CUT, NULL, address, node->name);
+		}
+}
+
+struct elements plan_containment(const struct world *world) {
+	struct elements containment = { 0 };
+	HASH_EACH(sandbox, world->sandboxes) {
+		if (!sandbox->containment.active || !sandbox->config)
+			continue;
+		if (sandbox_is_node(sandbox))
+			plan_cut(&containment, sandbox);
+		else
+			EACH(address, sandbox->config->addresses, sandbox->config->address_count)
+				elements_add(&containment, SET_QUARANTINED, NULL, address, sandbox->name);
+	}
+	elements_finish(&containment);
+	return containment;
+}

@@ -1,0 +1,223 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "enforce/quotas.h"
+
+#include "enforce/resync.h"
+#include "enforce/rules.h"
+#include "enforce/tracking.h"
+#include "judge/containment.h"
+#include "judge/overruns.h"
+
+#include <ctype.h>
+#include <inttypes.h>
+#include <sodium.h>
+
+/* A counter's packets start here, so that a reset shows however much has passed since. */
+#define FIRST_PACKET UINT64_C(1000000000000000)
+
+_Static_assert(MAP_METERS - MAP_LEASES == ACCOUNT_COUNT && MAP_TAGS - MAP_METERS == ACCOUNT_COUNT,
+               "a map for each account");
+
+static const char *const counter_kinds[ACCOUNT_COUNT] = { "meter", "flow_control", "overhead" };
+static const char *const quota_kinds[ACCOUNT_COUNT] = { "lease", "flow_control", "overhead" };
+
+struct object_name {
+	char text[NFT_NAME_SIZE];
+};
+
+/* "meter7/agent-1/_.example.com": only what nft can print and read back bare. */
+static struct object_name name_of(const char *kind, const struct meter *meter) {
+	struct object_name name;
+	snprintf(name.text, sizeof name.text, "%s%" PRIu64 "/%s/%.128s", kind, meter->id,
+	         meter->sandbox->name, meter->name);
+	for (char *at = name.text; *at; at++)
+		if (!isalnum((unsigned char)*at) && !strchr("/.-", *at))
+			*at = '_';
+	return name;
+}
+
+static void add_counter(void *context, struct meter *meter, enum account account) {
+	struct enforcer *enforcer = context;
+	struct lease *lease = &meter->leases->of[account];
+	const struct object_name name = name_of(counter_kinds[account], meter);
+	lease->tag = enforcer->counters.last_tag = MAX(enforcer->counters.last_tag + 2, 2);
+	lease->packets = FIRST_PACKET;
+	nft_add_counter(&enforcer->nft, name.text, FIRST_PACKET);
+	map_add(&enforcer->nft, MAP_TAGS, lease->tag, &(struct address){ 0 }, name.text);
+}
+
+static void set_quota(void *context, const struct meter *meter, enum account account, uint64_t bytes) {
+	struct enforcer *enforcer = context;
+	const struct sandbox_config *config = meter->sandbox->config;
+	const struct object_name quota = name_of(quota_kinds[account], meter),
+				 counter = name_of(counter_kinds[account], meter);
+	uint32_t mark = mark_pack(enforcer->world->config->conntrack_mask, meter->leases->slot);
+	if (bytes)
+		nft_set_quota(&enforcer->nft, quota.text, bytes);
+	EACH(address, config->addresses, config->address_count) {
+		if (!bytes) {
+			map_delete(&enforcer->nft, MAP_LEASES + account, mark, address);
+			map_delete(&enforcer->nft, MAP_METERS + account, mark, address);
+		} else if (!meter->leases->of[account].size) {
+			map_add(&enforcer->nft, MAP_LEASES + account, mark, address, quota.text);
+			map_add(&enforcer->nft, MAP_METERS + account, mark, address, counter.text);
+		}
+	}
+	if (!bytes)
+		nft_delete_quota(&enforcer->nft, quota.text);
+}
+
+static bool commit(void *context) {
+	struct enforcer *enforcer = context;
+	return rules_commit(enforcer) == 0 && !enforcer->rules.needs_repair;
+}
+
+static bool read_counter(void *context, struct meter *meter, enum account account) {
+	struct enforcer *enforcer = context;
+	struct nft_count count;
+	queue_flush(&enforcer->lease_queue);
+	queue_flush(&enforcer->judge_queue);
+	if (enforcer->rules.needs_repair ||
+	    nft_read_counter(&enforcer->nft, name_of(counter_kinds[account], meter).text, &count) < 0 ||
+	    !leases_count(enforcer->world, meter, account, (struct reading){ count.bytes, count.packets }))
+		enforcer->rules.needs_repair = true;
+	return !enforcer->rules.needs_repair;
+}
+
+static bool read_quota(void *context, const struct meter *meter, enum account account, uint64_t *used) {
+	struct enforcer *enforcer = context;
+	queue_flush(&enforcer->lease_queue);
+	return !enforcer->rules.needs_repair &&
+	       nft_read_quota(&enforcer->nft, name_of(quota_kinds[account], meter).text, used) == 0;
+}
+
+static bool may_lend(void *context) {
+	const struct enforcer *enforcer = context;
+	return !enforcer->rules.needs_repair && !resync_is_under_way(enforcer);
+}
+
+static void verdict(void *context, uint32_t id, enum passage passage, uint32_t tag) {
+	struct enforcer *enforcer = context;
+	if (passage == PASSAGE_SPLIT)
+		queue_split(&enforcer->lease_queue, id);
+	else
+		queue_verdict_with(&enforcer->lease_queue, id,
+		                   passage == PASSAGE_DROP ? QUEUE_DROP : QUEUE_REPEAT, tag);
+}
+
+static void end_flow(void *context, struct flow *flow) {
+	tracking_end(context, flow);
+}
+
+const struct kernel quotas_kernel = { add_counter, set_quota, commit,  read_counter,
+	                              read_quota,  may_lend,  verdict, end_flow };
+
+void quotas_forget(struct enforcer *enforcer, struct sandbox *sandbox) {
+	struct meter *meter;
+	TAILQ_FOREACH(meter, &sandbox->meters, link)
+		for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
+			struct lease *lease = &meter->leases->of[account];
+			if (!lease->tag)
+				continue;
+			map_delete(&enforcer->nft, MAP_TAGS, lease->tag, &(struct address){ 0 });
+			nft_delete_counter(&enforcer->nft, name_of(counter_kinds[account], meter).text);
+			lease->tag = 0;
+			lease->counted = lease->packets = 0;
+			record_change(enforcer->world, &meter->record);
+		}
+	rules_commit(enforcer);
+}
+
+struct counter {
+	enum account account;
+	struct meter *meter; /* NULL if there is none with that id */
+	char sandbox[NAME_SIZE];
+};
+
+static bool parse_name(const struct world *world, const char *name, struct counter *out) {
+	for (out->account = 0; out->account < ACCOUNT_COUNT; out->account++) {
+		size_t length = strlen(counter_kinds[out->account]);
+		char *rest;
+		if (strncmp(name, counter_kinds[out->account], length) != 0)
+			continue;
+		out->meter = meter_by_id(world, strtoull(name + length, &rest, 10));
+		if (*rest++ != '/')
+			return false;
+		text_copy(out->sandbox, MIN(sizeof out->sandbox, strcspn(rest, "/") + 1), rest);
+		return true;
+	}
+	return false;
+}
+
+static void take_count(const char *name, struct nft_count count, void *context) {
+	struct enforcer *enforcer = context;
+	struct counter counter;
+	if (!parse_name(enforcer->world, name, &counter) || !counter.meter ||
+	    !counter.meter->leases->of[counter.account].tag)
+		return;
+	bool moved = count.packets != counter.meter->leases->of[counter.account].packets;
+	if (!leases_count(enforcer->world, counter.meter, counter.account,
+	                  (struct reading){ count.bytes, count.packets }))
+		enforcer->rules.needs_repair = true;
+	else if (moved && counter.account == ACCOUNT_PAYLOAD)
+		budget_watch(enforcer->world, counter.meter);
+}
+
+void quotas_read(struct enforcer *enforcer) {
+	struct nft_count all;
+	if (!enforcer->world->meters || enforcer->rules.needs_repair ||
+	    nft_read_counter(&enforcer->nft, "all_meters", &all) < 0)
+		return;
+	/* Once more after the last change, for a packet that was between that counter and its own. */
+	bool still = all.bytes == enforcer->counters.last && all.bytes == enforcer->counters.before;
+	enforcer->counters.before = enforcer->counters.last;
+	enforcer->counters.last = all.bytes;
+	if (!still)
+		nft_read_counters(&enforcer->nft, take_count, enforcer);
+}
+
+struct census {
+	struct world *world;
+	struct recovery recovery;
+};
+
+static void recover_count(const char *name, struct nft_count count, void *context) {
+	struct census *census = context;
+	struct counter counter;
+	if (parse_name(census->world, name, &counter))
+		census->recovery.intact &= leases_recover_counter(
+			census->world, sandbox_get(census->world, counter.sandbox), counter.meter,
+			counter.account, (struct reading){ count.bytes, count.packets },
+			census->recovery.leases_known);
+}
+
+/* Whether the counters are the ledger's. Another table could have counters of the same names. */
+static bool is_witnessed(struct enforcer *enforcer) {
+	const char *witness = enforcer->world->run.witness.text;
+	struct nft_count count;
+	return *witness && nft_read_counter(&enforcer->nft, witness, &count) == 0 && count.bytes;
+}
+
+void quotas_recover(struct enforcer *enforcer, bool leases_known) {
+	struct world *world = enforcer->world;
+	struct run_facts *facts = &enforcer->world->run;
+	/* Nothing can have left since the machine came up. */
+	struct census census = { world,
+		                 { .touched = enforcer->rules.needs_repair,
+		                   .leases_known = leases_known,
+		                   .lost_at_ms = facts->rebooted ? facts->clock_offset_ms : world->now_ms } };
+	queue_flush(&enforcer->lease_queue);
+	queue_flush(&enforcer->judge_queue);
+	/* One at a time, since the table may be an earlier version's, with only the first. */
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
+		map_flush(&enforcer->nft, MAP_LEASES + account);
+		nft_commit(&enforcer->nft);
+	}
+	census.recovery.intact = is_witnessed(enforcer);
+	if (census.recovery.intact && nft_read_counters(&enforcer->nft, recover_count, &census) < 0)
+		census.recovery.intact = false;
+	leases_recover(world, &census.recovery);
+	facts->rebooted = false;
+	snprintf(facts->witness.text, sizeof facts->witness.text, "ledger/%08x%08x", randombytes_random(),
+	         randombytes_random());
+	enforcer->world->checkpoint_due = true;
+}

@@ -1,0 +1,19 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* The quotas and counters that stand for the judge's leases in nftables. See judge/leases.h. */
+#pragma once
+
+#include "enforce/enforcer.h"
+
+/* Its context is the enforcer. */
+extern const struct kernel quotas_kernel;
+
+/* Reads every counter. */
+void quotas_read(struct enforcer *enforcer);
+/* Removes an absent sandbox's counters. */
+void quotas_forget(struct enforcer *enforcer, struct sandbox *sandbox);
+
+/*
+ * Settles the books before the table is replaced: from its counters if they are still the ledger's, otherwise
+ * by writing credit off. `leases_known` says whether the meters tell what was open.
+ */
+void quotas_recover(struct enforcer *enforcer, bool leases_known);

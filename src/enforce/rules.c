@@ -1,0 +1,144 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "enforce/rules.h"
+
+#include "enforce/links.h"
+#include "enforce/plan.h"
+#include "judge/departures.h"
+
+#include <errno.h>
+
+static void replace(struct elements *current, struct elements next) {
+	elements_free(current);
+	*current = next;
+}
+
+void rules_plan(struct enforcer *enforcer) {
+	AUTO(elements_free) struct elements followed = { 0 };
+	links_read(enforcer, &followed);
+	replace(&enforcer->rules.containment, plan_containment(enforcer->world));
+	replace(&enforcer->rules.layout, plan_layout(enforcer->world->config));
+	links_plan(enforcer, &enforcer->rules.layout, &followed);
+}
+
+static char *script_for(const struct enforcer *enforcer, const struct elements *layout, const char *witness) {
+	const struct ruleset_options options = { enforcer->world->config->conntrack_mask,
+		                                 enforcer->world->config->packet_bit, witness };
+	const struct elements *const lists[] = { layout, &enforcer->rules.containment };
+	return ruleset_script(&options, lists, COUNT(lists));
+}
+
+static void save_closing(struct enforcer *enforcer) {
+	AUTO(elements_free) struct elements closing = { 0 };
+	EACH(element, enforcer->rules.layout.items, enforcer->rules.layout.count) {
+		if (element->set == SET_LINKS || element->set == SET_BRIDGES || element->set == SET_OVERLAYS)
+			*APPEND(closing.items, closing.count) = *element;
+		if (element->set == SET_GUARDED_SOURCES) {
+			elements_add(&closing, SET_SOURCES, element->interface, &element->address, "");
+			elements_add(&closing, SET_ADDRESSES, NULL, &element->address, "");
+		}
+	}
+	elements_finish(&closing);
+	AUTO_FREE char *script = script_for(enforcer, &closing, NULL);
+	enforcer->listener->closing_changed(enforcer->context, script);
+}
+
+void rules_sever(struct enforcer *enforcer) {
+	enforcer->rules.severed = links_digest(enforcer);
+	links_hang_chains(enforcer);
+}
+
+char *rules_run(const char *script) {
+	AUTO_FREE char *complaint = NULL;
+	int error = ruleset_run(script, &complaint);
+	if (error == -ENOENT)
+		return must_copy("cannot find nft\n  fix: install the package nftables");
+	if (error)
+		return must_format("the kernel refused the ruleset: %s\n%s  fix: egwd(8) lists the kernel "
+		                   "features that it needs",
+		                   strerror(-error), complaint);
+	return NULL;
+}
+
+static void check_bridging(struct enforcer *enforcer) {
+	if (enforcer->world->config->bridge_count &&
+	    (strcmp(file_words("/proc/sys/net/bridge/bridge-nf-call-iptables").text, "1") != 0 ||
+	     strcmp(file_words("/proc/sys/net/bridge/bridge-nf-call-ip6tables").text, "1") != 0))
+		enforcer_warn(enforcer,
+		              "what stays on a bridge is not governed, DNS to a resolver there included\n"
+		              "  fix: load br_netfilter, and set net.bridge.bridge-nf-call-iptables and "
+		              "-ip6tables to 1");
+}
+
+char *rules_load(struct enforcer *enforcer) {
+	AUTO_FREE char *script = script_for(enforcer, &enforcer->rules.layout,
+	                                    enforcer->listening ? enforcer->world->run.witness.text : NULL);
+	char *fault = rules_run(script);
+	if (fault)
+		return fault;
+	/* That was nft's doing. If another change is hidden in with it, the next step fails. */
+	nft_read_changes(&enforcer->nft);
+	int error = enforcer->listening ? ruleset_connect(&enforcer->nft, enforcer->world->config->queue) : 0;
+	if (error)
+		return must_format("the kernel cannot queue packets: %s\n  fix: load nft_queue, or "
+		                   "nft_compat and xt_NFQUEUE",
+		                   strerror(-error));
+	rules_sever(enforcer);
+	enforcer->rules.count = nft_count_rules(&enforcer->nft);
+	enforcer->rules.needs_repair = false;
+	if (enforcer->listening) {
+		save_closing(enforcer);
+		check_bridging(enforcer);
+	}
+	return NULL;
+}
+
+int rules_commit(struct enforcer *enforcer) {
+	int error = nft_commit(&enforcer->nft);
+	enforcer->rules.needs_repair |= error != 0;
+	return error;
+}
+
+static void note_departures(struct enforcer *enforcer, const struct elements *next) {
+	bool any = false;
+	EACH(element, enforcer->rules.layout.items, enforcer->rules.layout.count)
+		if (element->set == SET_SOURCES && !elements_hold(next, element)) {
+			departure_add(enforcer->world, element->interface, &element->address);
+			any = true;
+		}
+	if (any)
+		enforcer->listener->departures_changed(enforcer->context);
+}
+
+void rules_change_layout(struct enforcer *enforcer) {
+	struct elements layout = plan_layout(enforcer->world->config);
+	links_plan(enforcer, &layout, &enforcer->rules.layout);
+	note_departures(enforcer, &layout);
+	elements_change(&enforcer->nft, &enforcer->rules.layout, &layout);
+	replace(&enforcer->rules.layout, layout);
+}
+
+int rules_update_containment(struct enforcer *enforcer) {
+	struct elements containment = plan_containment(enforcer->world);
+	elements_change(&enforcer->nft, &enforcer->rules.containment, &containment);
+	replace(&enforcer->rules.containment, containment);
+	int error = rules_commit(enforcer);
+	if (!error && links_digest(enforcer) != enforcer->rules.severed)
+		rules_sever(enforcer);
+	save_closing(enforcer);
+	return error;
+}
+
+void rules_read_containment(struct enforcer *enforcer, struct elements *out) {
+	static const enum set sets[] = { SET_QUARANTINED, SET_CUT_LINKS, SET_CUT, SET_ARP_CUT_LINKS,
+		                         SET_ARP_CUT };
+	EACH(set, sets, COUNT(sets))
+		elements_read(&enforcer->nft, *set, out);
+	elements_finish(out);
+}
+
+void rules_inspect(struct enforcer *enforcer) {
+	enum nft_change change = nft_read_changes(&enforcer->nft);
+	if (change == NFT_TOUCHED ||
+	    (change == NFT_LOST_TRACK && nft_count_rules(&enforcer->nft) != enforcer->rules.count))
+		enforcer->rules.needs_repair = true;
+}

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Keeps the kernel's tables in step with the configuration, the quarantines and the cuts. */
+#pragma once
+
+#include "enforce/enforcer.h"
+
+/* Sets `rules.layout` and `rules.containment` from the world, and changes nothing in the kernel. */
+void rules_plan(struct enforcer *enforcer);
+/* Replaces the tables with what is planned. Returns a fault for the caller to free, or NULL. */
+char *rules_load(struct enforcer *enforcer);
+char *rules_run(const char *script);
+
+/* Adds to the open transaction what has changed in the layout. */
+void rules_change_layout(struct enforcer *enforcer);
+/* These commit the open transaction, and return 0 or -errno. After a failure the rules need repair. */
+int rules_update_containment(struct enforcer *enforcer);
+int rules_commit(struct enforcer *enforcer);
+
+/* What the kernel's sets contain now. */
+void rules_read_containment(struct enforcer *enforcer, struct elements *out);
+/* Renews the chains that hang on devices, cut or not. */
+void rules_sever(struct enforcer *enforcer);
+/* Call when another program has changed some table. */
+void rules_inspect(struct enforcer *enforcer);

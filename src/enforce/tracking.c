@@ -1,0 +1,176 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "enforce/tracking.h"
+
+#include "base/marks.h"
+#include "judge/containment.h"
+
+#include <errno.h>
+
+uint8_t tracking_mark_of(const struct enforcer *enforcer, const struct connection *connection) {
+	return mark_unpack(enforcer->world->config->conntrack_mask, connection->mark);
+}
+
+bool tracking_mark(struct enforcer *enforcer, const struct flow *flow) {
+	uint32_t mask = enforcer->world->config->conntrack_mask;
+	return conntrack_set_mark(&enforcer->conntrack, &flow->tuple, mark_pack(mask, flow_mark(flow)),
+	                          mask) == 0;
+}
+
+void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue_verdict verdict,
+                        uint32_t tag) {
+	size_t count;
+	AUTO_FREE uint32_t *held = flow_take_held(flow, &count);
+	EACH(id, held, count)
+		queue_verdict_with(&enforcer->judge_queue, *id, verdict, tag);
+}
+
+static void take_counters(struct enforcer *enforcer, struct flow *flow, const struct connection *connection) {
+	if (connection->counted)
+		flow_count(enforcer->world, flow, connection->bytes_out, connection->bytes_in,
+		           connection->packets_in);
+}
+
+int tracking_find(struct enforcer *enforcer, const struct tuple *tuple, struct connection *connection) {
+	int error = conntrack_get(&enforcer->conntrack, tuple, connection);
+	/* It may be the reverse of some other connection. */
+	return !error && memcmp(&connection->tuple, tuple, sizeof *tuple) != 0 ? -ENOENT : error;
+}
+
+static int look_up(struct enforcer *enforcer, struct flow *flow, struct connection *connection) {
+	/* An entry exists only once its SYN has been let through. */
+	queue_flush(&enforcer->judge_queue);
+	int error = tracking_find(enforcer, &flow->tuple, connection);
+	if (!error)
+		take_counters(enforcer, flow, connection);
+	return error;
+}
+
+void tracking_count(struct enforcer *enforcer, struct flow *flow) {
+	look_up(enforcer, flow, &(struct connection){ 0 });
+}
+
+static void forget(struct enforcer *enforcer, struct flow *flow) {
+	tracking_give_held(enforcer, flow, QUEUE_DROP, 0);
+	flow_close(enforcer->world, flow);
+	flow_free(enforcer->world, flow);
+}
+
+struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow) {
+	struct connection connection;
+	int error = flow->state == FLOW_REFUSED ? -ENOENT : look_up(enforcer, flow, &connection);
+	if (error == -ENOENT) {
+		const struct tuple tuple = flow->tuple;
+		tracking_read_events(enforcer); /* its last counters may be on their way */
+		if (flow_find(enforcer->world, &tuple))
+			forget(enforcer, flow);
+		return NULL;
+	}
+	if (!error && judge_mark(enforcer->world, flow, tracking_mark_of(enforcer, &connection)))
+		tracking_mark(enforcer, flow);
+	/* A server that took the first bytes in silence is made to say so, or they could need the daemon for
+	 * good. */
+	if (!error && !connection.closed && judge_wants_ack(enforcer->world, flow)) {
+		flow->probed = true;
+		tracking_provoke_server(enforcer, &connection, flow);
+	}
+	if (!error && connection.closed) {
+		tracking_give_held(enforcer, flow, QUEUE_DROP, 0);
+		flow_close(enforcer->world, flow);
+	}
+	return flow;
+}
+
+static void take_event(const struct connection *connection, void *context) {
+	struct enforcer *enforcer = context;
+	struct flow *flow = flow_find(enforcer->world, &connection->tuple);
+	if (!flow || flow->state == FLOW_REFUSED)
+		return;
+	if (connection->gone) {
+		take_counters(enforcer, flow, connection);
+		forget(enforcer, flow);
+	} else if (connection->closed && !flow->closed) {
+		flow_look_now(enforcer->world, flow); /* this event has no counters */
+	}
+}
+
+void tracking_read_events(struct enforcer *enforcer) {
+	conntrack_read_events(&enforcer->conntrack, take_event, enforcer);
+}
+
+static void send_segment(const struct enforcer *enforcer, const struct tuple *tuple, uint32_t seq,
+                         uint8_t flags) {
+	struct forged segment;
+	forge_tcp(&segment, tuple, seq, 0, flags, (struct cursor){ 0 });
+	if (segment.length)
+		inject(&enforcer->injector, &segment.to, segment.bytes, segment.length);
+}
+
+/*
+ * A reset counts only with the exact sequence number, which conntrack does not tell. But a stray ACK draws
+ * one that has it, and once the entry is gone, that is answered with a reset.
+ */
+void tracking_provoke_reset(const struct enforcer *enforcer, const struct tuple *tuple) {
+	send_segment(enforcer, tuple, 0, TH_ACK);
+}
+
+static uint64_t segment_size(const struct tuple *tuple) {
+	return tuple->source.family == AF_INET ? 40 : 60;
+}
+
+void tracking_provoke_server(struct enforcer *enforcer, const struct connection *connection,
+                             const struct flow *flow) {
+	const struct tuple to_server = tuple_reversed(&connection->reply);
+	struct sandbox *sandbox = sandbox_at(enforcer->world, &connection->tuple.source);
+	if (judge_injection(enforcer->world, sandbox, flow, 2 * segment_size(&to_server)))
+		tracking_provoke_reset(enforcer, &to_server);
+}
+
+void tracking_refuse(struct enforcer *enforcer, struct flow *flow) {
+	struct connection connection;
+	tracking_give_held(enforcer, flow, QUEUE_DROP, 0);
+	if (flow->state != FLOW_REFUSED && look_up(enforcer, flow, &connection) == 0) {
+		const struct tuple to_server = tuple_reversed(&connection.reply);
+		conntrack_delete(&enforcer->conntrack, &flow->tuple);
+		bool unsent = flow->state != FLOW_ADMITTED && flow->opening;
+		if (unsent && judge_injection(enforcer->world, flow->sandbox, flow, segment_size(&to_server)))
+			send_segment(enforcer, &to_server,
+			             flow->opening->stream.first_seq + flow->opening->released, TH_RST);
+		else if (!unsent && !flow->closed)
+			tracking_provoke_server(enforcer, &connection, flow);
+	}
+	flow_refuse(enforcer->world, flow);
+}
+
+void tracking_end(struct enforcer *enforcer, struct flow *flow) {
+	const struct tuple to_client = tuple_reversed(&flow->tuple);
+	bool open = !flow->closed;
+	tracking_refuse(enforcer, flow);
+	flow_free(enforcer->world, flow);
+	if (open)
+		tracking_provoke_reset(enforcer, &to_client);
+}
+
+bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const char *host, uint8_t mark) {
+	enum reason refusal = judge_review(enforcer->world, flow, host,
+	                                   machine_has_address(&enforcer->machine, &flow->tuple.destination));
+	if (refusal && host && !flow->closed && !containment_refusal(flow->sandbox))
+		announce(enforcer->world, &(struct event){ .kind = EVENT_FLOW,
+		                                           .sandbox = flow->sandbox,
+		                                           .host = host,
+		                                           .tuple = &flow->tuple,
+		                                           .refusal = refusal });
+	if (refusal)
+		tracking_end(enforcer, flow);
+	else if (host && mark != flow_mark(flow))
+		tracking_mark(enforcer, flow);
+	return !refusal;
+}
+
+void tracking_review(struct enforcer *enforcer, struct sandbox *sandbox) {
+	TAILQ_EACH_SAFE(flow, &sandbox->closed, of_sandbox)
+		tracking_review_flow(enforcer, flow, flow->state == FLOW_ADMITTED ? flow->host : NULL,
+		                     flow_mark(flow));
+	TAILQ_EACH_SAFE(flow, &sandbox->open, of_sandbox)
+		tracking_review_flow(enforcer, flow, flow->state == FLOW_ADMITTED ? flow->host : NULL,
+		                     flow_mark(flow));
+}

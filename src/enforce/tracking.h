@@ -1,0 +1,33 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* Keeps the judge's flows and conntrack's entries in step. */
+#pragma once
+
+#include "enforce/enforcer.h"
+
+/* The connection that began with this tuple. Returns 0 or -errno. */
+int tracking_find(struct enforcer *enforcer, const struct tuple *tuple, struct connection *connection);
+/* Takes in conntrack's view of the flow. Returns NULL if the flow is gone, and has been freed. */
+struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow);
+/* Takes in only its counters. */
+void tracking_count(struct enforcer *enforcer, struct flow *flow);
+uint8_t tracking_mark_of(const struct enforcer *enforcer, const struct connection *connection);
+bool tracking_mark(struct enforcer *enforcer, const struct flow *flow);
+/* Call when conntrack has events, and before judging packets that may reuse a tuple. */
+void tracking_read_events(struct enforcer *enforcer);
+
+void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue_verdict verdict,
+                        uint32_t tag);
+/* Makes conntrack forget the flow, resets its server, and leaves it refused. */
+void tracking_refuse(struct enforcer *enforcer, struct flow *flow);
+/* The same, but also resets the client, and frees the flow. */
+void tracking_end(struct enforcer *enforcer, struct flow *flow);
+/* Ends those of a sandbox's flows that it may no longer have, and moves the others to their meters. */
+void tracking_review(struct enforcer *enforcer, struct sandbox *sandbox);
+/* The same for one, whose conntrack mark is `mark`. `host` is NULL until it is admitted. False if it ended.
+ */
+bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const char *host, uint8_t mark);
+/* Has the tuple's destination reset a connection that conntrack has forgotten. */
+void tracking_provoke_reset(const struct enforcer *enforcer, const struct tuple *tuple);
+/* The same for the server, if the sandbox's overhead account has room. `flow` may be NULL. */
+void tracking_provoke_server(struct enforcer *enforcer, const struct connection *connection,
+                             const struct flow *flow);

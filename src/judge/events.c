@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "judge/events.h"
+
+#include "judge/recent.h"
+
+#define REFUSAL_EVERY_MS 10
+#define REFUSAL_BURST 200
+#define REPLY_EVERY_MS 1
+#define REPLY_BURST 2000
+#define TRIP_EVERY_MS SECOND_MS
+#define TRIP_BURST 100
+
+static bool keeps_pace(const struct world *world, uint64_t *quiet_until_ms, uint64_t every_ms,
+                       uint64_t burst) {
+	if (*quiet_until_ms >= world->now_ms + burst * every_ms)
+		return false;
+	*quiet_until_ms = MAX(*quiet_until_ms, world->now_ms) + every_ms;
+	return true;
+}
+
+bool may_tell(struct world *world, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst) {
+	bool may = keeps_pace(world, quiet_until_ms, every_ms, burst);
+	world->events_suppressed += !may;
+	return may;
+}
+
+bool is_flooding(const struct world *world, struct sandbox *sandbox) {
+	return !keeps_pace(world, &sandbox->replies_quiet_until_ms, REPLY_EVERY_MS, REPLY_BURST);
+}
+
+static bool may_speak(struct world *world, struct sandbox *sandbox) {
+	return may_tell(world, sandbox ? &sandbox->quiet_until_ms : &world->quiet_until_ms, REFUSAL_EVERY_MS,
+	                REFUSAL_BURST);
+}
+
+bool may_tell_trip(struct world *world, struct sandbox *node) {
+	return may_tell(world, node ? &node->trips_quiet_until_ms : &world->trips_quiet_until_ms,
+	                TRIP_EVERY_MS, TRIP_BURST);
+}
+
+void announce(struct world *world, const struct event *event) {
+	recent_add(world, event);
+	if (event->refusal) {
+		world->refusals[event->refusal]++;
+		if (event->sandbox)
+			event->sandbox->refusals[event->refusal]++;
+	}
+	/* `egwd learn` needs every name that audit mode saw, but nothing of strangers. */
+	if (!event->refusal || (event->audit && !event->interface) || may_speak(world, event->sandbox))
+		world->tell(world->listener, event);
+}

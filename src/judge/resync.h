@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* What becomes of a connection that is older than this daemon, or than its rules. */
+#pragma once
+
+#include "judge/flows.h"
+
+/* A flow as the store has it. */
+struct saved_flow {
+	UT_hash_handle hh;
+	struct record record;
+	struct sandbox *sandbox;
+	struct tuple tuple;
+	uint32_t judged_end;
+	bool named;
+	char host[]; /* "" if it was still waiting for one */
+};
+
+/* A connection as conntrack has it. */
+struct tracked {
+	struct tuple tuple;
+	struct address reply_source;
+	uint8_t mark; /* egwd's bits */
+	bool closed, to_control_node, from_control_node;
+};
+
+/* If there is a flow, it has been taken over, and has yet to be reviewed for this host. */
+struct takeover {
+	struct flow *flow;
+	char host[HOST_SIZE]; /* "" if it is still waiting for one */
+};
+
+struct saved_flow *saved_flow_add(struct world *world, struct sandbox *sandbox, const struct tuple *tuple,
+                                  const char *host);
+struct saved_flow *saved_flow_find(const struct world *world, const struct tuple *tuple);
+void saved_flows_clear(struct world *world);
+
+/* At a stop: has the flows that are still waiting for a name saved too, with no host. */
+void resync_save_pending(struct world *world);
+/* At a start: such a row is good for this one start, so it leaves the disk before any payload passes. */
+void resync_drop_pending(struct world *world);
+
+/* Frees the saved flow. `mark` is its connection's, or 0 if that is gone. */
+struct takeover resync_saved(struct world *world, struct saved_flow *saved, uint8_t mark);
+/* Whether it has a mark but no flow, or was opened from outside while no rule stood in the way. */
+bool resync_is_stray(const struct world *world, const struct tracked *connection);
+/* At a start, a stray may have been admitted too shortly before a crash to be saved. Others must end. */
+struct takeover resync_stray(struct world *world, const struct tracked *connection);
+/* A flowtable has it, so none of its packets would reach a rule. Whether they would have to. */
+bool resync_must_leave_flowtable(const struct world *world, const struct address *source, bool behind_link);

@@ -1,0 +1,293 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "store/rows.h"
+
+#include "judge/bindings.h"
+#include "judge/leases.h"
+#include "judge/requests.h"
+#include "judge/resync.h"
+#include "judge/tally.h"
+
+_Static_assert((int)RECORD_SANDBOX == (int)TABLE_SANDBOXES && (int)RECORD_METER == (int)TABLE_METERS &&
+                       (int)RECORD_BINDING == (int)TABLE_BINDINGS && (int)RECORD_FLOW == (int)TABLE_FLOWS &&
+                       (int)RECORD_TALLY == (int)TABLE_TALLIES,
+               "a record's kind is its table");
+
+#define NUMBER(value) ((json_int_t)(value))
+
+/* {"bytes_per_minute": [time_ms, amount, time_ms, amount, ...], ...}, oldest first. */
+static json_t *history_json(const struct history *history) {
+	json_t *all = must(json_object());
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+		const struct window *window = history->windows[limit];
+		if (!window || !window->sum)
+			continue;
+		json_t *pairs = put_array(all, limit_key(limit));
+		EACH(bucket, &window->buckets[0], window->count) {
+			json_array_append_new(pairs,
+			                      json_integer(NUMBER(bucket->number * limit_bucket_ms(limit))));
+			json_array_append_new(pairs, json_integer(NUMBER(bucket->amount)));
+		}
+	}
+	return all;
+}
+
+static bool history_read(const json_t *all, struct history *history) {
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
+		const json_t *pairs = json_object_get(all, limit_key(limit));
+		for (size_t i = 0; i < json_array_size(pairs); i += 2) {
+			json_int_t at_ms = json_integer_value(json_array_get(pairs, i));
+			json_int_t amount = json_integer_value(json_array_get(pairs, i + 1));
+			if (at_ms < 0 || amount <= 0)
+				return false;
+			history_add(history, limit, (uint64_t)at_ms, (uint64_t)amount);
+		}
+	}
+	return json_is_object(all);
+}
+
+/* A newer column is NULL in a row from state format 1. */
+static bool history_read_if_given(const json_t *all, struct history *history) {
+	return json_is_null(all) || history_read(all, history);
+}
+
+/* State format 1 kept no day's window. The last hour is what is known of it. */
+static void begin_day(struct history *history) {
+	const struct window *hour = history->windows[LIMIT_BYTES_PER_HOUR];
+	for (size_t i = 0; hour && i < hour->count; i++)
+		history_add(history, LIMIT_BYTES_PER_DAY,
+		            hour->buckets[i].number * limit_bucket_ms(LIMIT_BYTES_PER_HOUR),
+		            hour->buckets[i].amount);
+}
+
+static json_t *books_json(const struct world *world, const struct meter *meter, enum account account) {
+	const struct books *books = &meter->accounts[account];
+	const struct lease *lease = &meter->leases->of[account];
+	if (!books->charged && !lease->packets && !books->spent.windows[LIMIT_BYTES_PER_DAY] &&
+	    !books->lost.windows[LIMIT_BYTES_PER_DAY])
+		return json_null();
+	return json_pack("{sIsIsIsoso}", "counted", NUMBER(lease->counted), "packets", NUMBER(lease->packets),
+	                 "lease_open", NUMBER(ledger_at_stake(world, meter, account)), "spent",
+	                 history_json(&books->spent), "lost", history_json(&books->lost));
+}
+
+static bool books_read(const json_t *in, struct meter *meter, enum account account) {
+	struct books *books = &meter->accounts[account];
+	meter->leases->of[account].counted = get_number(in, "counted");
+	meter->leases->of[account].packets = get_number(in, "packets");
+	books->lent = get_number(in, "lease_open");
+	return json_is_null(in) || (history_read(json_object_get(in, "spent"), &books->spent) &&
+	                            history_read(json_object_get(in, "lost"), &books->lost));
+}
+
+static json_t *meter_row(const struct world *world, const struct meter *meter) {
+	const struct books *payload = &meter->accounts[ACCOUNT_PAYLOAD];
+	return json_pack("[IssIIooiIoos?IiI]", NUMBER(meter->id), meter->sandbox->name, meter->host,
+	                 NUMBER(meter->leases->of[ACCOUNT_PAYLOAD].counted),
+	                 NUMBER(ledger_at_stake(world, meter, ACCOUNT_PAYLOAD)),
+	                 history_json(&payload->spent), history_json(&payload->lost), meter->of_requests,
+	                 NUMBER(meter->leases->of[ACCOUNT_PAYLOAD].packets),
+	                 books_json(world, meter, ACCOUNT_FLOW_CONTROL),
+	                 books_json(world, meter, ACCOUNT_OVERHEAD), meter->unnamed ? NULL : meter->name,
+	                 NUMBER(meter->digest), meter->mixed, NUMBER(meter->pools));
+}
+
+static json_t *containment_json(const struct containment *containment) {
+	if (!containment->active || containment->lifting)
+		return json_null();
+	json_t *out = must(json_object());
+	put_number(out, "since", containment->since);
+	put_text(out, "by", containment->by);
+	put_text(out, "reason", containment->reason);
+	put_text(out, "reason_code", reason_code(containment->code));
+	put_text(out, "host", containment->host);
+	return out;
+}
+
+static void containment_read(const json_t *in, struct containment *out) {
+	if (json_is_null(in))
+		return;
+	const char *host = get_text(in, "host");
+	*out = (struct containment){ .active = true,
+		                     .since = MAX(get_number(in, "since"), 1),
+		                     .by = must_copy(get_text(in, "by")),
+		                     .reason = must_copy(get_text(in, "reason")),
+		                     .host = *host ? must_copy(host) : NULL };
+	for (enum reason code = 0; code < REASON_COUNT; code++)
+		if (strcmp(reason_code(code), get_text(in, "reason_code")) == 0)
+			out->code = code;
+}
+
+static json_t *row_of(const struct world *world, const struct record *record) {
+	const struct sandbox *sandbox = (const void *)record;
+	const struct binding *binding = (const void *)record;
+	const struct flow *flow = (const void *)record;
+	const struct tally *tally = (const void *)record;
+	json_int_t key = record->row;
+	switch (record->kind) {
+	case RECORD_SANDBOX:
+		return json_pack("[IsIoooiooo]", key, sandbox->name,
+		                 NUMBER(sandbox->config ? 0 : sandbox->absent_since_ms),
+		                 containment_json(&sandbox->containment), history_json(&sandbox->losses),
+		                 history_json(&sandbox->pooled[ACCOUNT_PAYLOAD]), sandbox->busy_since_ms != 0,
+		                 history_json(&sandbox->idle_losses),
+		                 history_json(&sandbox->pooled[ACCOUNT_FLOW_CONTROL]),
+		                 history_json(&sandbox->pooled[ACCOUNT_OVERHEAD]));
+	case RECORD_METER:
+		return meter_row(world, (const void *)record);
+	case RECORD_BINDING:
+		return json_pack("[IsssI]", key, binding->place->sandbox->name, binding->name,
+		                 address_text(&binding->place->address).text, NUMBER(binding->expires_ms));
+	case RECORD_FLOW:
+		return json_pack("[IsssisiiI]", key, flow->sandbox->name, flow->host ? flow->host : "",
+		                 address_text(&flow->tuple.source).text, flow->tuple.source_port,
+		                 address_text(&flow->tuple.destination).text, flow->tuple.destination_port,
+		                 flow->named, NUMBER(flow->judged_end));
+	default:
+		return json_pack("[IsssIII]", key, tally->sandbox->name, tally->host,
+		                 address_text(&tally->address).text, NUMBER(tally->connections),
+		                 NUMBER(tally->bytes_out), NUMBER(tally->bytes_in));
+	}
+}
+
+void row_save(struct saver *saver, struct record *record) {
+	if (record->kind == RECORD_METER)
+		record->row = (int64_t)((struct meter *)record)->id;
+	else if (!record->row)
+		record->row = ++saver->last_row;
+	store_put(saver->store, (enum table)record->kind, must(row_of(saver->world, record)));
+	record_saved(saver->world, record);
+}
+
+static bool loaded(struct saver *saver, struct record *record, json_int_t row) {
+	record->row = row;
+	record_saved(saver->world, record);
+	saver->last_row = MAX(saver->last_row, row);
+	return row > 0;
+}
+
+static bool load_sandbox(json_t *row, void *context) {
+	struct saver *saver = context;
+	json_int_t key, absent_since_ms;
+	const char *name;
+	json_t *containment, *losses, *pooled[ACCOUNT_COUNT], *busy, *idle_losses;
+	if (json_unpack(row, "[IsIooooooo]", &key, &name, &absent_since_ms, &containment, &losses,
+	                &pooled[ACCOUNT_PAYLOAD], &busy, &idle_losses, &pooled[ACCOUNT_FLOW_CONTROL],
+	                &pooled[ACCOUNT_OVERHEAD]) < 0 ||
+	    strlen(name) >= NAME_SIZE || sandbox_named(saver->world, name))
+		return false;
+	struct sandbox *sandbox = sandbox_get(saver->world, name);
+	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->world->now_ms;
+	containment_read(containment, &sandbox->containment);
+	sandbox->busy_since_ms = json_is_null(busy) || json_integer_value(busy);
+	bool sound = history_read(losses, &sandbox->losses) &&
+	             history_read_if_given(idle_losses, &sandbox->idle_losses);
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+		sound = sound && history_read_if_given(pooled[account], &sandbox->pooled[account]);
+	if (json_is_null(busy))
+		begin_day(&sandbox->pooled[ACCOUNT_PAYLOAD]);
+	return sound && loaded(saver, &sandbox->record, key);
+}
+
+/* Every other row starts with its key, its sandbox and a host. */
+static struct sandbox *owner_of(const struct saver *saver, json_t *row) {
+	json_int_t key;
+	const char *name, *host;
+	if (json_unpack(row, "[Iss]", &key, &name, &host) < 0 || strlen(host) >= HOST_SIZE)
+		return NULL;
+	return sandbox_named(saver->world, name);
+}
+
+/* State format 1 did not say which of a sandbox's pools had counted a host, so each may have. */
+static uint64_t pools_in_format_1(const struct meter *meter) {
+	return *meter->host == '+' ? UINT64_C(1) << meter->id % 63 : INT64_MAX;
+}
+
+static bool load_meter(json_t *row, void *context) {
+	struct saver *saver = context;
+	struct sandbox *sandbox = owner_of(saver, row);
+	json_int_t key, counted, lease_open;
+	const char *owner, *host;
+	json_t *spent, *lost, *packets, *flow_control, *overhead, *name, *digest, *mixed, *pools;
+	int of_requests;
+	if (!sandbox ||
+	    json_unpack(row, "[IssIIooiooooooo]", &key, &owner, &host, &counted, &lease_open, &spent, &lost,
+	                &of_requests, &packets, &flow_control, &overhead, &name, &digest, &mixed, &pools) < 0)
+		return false;
+	struct meter *meter = meter_new(saver->world, sandbox, (uint64_t)key, host, of_requests);
+	struct books *payload = &meter->accounts[ACCOUNT_PAYLOAD];
+	if (of_requests && !sandbox->requests)
+		sandbox->requests = must_alloc(sizeof *sandbox->requests);
+	meter->unnamed = !json_is_string(name);
+	if (!meter->unnamed) {
+		free(meter->name);
+		meter->name = must_copy(json_string_value(name));
+	}
+	meter->digest = (uint64_t)json_integer_value(digest);
+	meter->mixed = json_integer_value(mixed);
+	meter->pools = json_is_null(pools) ? pools_in_format_1(meter) : (uint64_t)json_integer_value(pools);
+	meter->leases->of[ACCOUNT_PAYLOAD].counted = (uint64_t)counted;
+	meter->leases->of[ACCOUNT_PAYLOAD].packets = (uint64_t)json_integer_value(packets);
+	payload->lent = (uint64_t)lease_open;
+	bool sound = history_read(spent, &payload->spent) && history_read(lost, &payload->lost) &&
+	             books_read(flow_control, meter, ACCOUNT_FLOW_CONTROL) &&
+	             books_read(overhead, meter, ACCOUNT_OVERHEAD);
+	if (json_is_null(pools) && !of_requests)
+		begin_day(&payload->spent);
+	return sound && loaded(saver, &meter->record, key);
+}
+
+static bool load_binding(json_t *row, void *context) {
+	struct saver *saver = context;
+	struct sandbox *sandbox = owner_of(saver, row);
+	json_int_t key, expires_ms;
+	const char *name, *host, *text;
+	struct address address;
+	if (!sandbox || json_unpack(row, "[IsssI]", &key, &name, &host, &text, &expires_ms) < 0 ||
+	    !address_parse(text, &address))
+		return false;
+	return loaded(saver,
+	              &binding_add(saver->world, sandbox, host, &address, (uint64_t)expires_ms)->record, key);
+}
+
+static bool load_flow(json_t *row, void *context) {
+	struct saver *saver = context;
+	struct sandbox *sandbox = owner_of(saver, row);
+	json_int_t key, judged_end;
+	const char *name, *host, *source, *destination;
+	int source_port, port, named;
+	struct tuple tuple = { .protocol = IPPROTO_TCP };
+	if (!sandbox ||
+	    json_unpack(row, "[IsssisiiI]", &key, &name, &host, &source, &source_port, &destination, &port,
+	                &named, &judged_end) < 0 ||
+	    !address_parse(source, &tuple.source) || !address_parse(destination, &tuple.destination))
+		return false;
+	tuple.source_port = (uint16_t)source_port;
+	tuple.destination_port = (uint16_t)port;
+	struct saved_flow *flow = saved_flow_add(saver->world, sandbox, &tuple, host);
+	flow->judged_end = (uint32_t)judged_end;
+	flow->named = named;
+	return loaded(saver, &flow->record, key);
+}
+
+static bool load_tally(json_t *row, void *context) {
+	struct saver *saver = context;
+	struct sandbox *sandbox = owner_of(saver, row);
+	json_int_t key, connections, bytes_out, bytes_in;
+	const char *name, *host, *text;
+	struct address address = { 0 };
+	if (!sandbox ||
+	    json_unpack(row, "[IsssIII]", &key, &name, &host, &text, &connections, &bytes_out, &bytes_in) <
+	            0 ||
+	    (*text && !address_parse(text, &address)))
+		return false;
+	struct tally *tally = tally_get(sandbox, host, &address);
+	tally->connections = (uint64_t)connections;
+	tally->bytes_out = (uint64_t)bytes_out;
+	tally->bytes_in = (uint64_t)bytes_in;
+	return loaded(saver, &tally->record, key);
+}
+
+row_reader *const row_loaders[RECORD_KINDS] = {
+	[RECORD_SANDBOX] = load_sandbox, [RECORD_METER] = load_meter, [RECORD_BINDING] = load_binding,
+	[RECORD_FLOW] = load_flow,       [RECORD_TALLY] = load_tally,
+};
