@@ -30,8 +30,8 @@ subdir('src/notify')
 subdir('src/daemon')
 subdir('src/openshell/cluster')
 subdir('src/openshell/middleware')
-subdir('src/enclosure')
-subdir('src/survey')
+subdir('src/exec')
+subdir('src/learn')
 subdir('src/cli')
 programs = []
 foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
@@ -42,7 +42,7 @@ foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
   programs += executable('egwd-' + name, parts[0], dependencies: parts[1], install: true, install_dir: libexec)
 endforeach
 # With link_depends, `ninja egwd` builds every program.
-egwd = executable('egwd', cli_sources, dependencies: [core, enclosure, survey], link_depends: programs,
+egwd = executable('egwd', cli_sources, dependencies: [core, exec, learn], link_depends: programs,
                   install: true, install_dir: get_option('sbindir'))
 
 subdir('tests/unit')

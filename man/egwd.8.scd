@@ -549,7 +549,7 @@ Each sandbox has these shares. Beyond one, it alone is refused.
 - Packets held for a name: 64 for a connection, 256 in all, for 5 seconds.
 - Packets held for a budget: a quarter as many as are left of the 16,384 that all
   sandboxes share. A connection's first 48 may take as many places again.
-- Packets to the daemon: 40,000 a second for an address; 1,000 for an interface's strangers.
+- Packets to the daemon: 40,000 a second for an address; 1,000 for an interface's unknown sources.
 - Bindings: 8,192, 128 for an address, 256 from an answer; the least used goes.
 - Recent queries: 4,096; the oldest goes.
 - Metered hosts: 4,096 (2,048 at the request layer). 124 may have connections

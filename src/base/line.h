@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * Writes one flat JSON object as a line. It is for what is written once per connection or request, where
- * building a jansson tree and dumping it cost more than the ruling did.
+ * building a jansson tree and dumping it cost more than the decision did.
  */
 #pragma once
 

@@ -2,10 +2,10 @@
 /* Runs one command in an enclosure, waits for it, and tells what it sent. */
 #include "cli/cli.h"
 #include "cli/show.h"
-#include "enclosure/enclosure.h"
-#include "enclosure/invoker.h"
-#include "judge/world.h"
-#include "survey/survey.h"
+#include "exec/network.h"
+#include "exec/sudo_user.h"
+#include "judge/state.h"
+#include "learn/observed.h"
 
 #include <errno.h>
 #include <fcntl.h>
@@ -30,9 +30,9 @@ enum { EXIT_NOT_STARTED = 125, EXIT_CANNOT_RUN, EXIT_NOT_FOUND };
 #define DRAFTS_BESIDE 1000
 
 struct run {
-	struct enclosure enclosure;
-	struct invoker invoker;
-	struct survey survey;
+	struct exec_network exec_network;
+	struct sudo_user sudo_user;
+	struct observed observed;
 	char line[64 * KIB];
 	size_t filled;
 	bool ready;
@@ -44,12 +44,12 @@ static void take_event(struct run *run, json_t *event) {
 	run->ready |= strcmp(get_text(event, "event"), "ready") == 0;
 	if (!run->quarantine && strcmp(get_text(event, "event"), "quarantine") == 0)
 		run->quarantine = json_incref(event);
-	survey_add(event, &run->survey);
+	observed_add(event, &run->observed);
 }
 
 /* Returns false if none came in that time, or the daemon has ended. */
 static bool read_events(struct run *run, int patience_ms) {
-	int *fd = &run->enclosure.events;
+	int *fd = &run->exec_network.events;
 	if (*fd < 0 || poll(&(struct pollfd){ *fd, POLLIN, 0 }, 1, patience_ms) <= 0)
 		return false;
 	ssize_t size = read(*fd, run->line + run->filled, sizeof run->line - run->filled);
@@ -69,12 +69,12 @@ static bool read_events(struct run *run, int patience_ms) {
 }
 
 static int become_command(const struct run *run, char **argv, const char *resolv_conf, pid_t parent) {
-	if (setns(run->enclosure.inner, CLONE_NEWNET) < 0) {
+	if (setns(run->exec_network.inner, CLONE_NEWNET) < 0) {
 		fail("cannot enter the network namespace: %m");
 		return EXIT_NOT_STARTED;
 	}
 	/* A change of user clears the signal, so it is set last. */
-	if (!enclosure_mount_names(resolv_conf) || !invoker_become(&run->invoker) ||
+	if (!exec_network_mount_names(resolv_conf) || !sudo_user_become(&run->sudo_user) ||
 	    prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
 		return EXIT_NOT_STARTED;
 	execvp(argv[0], argv);
@@ -109,7 +109,7 @@ static int run_command(struct run *run, char **argv, const char *resolv_conf) {
 	if (command < 0)
 		fail("cannot start a process: %m");
 	while (command > 0 && waitpid(command, &status, WNOHANG) == 0) {
-		struct pollfd watched[] = { { signals, POLLIN, 0 }, { run->enclosure.events, POLLIN, 0 } };
+		struct pollfd watched[] = { { signals, POLLIN, 0 }, { run->exec_network.events, POLLIN, 0 } };
 		poll(watched, COUNT(watched), -1);
 		for (struct signalfd_siginfo signal; read(signals, &signal, sizeof signal) > 0;)
 			if (needs_passing_on(&signal))
@@ -130,10 +130,10 @@ static void count_open(const struct connection *connection, void *context) {
 static void linger(struct run *run) {
 	uint64_t start_ms = boot_clock_ms(), moved_ms = start_ms;
 	while (boot_clock_ms() < MIN(start_ms + LINGER_MS, moved_ms + LINGER_QUIET_MS) && !run->quarantine &&
-	       run->enclosure.events >= 0) {
+	       run->exec_network.events >= 0) {
 		uint64_t moved_before = run->moved_bytes;
 		run->open_flows = run->moved_bytes = 0;
-		conntrack_dump(&run->enclosure.conntrack, count_open, run);
+		conntrack_dump(&run->exec_network.conntrack, count_open, run);
 		if (!run->open_flows)
 			return;
 		if (run->moved_bytes != moved_before)
@@ -142,23 +142,23 @@ static void linger(struct run *run) {
 	}
 }
 
-static void take_last_counts(const struct connection *connection, void *survey) {
-	survey_end_flow(survey, ENCLOSED_SANDBOX, &connection->tuple, connection->bytes_out,
-	                connection->bytes_in);
+static void take_last_counts(const struct connection *connection, void *observed) {
+	observed_end_flow(observed, EXEC_SANDBOX, &connection->tuple, connection->bytes_out,
+	                  connection->bytes_in);
 }
 
 static void finish(struct run *run) {
 	linger(run);
-	kill(run->enclosure.daemon, SIGTERM);
+	kill(run->exec_network.daemon, SIGTERM);
 	while (read_events(run, 10 * SECOND_MS))
 		continue;
-	conntrack_dump(&run->enclosure.conntrack, take_last_counts, &run->survey);
-	survey_finish(&run->survey);
+	conntrack_dump(&run->exec_network.conntrack, take_last_counts, &run->observed);
+	observed_finish(&run->observed);
 }
 
 static void summarize(const struct run *run) {
 	size_t hosts = 0, notes = 0;
-	HASH_EACH(host, run->survey.hosts)
+	HASH_EACH(host, run->observed.hosts)
 		if (host->connections && hosts++ < SUMMARY_LINES)
 			fail("%s: %s sent, %s received, %" PRIu64 " connection%s", host->host,
 			     size_text(host->bytes_out).text, size_text(host->bytes_in).text,
@@ -167,12 +167,12 @@ static void summarize(const struct run *run) {
 		fail("and %zu more hosts", hosts - SUMMARY_LINES);
 	if (!hosts)
 		fail("no host was reached");
-	HASH_EACH(note, run->survey.notes)
+	HASH_EACH(note, run->observed.notes)
 		if (notes++ < SUMMARY_LINES)
 			fail("%s %s (%" PRIu64 ")", note->passed ? "passed over" : "refused", note->text,
 			     note->count);
 	if (notes > SUMMARY_LINES)
-		fail("and %" PRIu64 " more", notes - SUMMARY_LINES + run->survey.left_out);
+		fail("and %" PRIu64 " more", notes - SUMMARY_LINES + run->observed.left_out);
 	if (run->quarantine) {
 		AUTO_FREE char *line =
 			must_format("egwd: quarantined: %s\n", get_text(run->quarantine, "reason"));
@@ -200,7 +200,7 @@ static bool may_write(const struct run *run, const char *out) {
 	int status;
 	pid_t pid = fork();
 	if (!pid) {
-		if (!invoker_become(&run->invoker))
+		if (!sudo_user_become(&run->sudo_user))
 			_exit(EXIT_FAILURE);
 		AUTO_FREE char *path = free_name(out);
 		AUTO_FREE char *copy = must_copy(path);
@@ -235,11 +235,11 @@ static bool write_policy(const struct run *run, const char *out, bool command_fa
 	AUTO_FREE char *text = NULL;
 	size_t size;
 	FILE *draft = must(open_memstream(&text, &size));
-	size_t hosts = draft_policy(&run->survey, draft);
+	size_t hosts = draft_policy(&run->observed, draft);
 	fclose(draft);
 	if (strcmp(out, "-") == 0 || strcmp(out, "/dev/stdout") == 0)
 		return fputs(text, stdout) >= 0 && fflush(stdout) == 0;
-	bool as_user = invoker_become(&run->invoker);
+	bool as_user = sudo_user_become(&run->sudo_user);
 	if (!hosts && (command_failed || holds_something(out))) {
 		fail("nothing was written to %s", out);
 		return true;
@@ -273,22 +273,23 @@ static bool check_arguments(const struct arguments *arguments, struct run *run) 
 	const char *out = arguments->learn;
 	if (!arguments->policy_count && !out)
 		return !fail("exec needs a policy\n  fix: add --policy FILE, or --learn FILE to write one");
-	return invoker_find(&run->invoker) &&
+	return sudo_user_find(&run->sudo_user) &&
 	       (!out || strcmp(out, "-") == 0 || geteuid() != 0 || may_write(run, out));
 }
 
 int command_exec(const struct arguments *arguments) {
 	AUTO_FREE struct run *run = must_alloc(sizeof *run);
 	AUTO_FREE char *resolv_conf = NULL;
-	run->enclosure = (struct enclosure)ENCLOSURE_INIT;
+	run->exec_network = (struct exec_network)EXEC_NETWORK_INIT;
 	signal(SIGCHLD, SIG_DFL);
-	AUTO_JSON json_t *setup = check_arguments(arguments, run)
-	                                  ? enclosure_configure(arguments->policies, arguments->policy_count,
-	                                                        arguments->learn, &resolv_conf)
-	                                  : NULL;
+	AUTO_JSON json_t *setup =
+		check_arguments(arguments, run)
+			? exec_network_configure(arguments->policies, arguments->policy_count,
+	                                         arguments->learn, &resolv_conf)
+			: NULL;
 	if (!setup)
 		return EXIT_USAGE;
-	if (enclosure_open(&run->enclosure, setup))
+	if (exec_network_open(&run->exec_network, setup))
 		while (!run->ready && read_events(run, 2 * MINUTE_MS))
 			continue;
 	int status = W_EXITCODE(EXIT_NOT_STARTED, 0);
@@ -297,10 +298,10 @@ int command_exec(const struct arguments *arguments) {
 		finish(run);
 		summarize(run);
 	}
-	enclosure_close(&run->enclosure);
+	exec_network_close(&run->exec_network);
 	if (run->ready && arguments->learn && !write_policy(run, arguments->learn, status) && !status)
 		status = W_EXITCODE(EXIT_FAILURE, 0);
-	survey_free(&run->survey);
+	observed_free(&run->observed);
 	json_decref(run->quarantine);
 	return end_like(status);
 }

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* egwd explain: what a policy says about one host and port, by the same code that the daemon asks. */
 #include "cli/cli.h"
+#include "policy/address_class.h"
 #include "policy/coverage.h"
 #include "policy/pattern.h"
-#include "policy/reach.h"
 #include "policy/report.h"
 
 #include <inttypes.h>
@@ -61,9 +61,9 @@ static void print_refused(const struct policy *policy, const struct destination 
 		       to->port);
 	if (refusal != REASON_ADDRESS_NOT_ALLOWED || !to->address)
 		return;
-	if (address_reach(to->address) == REACH_NEVER)
+	if (address_class_of(to->address) == ADDRESS_CLASS_NEVER)
 		puts("  note: no policy opens loopback, link-local, multicast or reserved addresses");
-	else if (address_reach(to->address) == REACH_INTERNAL)
+	else if (address_class_of(to->address) == ADDRESS_CLASS_INTERNAL)
 		puts("  note: a wildcard reaches an internal address only through allowed_ips");
 }
 

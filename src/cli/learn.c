@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/cli.h"
+#include "learn/capture.h"
+#include "learn/observed.h"
+#include "learn/replay.h"
 #include "policy/report.h"
-#include "survey/capture.h"
-#include "survey/playback.h"
-#include "survey/survey.h"
 
 #include <ctype.h>
 #include <errno.h>
@@ -11,7 +11,7 @@
 #define BYTE_ORDER_MARK "\xef\xbb\xbf"
 
 struct reading {
-	struct survey survey;
+	struct observed observed;
 	const char *sandbox; /* NULL for all */
 	struct report report;
 };
@@ -20,7 +20,7 @@ static bool is_wanted(const struct reading *reading, const json_t *event) {
 	const char *sandbox = get_text(event, "sandbox"), *node = get_text(event, "node");
 	if (*sandbox)
 		return !reading->sandbox || strcmp(reading->sandbox, sandbox) == 0;
-	/* What a node or a stranger sends is no part of a sandbox's work. */
+	/* What a node or an unknown source sends is no part of a sandbox's work. */
 	if (*get_text(event, "interface"))
 		return false;
 	return !*node || (reading->sandbox && strcmp(reading->sandbox, node) == 0);
@@ -28,7 +28,7 @@ static bool is_wanted(const struct reading *reading, const json_t *event) {
 
 static void take(struct reading *reading, const json_t *event) {
 	if (is_wanted(reading, event))
-		survey_add(event, &reading->survey);
+		observed_add(event, &reading->observed);
 }
 
 static bool read_events(struct reading *reading, FILE *input, const char *path) {
@@ -85,7 +85,7 @@ static bool read_input(struct reading *reading, const char *path) {
 		return good;
 	}
 	struct policy *nothing = policy_load(NULL, 0, &reading->report);
-	bool whole = playback(input, path, nothing, survey_add, &reading->survey);
+	bool whole = replay(input, path, nothing, observed_add, &reading->observed);
 	policy_free(nothing);
 	return whole;
 }
@@ -95,8 +95,8 @@ int command_learn(const struct arguments *arguments) {
 	bool good = arguments->operand_count || read_input(&reading, "-");
 	EACH(path, arguments->operands, arguments->operand_count)
 		good = good && read_input(&reading, *path);
-	survey_finish(&reading.survey);
-	int status = good ? !draft_policy(&reading.survey, stdout) : EXIT_USAGE;
-	survey_free(&reading.survey);
+	observed_finish(&reading.observed);
+	int status = good ? !draft_policy(&reading.observed, stdout) : EXIT_USAGE;
+	observed_free(&reading.observed);
 	return status;
 }

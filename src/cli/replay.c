@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "learn/replay.h"
 #include "cli/cli.h"
 #include "cli/events.h"
 #include "cli/show.h"
-#include "survey/capture.h"
-#include "survey/playback.h"
+#include "learn/capture.h"
 
 #include <stdlib.h>
 
@@ -26,7 +26,7 @@ int command_replay(const struct arguments *arguments) {
 	struct policy *policy =
 		policy_load(arguments->policies, arguments->policy_count, &(struct report){ .to = stderr });
 	FILE *input = policy ? input_open(path) : NULL;
-	bool whole = input && playback(input, path, policy, arguments->json ? print_json : print_line, NULL);
+	bool whole = input && replay(input, path, policy, arguments->json ? print_json : print_line, NULL);
 	policy_free(policy);
 	return whole ? EXIT_SUCCESS : EXIT_USAGE;
 }

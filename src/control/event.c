@@ -6,7 +6,7 @@ const char *event_name(enum event_kind kind) {
 		[EVENT_DNS] = "dns",           [EVENT_FLOW] = "flow",
 		[EVENT_FLOW_END] = "flow_end", [EVENT_FINDING] = "finding",
 		[EVENT_THROTTLE] = "throttle", [EVENT_WARNING] = "budget_warning",
-		[EVENT_CROWD] = "finding",     [EVENT_TRIPWIRE] = "tripwire",
+		[EVENT_FLEET] = "finding",     [EVENT_TRIPWIRE] = "tripwire",
 	};
 	return names[kind];
 }
@@ -51,8 +51,8 @@ static void add_tuple(struct line *line, const struct tuple *tuple) {
 
 static void add_overrun(struct line *line, const struct event *event) {
 	const struct overrun *overrun = event->overrun;
-	line_text(line, "type", event->kind == EVENT_CROWD ? "fleet" : "egress_budget");
-	if (event->kind == EVENT_CROWD)
+	line_text(line, "type", event->kind == EVENT_FLEET ? "fleet" : "egress_budget");
+	if (event->kind == EVENT_FLEET)
 		line_number(line, "sandboxes", event->sandboxes);
 	else if (event->kind != EVENT_WARNING)
 		line_text(line, "reason_code", reason_code(REASON_BUDGET_EXCEEDED));

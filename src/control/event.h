@@ -3,7 +3,7 @@
 #pragma once
 
 #include "base/line.h"
-#include "judge/world.h"
+#include "judge/state.h"
 
 struct event_line {
 	const char *name;

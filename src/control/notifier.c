@@ -219,7 +219,7 @@ void notifier_alert(struct notifier *notifier, const char *line, enum hook_rank 
 	tell(notifier, alert);
 }
 
-void notifier_tend(struct notifier *notifier) {
+void notifier_tick(struct notifier *notifier) {
 	const struct config *config = *notifier->log->config;
 	if (notifier->child && waitpid(notifier->child, NULL, WNOHANG) != 0)
 		notifier->child = 0;

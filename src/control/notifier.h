@@ -22,6 +22,6 @@ void notifier_start_early(struct notifier *notifier);
 /* Hands an event's line to the hook. */
 void notifier_alert(struct notifier *notifier, const char *line, enum hook_rank rank);
 /* Says where metrics are to be served, and replaces a notifier that was lost. Call it every second. */
-void notifier_tend(struct notifier *notifier);
+void notifier_tick(struct notifier *notifier);
 /* Hooks go on after the daemon has stopped. A command that acts without the daemon waits for them. */
 void notifier_close(struct notifier *notifier);

@@ -307,7 +307,7 @@ static void put_back(struct control *control) {
 	control->lost = error < 0;
 }
 
-void control_tend(struct control_server *server) {
+void control_tick(struct control_server *server) {
 	TAILQ_EACH_SAFE(client, &server->sockets[ROLE_OPERATOR].clients, link)
 		if (is_idle(client, CONTROL_IDLE_MS))
 			hang_up(client);

@@ -25,4 +25,4 @@ int control_open(struct control_server *server, const char *path);
 void control_take_commands(struct control_server *server, bool on);
 void control_close(struct control_server *server);
 /* Hangs up on idle clients, and puts back a socket that was removed. */
-void control_tend(struct control_server *server);
+void control_tick(struct control_server *server);

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "core/additions.h"
 
-#include "policy/claim.h"
-#include "policy/reach.h"
+#include "policy/address_class.h"
+#include "policy/uniqueness.h"
 
 #include <sodium.h>
 
@@ -120,7 +120,7 @@ void additions_extend(const struct saver *saver, struct config *config, struct r
 }
 
 bool cluster_lacks_label(const struct saver *saver, const char *node) {
-	const struct node_config *config = claimed_node(saver->world->config, node);
+	const struct node_config *config = claimed_node(saver->state->config, node);
 	const json_t *known = json_object_get(json_object_get(saver->facts, "cluster.nodes"), node);
 	return config && config->joined && json_is_true(json_object_get(known, "unlabelled"));
 }

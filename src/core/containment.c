@@ -8,7 +8,7 @@
 
 /* NULL once the call has been answered. */
 static struct sandbox *find_subject(struct core *core, struct call *call, bool node) {
-	struct sandbox *sandbox = sandbox_called(&core->world, call_subject(call));
+	struct sandbox *sandbox = sandbox_called(&core->state, call_subject(call));
 	if (sandbox)
 		put_text(call->request, "name", sandbox->name);
 	if (!sandbox || !sandbox_is_known(sandbox))
@@ -63,9 +63,9 @@ void serve_contain(struct core *core, struct call *call) {
 	const char *reason = get_text(call->request, "reason");
 	if (!sandbox)
 		return;
-	contain(&core->world, sandbox, call->by, REASON_NONE, NULL,
+	contain(&core->state, sandbox, call->by, REASON_NONE, NULL,
 	        *reason ? reason : "the operator gave no reason");
-	core->world.containment_pending =
+	core->state.containment_pending =
 		true; /* even if it was contained already, the kernel must have that */
 	call->unapplied = !apply_containment(&core->enforcer);
 	core_after_saving(core, call, confirm);
@@ -82,7 +82,7 @@ static void lift(struct core *core, struct call *call, struct sandbox *sandbox) 
 }
 
 static void lift_once_saved(struct core *core, struct call *call, const char *fault) {
-	struct sandbox *sandbox = sandbox_get(&core->world, call_subject(call));
+	struct sandbox *sandbox = sandbox_get(&core->state, call_subject(call));
 	if (sandbox->containment.active && (fault || !sandbox->containment.lifting)) {
 		/* The row that says otherwise may yet be written, so this one must follow it directly. */
 		sandbox->containment.lifting = false;
@@ -111,6 +111,6 @@ void serve_lift(struct core *core, struct call *call) {
 	if (!sandbox->containment.active) /* still starts its budgets afresh, which ends a throttle */
 		lift(core, call, sandbox);
 	sandbox->containment.lifting = sandbox->containment.active;
-	record_change(&core->world, &sandbox->record);
+	record_change(&core->state, &sandbox->record);
 	core_after_saving(core, call, lift_once_saved);
 }

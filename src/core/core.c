@@ -40,11 +40,11 @@ void core_init(struct core *core, struct config *config) {
 	static const struct enforcer_listener listener = { on_warning, on_contained, on_closing_changed,
 		                                           on_departures_changed, on_repaired };
 	core->config = config;
-	core->enforcer = (struct enforcer){ &core->world, &listener, core, ENFORCER_INIT };
-	world_init(&core->world, log_judged, &core->log);
-	core->world.kernel = &quotas_kernel;
-	core->world.kernel_context = &core->enforcer;
-	saver_init(&core->saver, &core->world);
+	core->enforcer = (struct enforcer){ &core->state, &listener, core, ENFORCER_INIT };
+	state_init(&core->state, log_judged, &core->log);
+	core->state.kernel = &quotas_kernel;
+	core->state.kernel_context = &core->enforcer;
+	saver_init(&core->saver, &core->state);
 	event_log_open(&core->log, &core->config);
 	TAILQ_INIT(&core->calls);
 }
@@ -53,7 +53,7 @@ void core_free(struct core *core) {
 	enforcer_close(&core->enforcer);
 	saver_free(&core->saver);
 	event_log_close(&core->log);
-	world_free(&core->world);
+	state_free(&core->state);
 	config_free(core->config);
 }
 
@@ -64,7 +64,7 @@ char *core_load(struct core *core) {
 	fault = saver_load(&core->saver);
 	/* One that no longer fits the configuration stays out, and so has no egress. */
 	additions_extend(&core->saver, core->config, &(struct report){ .to = stderr });
-	world_configure(&core->world, core->config);
+	state_configure(&core->state, core->config);
 	return fault;
 }
 
@@ -72,7 +72,7 @@ void core_after_saving(struct core *core, struct call *call,
                        void (*resume)(struct core *, struct call *, const char *)) {
 	call->commit = saver_hurry(&core->saver);
 	call->resume = resume;
-	core->world.checkpoint_due |= call->role != ROLE_MIDDLEWARE;
+	core->state.checkpoint_due |= call->role != ROLE_MIDDLEWARE;
 	TAILQ_INSERT_TAIL(&core->calls, call, link);
 }
 

@@ -10,7 +10,7 @@
 
 struct core {
 	struct config *config;
-	struct world world;
+	struct state state;
 	struct enforcer enforcer;
 	struct saver saver;
 	struct event_log log;

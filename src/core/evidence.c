@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "core/status.h"
+#include "judge/host_stats.h"
 #include "judge/recent.h"
-#include "judge/tally.h"
 
 static void put_policy(json_t *out, const struct policy *policy) {
 	size_t room = EVIDENCE_POLICY_SIZE;
@@ -20,79 +20,80 @@ static void put_policy(json_t *out, const struct policy *policy) {
 }
 
 static int most_sent_first(const void *a, const void *b) {
-	uint64_t left = (*(const struct tally *const *)a)->bytes_out,
-		 right = (*(const struct tally *const *)b)->bytes_out;
+	uint64_t left = (*(const struct host_stats *const *)a)->bytes_out,
+		 right = (*(const struct host_stats *const *)b)->bytes_out;
 	return (left < right) - (left > right);
 }
 
-struct tallies {
-	const struct tally **items;
+struct stats_list {
+	const struct host_stats **items;
 	size_t count;
 };
 
-static void collect_tallies(struct tallies *tallies, const struct sandbox *sandbox) {
-	HASH_EACH(tally, sandbox->tallies)
-		*APPEND(tallies->items, tallies->count) = tally;
+static void collect_stats(struct stats_list *stats_by_host, const struct sandbox *sandbox) {
+	HASH_EACH(stats, sandbox->stats_by_host)
+		*APPEND(stats_by_host->items, stats_by_host->count) = stats;
 }
 
 static void put_transfers(json_t *out, const struct sandbox *sandbox) {
-	struct tallies tallies = { 0 };
+	struct stats_list stats_by_host = { 0 };
 	const struct sandbox *member;
 	if (sandbox_is_node(sandbox))
 		TAILQ_FOREACH(member, &sandbox->members, membership)
-			collect_tallies(&tallies, member);
+			collect_stats(&stats_by_host, member);
 	else
-		collect_tallies(&tallies, sandbox);
-	if (tallies.count)
-		qsort(tallies.items, tallies.count, sizeof(const struct tally *), most_sent_first);
+		collect_stats(&stats_by_host, sandbox);
+	if (stats_by_host.count)
+		qsort(stats_by_host.items, stats_by_host.count, sizeof(const struct host_stats *),
+		      most_sent_first);
 	json_t *transfers = put_array(out, "transfers");
-	EACH(tally, tallies.items, MIN(tallies.count, EVIDENCE_TRANSFERS)) {
+	EACH(stats, stats_by_host.items, MIN(stats_by_host.count, EVIDENCE_TRANSFERS)) {
 		json_t *transfer = append_object(transfers);
-		const struct sandbox *sender = (*tally)->sandbox;
+		const struct sandbox *sender = (*stats)->sandbox;
 		put_text(transfer, "sandbox", sandbox_is_node(sender) ? NULL : sender->name);
 		put_text(transfer, "node", sender->node ? sender->node->name : NULL);
-		put_text(transfer, "host", (*tally)->host);
-		put_address(transfer, "address", &(*tally)->address);
-		put_number(transfer, "connections", (*tally)->connections);
-		put_number(transfer, "bytes_out", (*tally)->bytes_out);
-		put_number(transfer, "bytes_in", (*tally)->bytes_in);
+		put_text(transfer, "host", (*stats)->host);
+		put_address(transfer, "address", &(*stats)->address);
+		put_number(transfer, "connections", (*stats)->connections);
+		put_number(transfer, "bytes_out", (*stats)->bytes_out);
+		put_number(transfer, "bytes_in", (*stats)->bytes_in);
 	}
-	put_number(out, "transfers_left_out", less_or_zero(tallies.count, EVIDENCE_TRANSFERS));
-	free(tallies.items);
+	put_number(out, "transfers_left_out", less_or_zero(stats_by_host.count, EVIDENCE_TRANSFERS));
+	free(stats_by_host.items);
 }
 
-struct recollection {
+struct dated_event {
 	struct sandbox *sandbox;
-	const struct memory *memory;
+	const struct recent_event *recent_event;
 };
 
 static int newest_first(const void *a, const void *b) {
-	uint64_t left = ((const struct recollection *)a)->memory->at_ms,
-		 right = ((const struct recollection *)b)->memory->at_ms;
+	uint64_t left = ((const struct dated_event *)a)->recent_event->at_ms,
+		 right = ((const struct dated_event *)b)->recent_event->at_ms;
 	return (left < right) - (left > right);
 }
 
 /* A node's include its sandboxes', since it can speak as any of them. */
-static void put_recent(json_t *list, const struct world *world, struct sandbox *sandbox,
+static void put_recent(json_t *list, const struct state *state, struct sandbox *sandbox,
                        enum recent_kind kind) {
-	AUTO_FREE struct recollection *all = NULL;
+	AUTO_FREE struct dated_event *all = NULL;
 	size_t count = 0;
 	bool node = sandbox_is_node(sandbox);
 	for (struct sandbox *one = node ? TAILQ_FIRST(&sandbox->members) : sandbox; one;
 	     one = node ? TAILQ_NEXT(one, membership) : NULL)
 		for (size_t age = 0; recent_get(one, kind, age); age++)
-			*APPEND(all, count) = (struct recollection){ one, recent_get(one, kind, age) };
+			*APPEND(all, count) = (struct dated_event){ one, recent_get(one, kind, age) };
 	if (count)
 		qsort(all, count, sizeof *all, newest_first);
 	EACH(item, all, MIN(count, EVIDENCE_RECENT)) {
-		const struct memory *memory = item->memory;
-		const struct event event = { .kind = memory->kind,
+		const struct recent_event *recent_event = item->recent_event;
+		const struct event event = { .kind = recent_event->kind,
 			                     .sandbox = item->sandbox,
-			                     .host = memory->host,
-			                     .tuple = &memory->tuple,
-			                     .refusal = memory->refusal,
-			                     .dns_type = memory->dns_type };
-		double age = (double)(world->now_ms - memory->at_ms) / (double)SECOND_MS;
+			                     .host = recent_event->host,
+			                     .tuple = &recent_event->tuple,
+			                     .refusal = recent_event->refusal,
+			                     .dns_type = recent_event->dns_type };
+		double age = (double)(state->now_ms - recent_event->at_ms) / (double)SECOND_MS;
 		json_array_append_new(list, event_json(event_of(&event, unix_time() - age)));
 	}
 }
@@ -110,6 +111,6 @@ json_t *evidence_of(const struct core *core, struct sandbox *sandbox, json_t *ca
 		put_policy(out, sandbox->config->policy);
 	put_transfers(out, sandbox);
 	for (enum recent_kind kind = 0; kind < RECENT_KINDS; kind++)
-		put_recent(put_array(out, lists[kind]), &core->world, sandbox, kind);
+		put_recent(put_array(out, lists[kind]), &core->state, sandbox, kind);
 	return out;
 }

@@ -15,7 +15,7 @@ int offline_shut(struct core *core, bool in_doubt) {
 	if (nft_count_rules(&core->enforcer.nft))
 		return EXIT_SUCCESS;
 	core->enforcer.listening = false;
-	world_configure(&core->world, config);
+	state_configure(&core->state, config);
 	rules_plan(&core->enforcer);
 	if (in_doubt) {
 		/* Not as cuts, which the next daemon would take for the operator's. */
@@ -73,7 +73,7 @@ int offline_close_blind(const char *state_dir) {
 	AUTO_FREE char *fault = rules_run(closing);
 	AUTO(elements_free) struct elements cuts = { 0 };
 	elements_read(&nft, SET_CUT_LINKS, &cuts);
-	ruleset_sever(&nft, &cuts, false);
+	ruleset_cut_devices(&nft, &cuts, false);
 	return fault ? fail("%s", fault) : fail("closed what was governed when egwd last ran");
 }
 
@@ -88,14 +88,14 @@ static void keep_reply(struct call *call, json_t *reply) {
 
 /* The subject may be one that only the store knew. The kernel's sets name the owner of each element. */
 static bool contain_by_kernel_sets(struct core *core, const char *name, bool cut) {
-	const struct sandbox *known = sandbox_named(&core->world, name);
+	const struct sandbox *known = sandbox_named(&core->state, name);
 	const struct sandbox_config *config = known ? known->config : NULL;
 	AUTO(elements_free) struct elements found = { 0 };
 	AUTO(elements_free) struct elements added = { 0 };
 	bool shared = cut && config && sandbox_is_node(known) && config->node->shared;
 	elements_read(&core->enforcer.nft, cut && !shared ? SET_LINKS : SET_SOURCES, &found);
 	EACH(element, found.items, found.count) {
-		const struct sandbox *owner = sandbox_named(&core->world, element->owner);
+		const struct sandbox *owner = sandbox_named(&core->state, element->owner);
 		if ((owner && owner->config) || strcmp(shared ? element->interface : element->owner,
 		                                       shared ? config->interface.name : name) != 0)
 			continue;
@@ -126,11 +126,11 @@ static json_t *serve(struct core *core, json_t *request) {
 }
 
 static void apply_again(struct core *core) {
-	core->world.containment_pending = true;
+	core->state.containment_pending = true;
 	apply_containment(&core->enforcer);
 }
 
-/* The world may lack what the store knew, so this only ever adds to the kernel's sets. */
+/* The state may lack what the store knew, so this only ever adds to the kernel's sets. */
 static int contain_without_store(struct core *core, json_t *request, const char *fault, json_t **reply) {
 	const char *name = get_text(request, "name");
 	bool cut = strcmp(get_text(request, "command"), "cut") == 0;
@@ -147,7 +147,7 @@ static int contain_without_store(struct core *core, json_t *request, const char 
 	AUTO(elements_free) struct elements in_kernel = { 0 };
 	rules_read_containment(&core->enforcer, &in_kernel);
 	apply_found_containment(&core->enforcer, &in_kernel);
-	HASH_EACH(sandbox, core->world.sandboxes) /* these have been announced before */
+	HASH_EACH(sandbox, core->state.sandboxes) /* these have been announced before */
 		if (sandbox->containment.active)
 			sandbox->containment.since = MAX(sandbox->containment.since, 1);
 	rules_plan(&core->enforcer);
@@ -159,7 +159,7 @@ static int contain_without_store(struct core *core, json_t *request, const char 
 		*reply = serve(core, request);
 	elements_free(&core->enforcer.rules.containment);
 	rules_read_containment(&core->enforcer, &core->enforcer.rules.containment);
-	rules_sever(&core->enforcer);
+	rules_cut_devices(&core->enforcer);
 	return *reply ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -182,7 +182,7 @@ int offline_call(struct config *config, int lock_fd, json_t *request, json_t **r
 	rules_read_containment(&core->enforcer, &core->enforcer.rules.containment);
 	apply_found_containment(&core->enforcer, &core->enforcer.rules.containment);
 	apply_again(core);
-	rules_sever(&core->enforcer);
+	rules_cut_devices(&core->enforcer);
 	*reply = serve(core, request);
 	return EXIT_SUCCESS;
 }

@@ -14,41 +14,41 @@ static void list(json_t *fact, const char *interface, const struct address *addr
 
 void sources_save_departed(struct saver *saver) {
 	json_t *fact = must(json_object());
-	departures_expire(saver->world);
-	HASH_EACH(departure, saver->world->departures)
+	departures_expire(saver->state);
+	HASH_EACH(departure, saver->state->departures)
 		list(fact, departure->key.interface.name, &departure->key.address);
 	saver_set_fact(saver, DEPARTED, fact);
 }
 
 void sources_save_configured(struct saver *saver) {
 	json_t *fact = must(json_object());
-	HASH_EACH(sandbox, saver->world->sandboxes)
+	HASH_EACH(sandbox, saver->state->sandboxes)
 		if (sandbox->config && !sandbox->config->attached)
 			EACH(address, sandbox->config->addresses, sandbox->config->address_count)
 				list(fact, sandbox->config->interface.name, address);
 	saver_set_fact(saver, CONFIGURED, fact);
 }
 
-static void add_if_gone(struct world *world, const char *interface, const char *text) {
+static void add_if_gone(struct state *state, const char *interface, const char *text) {
 	struct address address;
 	if (!text || !address_parse(text, &address))
 		return;
-	const struct sandbox *owner = sandbox_at(world, &address);
+	const struct sandbox *owner = sandbox_at(state, &address);
 	if (!owner || strcmp(owner->config->interface.name, interface) != 0)
-		departure_add(world, interface, &address);
+		departure_add(state, interface, &address);
 }
 
-static void read_fact(struct world *world, json_t *fact) {
+static void read_fact(struct state *state, json_t *fact) {
 	const char *interface;
 	json_t *addresses;
 	json_object_foreach(fact, interface, addresses)
 		JSON_EACH(address, addresses)
-			add_if_gone(world, interface, json_string_value(address));
+			add_if_gone(state, interface, json_string_value(address));
 }
 
 void sources_load(struct saver *saver) {
-	read_fact(saver->world, json_object_get(saver->facts, CONFIGURED));
-	read_fact(saver->world, json_object_get(saver->facts, DEPARTED));
+	read_fact(saver->state, json_object_get(saver->facts, CONFIGURED));
+	read_fact(saver->state, json_object_get(saver->facts, DEPARTED));
 	sources_save_departed(saver);
 	sources_save_configured(saver);
 }

@@ -4,7 +4,7 @@
 #include "core/additions.h"
 #include "enforce/quotas.h"
 #include "enforce/tracking.h"
-#include "judge/tally.h"
+#include "judge/host_stats.h"
 #include "policy/bound.h"
 
 /* Beyond this many on a page, the counts of open flows are as of their last routine look. */
@@ -19,42 +19,42 @@ static void put_containment(json_t *out, const struct containment *containment) 
 		put_number(out, "since", containment->since);
 }
 
-static void put_budgets(json_t *host, const struct world *world, const struct meter *meter) {
+static void put_budgets(json_t *host, const struct state *state, const struct meter *meter) {
 	json_t *budgets = put_array(host, "budgets");
 	EACH_BIT(index, meter->budgets) {
-		const struct budget *budget = meter_budget(world, meter, index);
+		const struct budget *budget = meter_budget(state, meter, index);
 		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
-			struct overrun standing = ledger_standing(world, meter, budget, limit);
-			if (!standing.value)
+			struct overrun usage = ledger_usage(state, meter, budget, limit);
+			if (!usage.value)
 				continue;
 			json_t *out = append_object(budgets);
 			put_text(out, "name", budget->name);
 			put_text(out, "limit", limit_key(limit));
-			put_number(out, "limit_value", standing.value);
-			put_number(out, "used", standing.used);
-			put_text(out, "on_exceed", on_exceed_key(standing.on_exceed));
+			put_number(out, "limit_value", usage.value);
+			put_number(out, "used", usage.used);
+			put_text(out, "on_exceed", on_exceed_key(usage.on_exceed));
 		}
 	}
 }
 
-static json_t *host_entry(json_t *hosts, const struct world *world, const struct sandbox *sandbox,
+static json_t *host_entry(json_t *hosts, const struct state *state, const struct sandbox *sandbox,
                           const char *name) {
 	json_t *host = json_object_get(hosts, name);
 	if (host)
 		return host;
-	const struct meter *meter = meter_find(world, sandbox, name);
+	const struct meter *meter = meter_find(state, sandbox, name);
 	host = put_object(hosts, name);
 	put_text(host, "host", name);
 	put_number(host, "bytes_out", 0);
 	put_number(host, "bytes_in", 0);
 	put_number(host, "window_bytes",
-	           meter ? meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms) : 0);
+	           meter ? meter_sent(meter, LIMIT_BYTES_PER_MINUTE, state->now_ms) : 0);
 	if (meter) {
 		put_text(host, "meter", meter->name);
 		put_number(host, "overhead_window_bytes",
 		           history_sum(&meter->accounts[ACCOUNT_OVERHEAD].spent, LIMIT_BYTES_PER_MINUTE,
-		                       world->now_ms));
-		put_budgets(host, world, meter);
+		                       state->now_ms));
+		put_budgets(host, state, meter);
 	}
 	return host;
 }
@@ -64,24 +64,24 @@ static void add_bytes(json_t *host, uint64_t bytes_out, uint64_t bytes_in) {
 	put_number(host, "bytes_in", get_number(host, "bytes_in") + bytes_in);
 }
 
-static void put_hosts(json_t *out, const struct world *world, const struct sandbox *sandbox) {
+static void put_hosts(json_t *out, const struct state *state, const struct sandbox *sandbox) {
 	AUTO_JSON json_t *hosts = must(json_object());
 	const struct flow *flow;
 	const struct meter *meter;
 	size_t open = 0;
-	HASH_EACH(tally, sandbox->tallies)
-		add_bytes(host_entry(hosts, world, sandbox, tally->host), tally->bytes_out, tally->bytes_in);
+	HASH_EACH(stats, sandbox->stats_by_host)
+		add_bytes(host_entry(hosts, state, sandbox, stats->host), stats->bytes_out, stats->bytes_in);
 	TAILQ_FOREACH(flow, &sandbox->open, of_sandbox) {
-		if (flow->tally)
-			add_bytes(host_entry(hosts, world, sandbox, flow->tally->host), flow->bytes_out,
+		if (flow->stats)
+			add_bytes(host_entry(hosts, state, sandbox, flow->stats->host), flow->bytes_out,
 			          flow->bytes_in);
 		open++;
 	}
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
 		json_t *host = *meter->host == '+' || meter->retired
 		                       ? NULL
-		                       : host_entry(hosts, world, sandbox, meter->host);
-		uint64_t window = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms);
+		                       : host_entry(hosts, state, sandbox, meter->host);
+		uint64_t window = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, state->now_ms);
 		if (host && meter->of_requests)
 			put_number(host, "request_window_bytes", window);
 		if (host && meter->of_requests && !json_object_get(host, "meter"))
@@ -113,7 +113,7 @@ json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox
 	put_text(out, "state", closed && !contained ? "closed" : states[sandbox_is_node(sandbox)][contained]);
 	put_text(out, "policy_fault", closed ? config->policy->fault : NULL);
 	put_containment(out, &sandbox->containment);
-	if (core->world.now_ms < sandbox->throttled_until_ms)
+	if (core->state.now_ms < sandbox->throttled_until_ms)
 		json_object_set_new(out, "throttled", json_true());
 	if (sandbox->node && !sandbox_is_node(sandbox))
 		put_text(out, "node", sandbox->node->name);
@@ -131,7 +131,7 @@ json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox
 		json_object_set_new(out, "shared", json_true());
 	if (sandbox_is_node(sandbox) && cluster_lacks_label(&core->saver, sandbox->name))
 		put_text(out, "missing_label", core->config->cluster->node_label);
-	put_hosts(out, &core->world, sandbox);
+	put_hosts(out, &core->state, sandbox);
 	put_refusals(out, sandbox->refusals);
 	json_object_set_new(out, "steps", json_deep_copy(cluster_steps(&core->saver, sandbox->name)));
 	return out;
@@ -140,11 +140,11 @@ json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox
 void status_put_counters(json_t *out, struct core *core) {
 	static const char *const in_kernel[] = { "invalid_packets", "odd_tcp_options", "rate_limited",
 		                                 "chatter" };
-	const struct world *world = &core->world;
+	const struct state *state = &core->state;
 	const struct conntrack_usage usage = conntrack_usage(&core->enforcer.conntrack);
 	json_t *counters = put_object(out, "counters");
-	put_number(counters, "packet_malformed", world->refusals[REASON_PACKET_MALFORMED]);
-	put_number(counters, "source_unknown", world->refusals[REASON_SOURCE_UNKNOWN]);
+	put_number(counters, "packet_malformed", state->refusals[REASON_PACKET_MALFORMED]);
+	put_number(counters, "source_unknown", state->refusals[REASON_SOURCE_UNKNOWN]);
 	EACH(name, in_kernel, COUNT(in_kernel))
 		put_number(counters, *name, nft_counted_packets(&core->enforcer.nft, *name));
 	put_number(counters, "queue_overflows",
@@ -152,14 +152,14 @@ void status_put_counters(json_t *out, struct core *core) {
 	put_number(counters, "queue_drops",
 	           queue_drops(&core->enforcer.judge_queue) + queue_drops(&core->enforcer.lease_queue));
 	put_number(counters, "events_dropped", event_log_dropped(&core->log));
-	put_number(counters, "events_suppressed", world->events_suppressed);
+	put_number(counters, "events_suppressed", state->events_suppressed);
 	put_number(counters, "rules_restored", core->enforcer.rules.restored);
 	put_number(counters, "store_errors", core->saver.errors);
 	put_number(counters, "conntrack_count", usage.count);
 	put_number(counters, "conntrack_max", usage.max);
 	put_number(counters, "conntrack_drops", usage.drops);
 	put_number(counters, "conntrack_overflows", core->enforcer.conntrack.overflows);
-	put_refusals(out, world->refusals);
+	put_refusals(out, state->refusals);
 }
 
 /* Sandboxes tend to come in runs with one policy, and a large one takes a while to add up. */
@@ -182,8 +182,8 @@ static void put_bound(json_t *out, const struct config *config, const struct san
 json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 	json_t *out = must(json_object()), *sandboxes = put_array(out, "sandboxes"),
 	       *nodes = put_array(out, "nodes");
-	bool first_page = first == core->world.sandboxes || count == 1;
-	bool afresh = first_page || HASH_COUNT(core->world.flows) <= MANY_FLOWS;
+	bool first_page = first == core->state.sandboxes || count == 1;
+	bool afresh = first_page || HASH_COUNT(core->state.flows) <= MANY_FLOWS;
 	size_t reads = 0;
 	struct last_bound last = { 0 };
 	struct flow *flow;
@@ -194,7 +194,7 @@ json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 		if (count > 1 && !sandbox_is_known(sandbox))
 			continue;
 		TAILQ_FOREACH(flow, &sandbox->open, of_sandbox)
-			if (afresh && flow->tally && reads++ < FLOWS_READ_AFRESH)
+			if (afresh && flow->stats && reads++ < FLOWS_READ_AFRESH)
 				tracking_count(&core->enforcer, flow);
 		json_t *entry = status_of_sandbox(core, sandbox);
 		if (sandbox->config)

@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* The world as JSON: now for `egwd status`, and for later as evidence. */
+/* The state as JSON: now for `egwd status`, and for later as evidence. */
 #pragma once
 
 #include "core/core.h"
 
 /*
- * Of `count` sandboxes from `first` on, in the world's order. If more follow, "next" names the next, so that
+ * Of `count` sandboxes from `first` on, in the state's order. If more follow, "next" names the next, so that
  * a client can ask for a page at a time and verdicts go on in between.
  */
 #define STATUS_PAGE 256

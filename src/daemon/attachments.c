@@ -15,7 +15,7 @@ static void tell_of(struct core *core, struct call *call, const char *what, cons
 
 /* NULL unless it was attached. */
 static struct sandbox *take_out(struct core *core, struct change *change, const char *name) {
-	struct sandbox *sandbox = sandbox_named(&core->world, name);
+	struct sandbox *sandbox = sandbox_named(&core->state, name);
 	const struct sandbox_config *config = sandbox ? sandbox->config : NULL;
 	if (!config || !config->attached)
 		return NULL;
@@ -80,9 +80,9 @@ void serve_detach(struct core *core, struct call *call) {
 		call->unapplied = !apply_change(&core->enforcer, &change);
 	}
 	/* For a sandbox that will never return. Only the operator lifts a quarantine. */
-	sandbox = sandbox_named(&core->world, call_subject(call));
+	sandbox = sandbox_named(&core->state, call_subject(call));
 	if (forget && sandbox && !sandbox->config && !sandbox->containment.active)
-		sandbox_forget(&core->world, sandbox);
+		sandbox_forget(&core->state, sandbox);
 	if (call->role == ROLE_CLUSTER)
 		cluster_detached(core, call_subject(call));
 	saver_set_attachment(&core->saver, call_subject(call), NULL);

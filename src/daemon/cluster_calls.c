@@ -16,7 +16,7 @@ void cluster_set_record(struct core *core, const char *name, json_t *record) {
 }
 
 void cluster_detached(struct core *core, const char *name) {
-	if (!sandbox_named(&core->world, name))
+	if (!sandbox_named(&core->state, name))
 		cluster_set_record(core, name, NULL);
 	else if (!cluster_record(&core->saver, name))
 		cluster_set_record(core, name, must(json_object()));
@@ -29,7 +29,7 @@ void cluster_confirm(struct core *core, struct call *call, const char *fault) {
 
 /* When it was contained, or 0. */
 static uint64_t contained_since(const struct core *core, const char *name) {
-	const struct sandbox *sandbox = sandbox_named(&core->world, name);
+	const struct sandbox *sandbox = sandbox_named(&core->state, name);
 	return sandbox && sandbox->containment.active ? sandbox->containment.since : 0;
 }
 
@@ -52,7 +52,7 @@ static void put_governed(json_t *state, const struct core *core) {
 	json_t *nodes = put_object(state, "nodes"), *contained = put_object(state, "contained"),
 	       *attached = put_object(state, "attached"), *unplaced = put_object(state, "unplaced"),
 	       *unlabelled = put_object(state, "unlabelled");
-	HASH_EACH(sandbox, core->world.sandboxes) {
+	HASH_EACH(sandbox, core->state.sandboxes) {
 		json_t *stamp =
 			json_object_get(json_object_get(core->saver.attachments, sandbox->name), "cluster");
 		if (sandbox_is_node(sandbox))
@@ -74,7 +74,7 @@ void serve_cluster_state(struct core *core, struct cluster_contact *contact, str
 	if (json_is_object(faults)) {
 		json_decref(contact->faults);
 		contact->faults = json_incref(faults);
-		contact->heard_ms = core->world.now_ms;
+		contact->heard_ms = core->state.now_ms;
 	}
 	if (!cluster) {
 		call_finish(call, EXIT_FAILURE, "the daemon's configuration has no `cluster`; reload it");
@@ -127,23 +127,23 @@ void serve_cluster_note(struct core *core, struct call *call) {
 }
 
 /* The node that the credential names, or else the one that the request came from. */
-static struct sandbox *culprit(const struct world *world, const json_t *trip) {
-	struct sandbox *named = sandbox_named(world, get_text(trip, "name")), *sender = NULL;
+static struct sandbox *culprit(const struct state *state, const json_t *trip) {
+	struct sandbox *named = sandbox_named(state, get_text(trip, "name")), *sender = NULL;
 	struct address source;
 	if (named && sandbox_is_node(named))
 		return named;
 	if (address_parse(get_text(trip, "source"), &source))
-		sender = sandbox_at(world, &source);
+		sender = sandbox_at(state, &source);
 	return sender ? sender->node : NULL;
 }
 
 void serve_cluster_trip(struct core *core, struct cluster_contact *contact, struct call *call) {
-	struct sandbox *node = culprit(&core->world, call->request);
+	struct sandbox *node = culprit(&core->state, call->request);
 	const char *reason = get_text(call->request, "reason");
 	bool already = node && node->containment.active;
 	bool cuts = trip_cuts(node);
 	if (!already &&
-	    (cuts || may_tell(&core->world, &contact->quiet_until_ms, FINDING_EVERY_MS, FINDING_BURST))) {
+	    (cuts || may_tell(&core->state, &contact->quiet_until_ms, FINDING_EVERY_MS, FINDING_BURST))) {
 		struct event_line event = event_begin("tripwire", node, unix_time());
 		line_text(&event.line, "decision", "deny");
 		line_text(&event.line, "reason_code", reason_code(REASON_CREDENTIAL_PROBE));
@@ -153,7 +153,7 @@ void serve_cluster_trip(struct core *core, struct cluster_contact *contact, stru
 		log_event(&core->log, &event, WEIGHT_GRAVE_ALERT);
 	}
 	if (cuts) {
-		contain(&core->world, node, "tripwire", REASON_CREDENTIAL_PROBE, NULL, reason);
+		contain(&core->state, node, "tripwire", REASON_CREDENTIAL_PROBE, NULL, reason);
 		apply_containment(&core->enforcer);
 	}
 	note_audit(core, call);
@@ -168,7 +168,7 @@ void cluster_put_status(const struct core *core, const struct cluster_contact *c
 	if (!core->config->cluster)
 		return;
 	json_t *cluster = put_object(status, "cluster");
-	bool running = contact->faults && core->world.now_ms < contact->heard_ms + SILENT_AFTER_MS;
+	bool running = contact->faults && core->state.now_ms < contact->heard_ms + SILENT_AFTER_MS;
 	put_text(cluster, "state", running ? "running" : "not running");
 	json_object_set_new(cluster, "faults", running ? json_incref(contact->faults) : json_object());
 	json_object_set(cluster, "exempt", json_object_get(core->saver.facts, "cluster.exempt"));

@@ -4,7 +4,7 @@
 #include "daemon/cluster.h"
 #include "enforce/apply.h"
 #include "enforce/lockout.h"
-#include "policy/claim.h"
+#include "policy/uniqueness.h"
 
 /* Each is decided once. Early in a boot no interface has the default route yet, and all would seem safe. */
 void cluster_close_links(struct core *core) {
@@ -144,7 +144,7 @@ bool cluster_serve_leave(struct core *core, struct call *call) {
 	if (call->role != ROLE_OPERATOR ||
 	    !json_object_get(json_object_get(core->saver.facts, "cluster.nodes"), name))
 		return false;
-	struct sandbox *node = sandbox_named(&core->world, name);
+	struct sandbox *node = sandbox_named(&core->state, name);
 	const struct node_config *config = claimed_node(core->config, name);
 	if (node && config && config->joined) {
 		if (node->containment.active || has_sandboxes(node)) {

@@ -9,13 +9,13 @@
 #include "daemon/requests.h"
 
 static void serve_status(struct daemon *daemon, struct call *call) {
-	struct world *world = &daemon->core.world;
+	struct state *state = &daemon->core.state;
 	const json_t *page = json_object_get(call->request, "page");
 	const char *from = get_text(call->request, "page");
-	struct sandbox *first = *from ? sandbox_named(world, from) : world->sandboxes;
+	struct sandbox *first = *from ? sandbox_named(state, from) : state->sandboxes;
 	size_t count = page ? STATUS_PAGE : SIZE_MAX;
 	if (*call_subject(call)) {
-		first = sandbox_called(world, call_subject(call));
+		first = sandbox_called(state, call_subject(call));
 		count = 1;
 	}
 	if (*call_subject(call) && !first)
@@ -32,7 +32,7 @@ static void serve_status(struct daemon *daemon, struct call *call) {
 
 static void serve_log(struct core *core, struct call *call) {
 	const struct sandbox *one =
-		*call_subject(call) ? sandbox_called(&core->world, call_subject(call)) : NULL;
+		*call_subject(call) ? sandbox_called(&core->state, call_subject(call)) : NULL;
 	bool skip_traffic = json_is_true(json_object_get(call->request, "skip_traffic"));
 	json_t *page = event_ring_page(core->log.ring, json_object_get(call->request, "cursor"),
 	                               skip_traffic ? CLASS_REFUSALS : CLASS_TRAFFIC);

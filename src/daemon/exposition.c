@@ -8,7 +8,7 @@
 #include "control/event_ring.h"
 #include "core/status.h"
 #include "judge/flows.h"
-#include "judge/tally.h"
+#include "judge/host_stats.h"
 
 enum family {
 	BUILD,
@@ -87,50 +87,50 @@ static void raise_to(struct samples *samples, enum family family, const char *co
 	put_number(samples->of[family], key, MAX(get_number(samples->of[family], key), value));
 }
 
-static void add_traffic(struct samples *samples, const struct sandbox *sandbox, const struct tally *tally,
-                        uint64_t bytes_out, uint64_t bytes_in) {
+static void add_traffic(struct samples *samples, const struct sandbox *sandbox,
+                        const struct host_stats *stats, uint64_t bytes_out, uint64_t bytes_in) {
 	const char *const *labels = LABELS("sandbox", sandbox->name, "host",
-	                                   policy_meter_name(sandbox->config->policy, tally->host));
+	                                   policy_meter_name(sandbox->config->policy, stats->host));
 	add(samples, SENT, labels, bytes_out);
 	add(samples, RECEIVED, labels, bytes_in);
 }
 
-static void add_budgets(struct samples *samples, const struct world *world, const struct meter *meter) {
+static void add_budgets(struct samples *samples, const struct state *state, const struct meter *meter) {
 	const struct sandbox *sandbox = meter->sandbox;
 	EACH_BIT(index, meter->retired ? 0 : meter->budgets) {
-		const struct budget *budget = meter_budget(world, meter, index);
+		const struct budget *budget = meter_budget(state, meter, index);
 		const char *host = budget->scope == SCOPE_SANDBOX || budget->scope == SCOPE_NODE
 		                           ? ""
 		                           : policy_meter_name(sandbox->config->policy, meter->host);
 		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
-			struct overrun standing = ledger_standing(world, meter, budget, limit);
-			if (!standing.value)
+			struct overrun usage = ledger_usage(state, meter, budget, limit);
+			if (!usage.value)
 				continue;
 			const char *const *labels = LABELS("sandbox", sandbox->name, "host", host, "budget",
 			                                   budget->name, "limit", limit_key(limit), "layer",
 			                                   meter->of_requests ? "requests" : "packets");
-			raise_to(samples, BUDGET_USED, labels, standing.used);
-			raise_to(samples, BUDGET_LIMIT, labels, standing.value);
+			raise_to(samples, BUDGET_USED, labels, usage.used);
+			raise_to(samples, BUDGET_LIMIT, labels, usage.value);
 		}
 	}
 }
 
-static void add_sandbox(struct samples *samples, const struct world *world, const struct sandbox *sandbox) {
+static void add_sandbox(struct samples *samples, const struct state *state, const struct sandbox *sandbox) {
 	const struct flow *flow;
 	const struct meter *meter;
 	uint64_t open = 0;
-	HASH_EACH(tally, sandbox->tallies)
-		add_traffic(samples, sandbox, tally, tally->bytes_out, tally->bytes_in);
+	HASH_EACH(stats, sandbox->stats_by_host)
+		add_traffic(samples, sandbox, stats, stats->bytes_out, stats->bytes_in);
 	TAILQ_FOREACH(flow, &sandbox->open, of_sandbox) {
-		if (flow->tally)
-			add_traffic(samples, sandbox, flow->tally, flow->bytes_out, flow->bytes_in);
+		if (flow->stats)
+			add_traffic(samples, sandbox, flow->stats, flow->bytes_out, flow->bytes_in);
 		open++;
 	}
 	add(samples, CONNECTIONS, LABELS("sandbox", sandbox->name), open);
 	if (sandbox_is_closed(sandbox->config))
 		add(samples, CLOSED, LABELS("sandbox", sandbox->name), 1);
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
-		add_budgets(samples, world, meter);
+		add_budgets(samples, state, meter);
 	for (enum reason reason = REASON_NONE + 1; reason < REASON_COUNT; reason++)
 		if (sandbox->refusals[reason])
 			add(samples, SANDBOX_REFUSALS,
@@ -144,7 +144,7 @@ static void add_daemon(struct samples *samples, struct core *core) {
 	add(samples, BUILD, LABELS("version", EGWD_VERSION), 1);
 	add(samples, STORE_FAILING, NULL, core->saver.fault != NULL);
 	for (enum reason reason = REASON_NONE + 1; reason < REASON_COUNT; reason++)
-		add(samples, REFUSALS, LABELS("reason", reason_code(reason)), core->world.refusals[reason]);
+		add(samples, REFUSALS, LABELS("reason", reason_code(reason)), core->state.refusals[reason]);
 	EACH(event, events, COUNT(events))
 		add(samples, EVENTS, LABELS("event", *event), event_ring_count(core->log.ring, *event));
 
@@ -177,13 +177,13 @@ char *exposition_of(struct core *core) {
 	for (enum family family = 0; family < FAMILY_COUNT; family++)
 		samples.of[family] = must(json_object());
 	add_daemon(&samples, core);
-	HASH_EACH(sandbox, core->world.sandboxes) {
+	HASH_EACH(sandbox, core->state.sandboxes) {
 		bool node = sandbox_is_node(sandbox);
 		if (sandbox->config || sandbox->containment.active)
 			add(&samples, node ? CUT : QUARANTINED,
 			    LABELS(node ? "node" : "sandbox", sandbox->name), sandbox->containment.active);
 		if (sandbox->config)
-			add_sandbox(&samples, &core->world, sandbox);
+			add_sandbox(&samples, &core->state, sandbox);
 	}
 
 	char *text;

@@ -82,7 +82,7 @@ static bool take_configuration(struct reload *reload) {
 	core->config = reload->config;
 	apply_change(&core->enforcer, &change);
 	sources_save_configured(&core->saver);
-	notifier_tend(core->log.notifier);
+	notifier_tick(core->log.notifier);
 	reload->config = old;
 	return true;
 }

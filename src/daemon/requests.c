@@ -36,21 +36,21 @@ static void add_part(struct line *event, const json_t *request, const char *key)
 	line_text(event, key, text);
 }
 
-static const char *decision_of(const struct request_ruling *ruling) {
-	return ruling->allow ? "allow" : "deny";
+static const char *decision_of(const struct request_decision *decision) {
+	return decision->allow ? "allow" : "deny";
 }
 
 static void tell_of(struct core *core, const json_t *given, const struct http_request *request,
-                    const struct request_ruling *ruling) {
-	struct event_line event = event_begin("request", ruling->sandbox, unix_time());
+                    const struct request_decision *decision) {
+	struct event_line event = event_begin("request", decision->sandbox, unix_time());
 	line_text(&event.line, "host", request->host);
 	add_part(&event.line, given, "method");
 	add_part(&event.line, given, "path");
 	line_number(&event.line, "request_bytes", request->bytes);
-	line_number(&event.line, "window_bytes", ruling->window_bytes);
-	line_text(&event.line, "decision", decision_of(ruling));
-	line_string(&event.line, "reason_code", reason_code(ruling->reason));
-	log_event(&core->log, &event, ruling->allow ? WEIGHT_TRAFFIC : WEIGHT_REFUSAL);
+	line_number(&event.line, "window_bytes", decision->window_bytes);
+	line_text(&event.line, "decision", decision_of(decision));
+	line_string(&event.line, "reason_code", reason_code(decision->reason));
+	log_event(&core->log, &event, decision->allow ? WEIGHT_TRAFFIC : WEIGHT_REFUSAL);
 }
 
 static void retry(struct core *core, struct call *call, const char *fault) {
@@ -73,23 +73,24 @@ void serve_request(struct core *core, struct call *call) {
 		.bytes = MIN(get_number(given, "bytes"), LIMIT_MAX),
 		.budget = read_budget(json_object_get(given, "budget"), &budget) ? &budget : NULL,
 	};
-	const struct sandbox *known = sandbox_named(&core->world, request.sandbox_id);
+	const struct sandbox *known = sandbox_named(&core->state, request.sandbox_id);
 	if (!*request.sandbox_id || strlen(request.sandbox_id) >= NAME_SIZE ||
 	    (known && sandbox_is_node(known))) {
 		call_finish(call, EXIT_USAGE, "a sandbox_id has 1 to %d bytes, and is not the name of a node",
 		            NAME_SIZE - 1);
 		return;
 	}
-	const struct request_ruling ruling = judge_request(&core->world, &request);
-	if (ruling.await_disk) {
+	const struct request_decision decision = judge_request(&core->state, &request);
+	if (decision.await_disk) {
 		core_after_saving(core, call, retry);
 		return;
 	}
-	tell_of(core, given, &request, &ruling);
+	tell_of(core, given, &request, &decision);
 	apply_containment(&core->enforcer);
-	if (ruling.save_soon)
+	if (decision.save_soon)
 		saver_hurry(&core->saver);
-	call->answer(call, json_pack("{sis{sIsssssb}}", "status", EXIT_SUCCESS, "result", "window_bytes",
-	                             (json_int_t)ruling.window_bytes, "decision", decision_of(&ruling),
-	                             "reason_code", reason_code(ruling.reason), "finding", ruling.finding));
+	call->answer(call,
+	             json_pack("{sis{sIsssssb}}", "status", EXIT_SUCCESS, "result", "window_bytes",
+	                       (json_int_t)decision.window_bytes, "decision", decision_of(&decision),
+	                       "reason_code", reason_code(decision.reason), "finding", decision.finding));
 }

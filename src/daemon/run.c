@@ -37,14 +37,14 @@ static void wake(struct daemon *daemon) {
 
 static void each_second(struct daemon *daemon) {
 	quotas_read(&daemon->core.enforcer);
-	fleet_review(&daemon->core.world);
-	leases_tend(&daemon->core.world);
-	control_tend(&daemon->control);
-	notifier_tend(daemon->core.log.notifier);
+	fleet_review(&daemon->core.state);
+	leases_tick(&daemon->core.state);
+	control_tick(&daemon->control);
+	notifier_tick(daemon->core.log.notifier);
 }
 
 static void each_minute(struct daemon *daemon) {
-	world_expire(&daemon->core.world);
+	state_expire(&daemon->core.state);
 	malloc_trim(0); /* a large status or reload leaves holes behind */
 }
 
@@ -56,17 +56,17 @@ static void on_commit(struct daemon *daemon) {
 	packets_saved(&core->enforcer, !core->saver.fault);
 	if (core->saver.fault)
 		return;
-	leases_saved(&core->world);
-	backlog_hurry(&core->world);
+	leases_saved(&core->state);
+	backlog_hurry(&core->state);
 }
 
 static void on_conntrack(struct enforcer *enforcer) {
 	tracking_read_events(enforcer);
-	packets_tend(enforcer);
+	packets_tick(enforcer);
 }
 
 /* One of the two functions runs when `fd` is readable, or else at that interval. */
-struct duty {
+struct task {
 	struct daemon *daemon;
 	void (*enforce)(struct enforcer *enforcer);
 	void (*perform)(struct daemon *daemon);
@@ -75,21 +75,21 @@ struct duty {
 };
 
 static int on_readable(sd_event_source *source, int fd, uint32_t events, void *context) {
-	const struct duty *duty = context;
+	const struct task *task = context;
 	(void)source, (void)fd, (void)events;
-	wake(duty->daemon);
-	if (duty->enforce)
-		duty->enforce(&duty->daemon->core.enforcer);
+	wake(task->daemon);
+	if (task->enforce)
+		task->enforce(&task->daemon->core.enforcer);
 	else
-		duty->perform(duty->daemon);
+		task->perform(task->daemon);
 	return 0;
 }
 
 static int on_timer(sd_event_source *source, uint64_t usec, void *context) {
-	const struct duty *duty = context;
+	const struct task *task = context;
 	(void)usec;
 	on_readable(source, -1, 0, context);
-	sd_event_source_set_time_relative(source, duty->every_ms * 1000);
+	sd_event_source_set_time_relative(source, task->every_ms * 1000);
 	return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
@@ -99,7 +99,7 @@ static int on_tick(sd_event_source *source, uint64_t usec, void *context) {
 	(void)usec;
 	wake(daemon);
 	sd_event_source_set_time_relative(source,
-	                                  packets_tend(&daemon->core.enforcer) ? 0 : WHEEL_TICK_MS * 1000);
+	                                  packets_tick(&daemon->core.enforcer) ? 0 : WHEEL_TICK_MS * 1000);
 	return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
 }
 
@@ -123,12 +123,12 @@ static char *on_scrape(void *context) {
 	return exposition_of(&daemon->core);
 }
 
-static int add_duty(struct duty *duty) {
-	sd_event *loop = duty->daemon->control.loop;
-	if (duty->every_ms)
-		return sd_event_add_time_relative(loop, NULL, CLOCK_MONOTONIC, duty->every_ms * 1000, 1000,
-		                                  on_timer, duty);
-	return sd_event_add_io(loop, NULL, duty->fd, EPOLLIN, on_readable, duty);
+static int add_task(struct task *task) {
+	sd_event *loop = task->daemon->control.loop;
+	if (task->every_ms)
+		return sd_event_add_time_relative(loop, NULL, CLOCK_MONOTONIC, task->every_ms * 1000, 1000,
+		                                  on_timer, task);
+	return sd_event_add_io(loop, NULL, task->fd, EPOLLIN, on_readable, task);
 }
 
 static int turn(struct daemon *daemon) {
@@ -138,21 +138,21 @@ static int turn(struct daemon *daemon) {
 	if (resyncing)
 		resync_proceed(enforcer);
 	apply_repairs(enforcer);
-	uint64_t sleep_ms = lease_queue_tend(enforcer);
+	uint64_t sleep_ms = lease_queue_tick(enforcer);
 	apply_containment(enforcer);
-	saver_tend(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
+	saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
 	if (resyncing || resync_is_under_way(enforcer))
 		sleep_ms = 0;
 	return sd_event_run(daemon->control.loop, sleep_ms == UINT64_MAX ? UINT64_MAX : sleep_ms * 1000);
 }
 
 static void announce_ready(struct core *core) {
-	HASH_EACH(sandbox, core->world.sandboxes)
+	HASH_EACH(sandbox, core->state.sandboxes)
 		if (sandbox_is_closed(sandbox->config))
 			log_warning(&core->log, "%s is closed until its policy is mended: %s", sandbox->name,
 			            sandbox->config->policy->fault);
 	malloc_trim(0);
-	notifier_tend(core->log.notifier);
+	notifier_tick(core->log.notifier);
 	struct event_line event = event_begin("ready", NULL, unix_time());
 	line_text(&event.line, "version", EGWD_VERSION);
 	line_number(&event.line, "nodes", core->config->node_count);
@@ -164,7 +164,7 @@ static void announce_ready(struct core *core) {
 static int serve(struct daemon *daemon) {
 	struct enforcer *enforcer = &daemon->core.enforcer;
 	sd_event *loop = daemon->control.loop;
-	struct duty duties[] = {
+	struct task tasks[] = {
 		{ daemon, packets_serve, .fd = mnl_socket_get_fd(enforcer->judge_queue.socket) },
 		{ daemon, lease_queue_serve, .fd = mnl_socket_get_fd(enforcer->lease_queue.socket) },
 		{ daemon, on_conntrack, .fd = mnl_socket_get_fd(enforcer->conntrack.events) },
@@ -173,17 +173,17 @@ static int serve(struct daemon *daemon) {
 		{ daemon, .perform = on_commit, .fd = store_fd(daemon->core.saver.store) },
 		{ daemon, .perform = each_second, .every_ms = SECOND_MS },
 	};
-	struct duty tidying = { daemon, .perform = each_minute, .every_ms = MINUTE_MS };
+	struct task tidying = { daemon, .perform = each_minute, .every_ms = MINUTE_MS };
 	int error = sd_event_add_time_relative(loop, NULL, CLOCK_MONOTONIC, 0, 1, on_tick, daemon);
-	EACH(duty, duties, COUNT(duties))
-		error = error < 0 ? error : add_duty(duty);
+	EACH(task, tasks, COUNT(tasks))
+		error = error < 0 ? error : add_task(task);
 
 	/* Verdicts need not wait until every connection is taken over. What changes the sandboxes must. */
 	control_take_commands(&daemon->control, false);
 	while (error >= 0 && resync_is_under_way(enforcer))
 		error = turn(daemon);
 	control_take_commands(&daemon->control, true);
-	error = error < 0 ? error : add_duty(&tidying);
+	error = error < 0 ? error : add_task(&tidying);
 	EACH(number, signals, COUNT(signals))
 		error = error < 0 ? error : sd_event_add_signal(loop, NULL, *number, on_signal, daemon);
 	error = error < 0 ? error : sd_event_set_watchdog(loop, true);
@@ -225,8 +225,8 @@ static int take_over(struct core *core) {
 		            strerror(-error));
 
 	/* The old counters may go only once the disk has what they said. */
-	quotas_recover(enforcer, core->world.run.leases_known);
-	core->world.run.leases_known = true;
+	quotas_recover(enforcer, core->state.run.leases_known);
+	core->state.run.leases_known = true;
 	if (!core_save_now(core))
 		return EXIT_FAILURE;
 	AUTO_FREE char *fault = rules_load(enforcer);
@@ -238,7 +238,7 @@ static int take_over(struct core *core) {
 	enforcer->rules.needs_repair =
 		!enforcer->rules.count || nft_count_rules(&enforcer->nft) != enforcer->rules.count;
 	resync_start(enforcer);
-	core->world.run.leases_known = false;
+	core->state.run.leases_known = false;
 	return core_save_now(core) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
@@ -247,7 +247,7 @@ static int load(struct daemon *daemon) {
 	if (fault)
 		return fail("%s", fault);
 	daemon->parser.log = &daemon->core.log;
-	daemon->core.world.parser = parser_of(&daemon->parser);
+	daemon->core.state.parser = parser_of(&daemon->parser);
 	fault = parser_start(&daemon->parser);
 	return fault ? fail("%s\n  fix: install egwd again", fault) : 0;
 }
@@ -290,12 +290,12 @@ static int stop(struct core *core) {
 	sd_notify(0, "STOPPING=1");
 	enforcer_read_clock(&core->enforcer);
 	quotas_read(&core->enforcer);
-	HASH_EACH(meter, core->world.meters)
+	HASH_EACH(meter, core->state.meters)
 		EACH(lease, meter->leases->of, ACCOUNT_COUNT)
 			if (lease->tag)
-				record_change(&core->world, &meter->record);
-	resync_save_pending(&core->world);
-	core->world.run.leases_known = true;
+				record_change(&core->state, &meter->record);
+	resync_save_pending(&core->state);
+	core->state.run.leases_known = true;
 	bool saved = core_save_now(core);
 	while (saved && !TAILQ_EMPTY(&core->calls))
 		saved = core_save_now(core);

@@ -21,7 +21,7 @@ static char *replace_tables(struct enforcer *enforcer) {
 	quotas_recover(enforcer, true);
 	/* The guard's elements may have been in the transaction that failed. */
 	int error =
-		guard_install(&enforcer->nft, enforcer->world->config->packet_bit, &enforcer->rules.layout);
+		guard_install(&enforcer->nft, enforcer->state->config->packet_bit, &enforcer->rules.layout);
 	char *fault = error ? must_format("cannot renew table " NFT_GUARD_TABLE ": %s", strerror(-error))
 	                    : rules_load(enforcer);
 	if (!fault)
@@ -30,21 +30,21 @@ static char *replace_tables(struct enforcer *enforcer) {
 }
 
 static bool repair(struct enforcer *enforcer) {
-	uint64_t noticed_ms = enforcer->world->now_ms;
+	uint64_t noticed_ms = enforcer->state->now_ms;
 	AUTO_FREE char *fault = replace_tables(enforcer);
 	enforcer_read_clock(enforcer);
-	enforcer->rules.retry_ms = enforcer->world->now_ms + (fault ? RETRY_EVERY_MS : REPAIR_EVERY_MS);
+	enforcer->rules.retry_ms = enforcer->state->now_ms + (fault ? RETRY_EVERY_MS : REPAIR_EVERY_MS);
 	if (fault) {
 		enforcer_warn(enforcer, "cannot put the rules back: %s", fault);
 	} else if (enforcer->listening) {
 		enforcer->rules.restored++;
-		enforcer->listener->repaired(enforcer->context, enforcer->world->now_ms - noticed_ms);
+		enforcer->listener->repaired(enforcer->context, enforcer->state->now_ms - noticed_ms);
 	}
 	return !fault;
 }
 
 void apply_repairs(struct enforcer *enforcer) {
-	if (enforcer->rules.needs_repair && enforcer->world->now_ms >= enforcer->rules.retry_ms)
+	if (enforcer->rules.needs_repair && enforcer->state->now_ms >= enforcer->rules.retry_ms)
 		repair(enforcer);
 }
 
@@ -54,15 +54,15 @@ static bool update_rules(struct enforcer *enforcer) {
 }
 
 void change_remove(struct enforcer *enforcer, struct change *change, struct sandbox *sandbox) {
-	leases_withdraw(enforcer->world, &sandbox, 1);
-	world_detach(enforcer->world, sandbox);
-	record_change(enforcer->world, &sandbox->record);
+	leases_withdraw(enforcer->state, &sandbox, 1);
+	state_detach(enforcer->state, sandbox);
+	record_change(enforcer->state, &sandbox->record);
 	*APPEND(change->sandboxes, change->count) = sandbox;
 }
 
 struct sandbox *change_add(struct enforcer *enforcer, struct change *change,
                            const struct sandbox_config *config) {
-	struct sandbox *sandbox = world_attach(enforcer->world, config);
+	struct sandbox *sandbox = state_attach(enforcer->state, config);
 	change->new_sources |= sandbox_is_node(sandbox) || (config->node && config->node->shared);
 	return *APPEND(change->sandboxes, change->count) = sandbox;
 }
@@ -75,25 +75,25 @@ static bool is_same_place(const struct sandbox_config *old, const struct sandbox
 	       strcmp(old->node ? old->node->self.name : "", new->node ? new->node->self.name : "") == 0;
 }
 
-static void note_place(const struct world *world, struct change *change, const struct sandbox_config *new) {
-	struct sandbox *sandbox = sandbox_named(world, new->name);
+static void note_place(const struct state *state, struct change *change, const struct sandbox_config *new) {
+	struct sandbox *sandbox = sandbox_named(state, new->name);
 	if (sandbox && sandbox->config)
 		sandbox->review_due = is_same_place(sandbox->config, new);
 	EACH(address, new->addresses, new->address_count)
-		change->new_sources |= !sandbox_at(world, address);
+		change->new_sources |= !sandbox_at(state, address);
 }
 
 void change_all(struct enforcer *enforcer, struct change *change, const struct config *config) {
-	struct world *world = enforcer->world;
+	struct state *state = enforcer->state;
 	EACH(node, config->nodes, config->node_count)
-		note_place(world, change, &(*node)->self);
+		note_place(state, change, &(*node)->self);
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
-		note_place(world, change, *sandbox);
-	HASH_EACH(sandbox, world->sandboxes)
+		note_place(state, change, *sandbox);
+	HASH_EACH(sandbox, state->sandboxes)
 		if (!sandbox->review_due)
 			*APPEND(change->sandboxes, change->count) = sandbox;
-	leases_withdraw(world, change->sandboxes, change->count);
-	world_configure(world, config);
+	leases_withdraw(state, change->sandboxes, change->count);
+	state_configure(state, config);
 }
 
 bool apply_change(struct enforcer *enforcer, struct change *change) {
@@ -113,44 +113,44 @@ bool apply_change(struct enforcer *enforcer, struct change *change) {
 bool apply_reviews(struct enforcer *enforcer) {
 	AUTO_FREE struct sandbox **share = NULL;
 	size_t count = 0, effort = 0;
-	for (struct sandbox *sandbox = enforcer->world->sandboxes; sandbox && effort < REVIEWS_AT_ONCE;
+	for (struct sandbox *sandbox = enforcer->state->sandboxes; sandbox && effort < REVIEWS_AT_ONCE;
 	     sandbox = sandbox->hh.next)
 		if (sandbox->review_due) {
 			*APPEND(share, count) = sandbox;
 			effort += sandbox->flow_count + FLOWS_FOR_A_METER * sandbox->meter_count;
 		}
-	leases_review(enforcer->world, share, count);
+	leases_review(enforcer->state, share, count);
 	EACH(sandbox, share, count) {
 		(*sandbox)->review_due = false;
 		tracking_review(enforcer, *sandbox);
 	}
-	backlog_hurry(enforcer->world);
+	backlog_hurry(enforcer->state);
 	return effort >= REVIEWS_AT_ONCE;
 }
 
 void apply_devices(struct enforcer *enforcer) {
 	machine_refresh(&enforcer->machine);
-	if (links_digest(enforcer) != enforcer->rules.severed)
+	if (links_digest(enforcer) != enforcer->rules.cut_digest)
 		apply_change(enforcer, &(struct change){ 0 });
 }
 
 static void end_flows(struct enforcer *enforcer, struct sandbox *sandbox) {
 	tracking_review(enforcer, sandbox);
-	leases_withdraw(enforcer->world, &sandbox, 1);
+	leases_withdraw(enforcer->state, &sandbox, 1);
 }
 
 bool apply_containment(struct enforcer *enforcer) {
-	struct world *world = enforcer->world;
+	struct state *state = enforcer->state;
 	struct sandbox *member;
-	if (!world->containment_pending)
+	if (!state->containment_pending)
 		return true;
-	world->containment_pending = false;
+	state->containment_pending = false;
 	bool applied = update_rules(enforcer);
-	HASH_EACH(sandbox, world->sandboxes) {
+	HASH_EACH(sandbox, state->sandboxes) {
 		if (!sandbox->containment.active || sandbox->containment.since)
 			continue;
 		sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
-		record_change(world, &sandbox->record);
+		record_change(state, &sandbox->record);
 		if (sandbox_is_node(sandbox))
 			TAILQ_FOREACH(member, &sandbox->members, membership)
 				end_flows(enforcer, member);
@@ -163,14 +163,14 @@ bool apply_containment(struct enforcer *enforcer) {
 
 void apply_found_containment(struct enforcer *enforcer, const struct elements *found) {
 	EACH(element, found->items, found->count)
-		contain_as_found(enforcer->world, element->owner, element->set != SET_QUARANTINED);
+		contain_as_found(enforcer->state, element->owner, element->set != SET_QUARANTINED);
 }
 
 bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_spent) {
 	containment_clear(&sandbox->containment);
 	if (!keep_spent) {
-		leases_withdraw(enforcer->world, &sandbox, 1);
-		meters_reset(enforcer->world, sandbox);
+		leases_withdraw(enforcer->state, &sandbox, 1);
+		meters_reset(enforcer->state, sandbox);
 	}
 	return update_rules(enforcer);
 }

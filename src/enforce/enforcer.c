@@ -65,7 +65,7 @@ void enforcer_close(struct enforcer *enforcer) {
 }
 
 void enforcer_read_clock(struct enforcer *enforcer) {
-	enforcer->world->now_ms = boot_clock_ms() + enforcer->world->run.clock_offset_ms;
+	enforcer->state->now_ms = boot_clock_ms() + enforcer->state->run.clock_offset_ms;
 }
 
 void enforcer_warn(struct enforcer *enforcer, const char *format, ...) {

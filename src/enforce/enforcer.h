@@ -28,7 +28,7 @@ struct waiting_packet {
 };
 
 struct enforcer {
-	struct world *world;
+	struct state *state;
 	const struct enforcer_listener *listener;
 	void *context;
 	bool listening; /* on the queues; without that, the rules let no new connection out */
@@ -45,7 +45,7 @@ struct enforcer {
 		bool needs_repair; /* the tables may differ from those, so nothing is lent until they are
 		                      replaced */
 		uint64_t retry_ms, restored;
-		unsigned severed; /* a digest of the devices that are cut */
+		unsigned cut_digest; /* a digest of the devices that are cut */
 	} rules;
 
 	struct {

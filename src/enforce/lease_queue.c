@@ -22,7 +22,7 @@ static void serve(struct enforcer *enforcer, const struct queued *queued) {
 		queue_verdict(&enforcer->lease_queue, queued->id,
 		              tracking_mark(enforcer, flow) ? QUEUE_REPEAT : QUEUE_DROP);
 	else
-		backlog_add(enforcer->world, flow, queued->id, &packet, queued->aggregate,
+		backlog_add(enforcer->state, flow, queued->id, &packet, queued->aggregate,
 		            queued->priority == QUEUE_FLOW_CONTROL);
 }
 
@@ -33,11 +33,11 @@ void lease_queue_serve(struct enforcer *enforcer) {
 		serve(enforcer, packet);
 }
 
-uint64_t lease_queue_tend(struct enforcer *enforcer) {
-	struct world *world = enforcer->world;
-	uint64_t next_ms = enforcer->rules.needs_repair ? UINT64_MAX : backlog_run(world);
+uint64_t lease_queue_tick(struct enforcer *enforcer) {
+	struct state *state = enforcer->state;
+	uint64_t next_ms = enforcer->rules.needs_repair ? UINT64_MAX : backlog_run(state);
 	queue_flush(&enforcer->lease_queue);
-	if (world->draining.count)
-		leases_reopen(world, queue_is_empty(&enforcer->lease_queue));
-	return next_ms == UINT64_MAX ? UINT64_MAX : less_or_zero(next_ms, world->now_ms);
+	if (state->draining.count)
+		leases_reopen(state, queue_is_empty(&enforcer->lease_queue));
+	return next_ms == UINT64_MAX ? UINT64_MAX : less_or_zero(next_ms, state->now_ms);
 }

@@ -7,4 +7,4 @@
 /* Call when the queue is readable. */
 void lease_queue_serve(struct enforcer *enforcer);
 /* Lets through what has room by now. Returns how long the loop may sleep, or UINT64_MAX. */
-uint64_t lease_queue_tend(struct enforcer *enforcer);
+uint64_t lease_queue_tick(struct enforcer *enforcer);

@@ -99,12 +99,12 @@ static void warn_if_closed(struct enforcer *enforcer, const struct device *devic
 			enforcer,
 			"%s is now called %s, and is closed\n  fix: rename it back, or put the new name in "
 			"%s and reload",
-			name, device->name, enforcer->world->config->path);
+			name, device->name, enforcer->state->config->path);
 	else if (master)
 		enforcer_warn(
 			enforcer,
 			"%s is a port of %s, and is closed\n  fix: take it out, or name %s in %s and reload",
-			name, master->name, master->name, enforcer->world->config->path);
+			name, master->name, master->name, enforcer->state->config->path);
 }
 
 void links_hang_chains(struct enforcer *enforcer) {
@@ -126,7 +126,7 @@ void links_hang_chains(struct enforcer *enforcer) {
 				enforcer,
 				"there is no %s, so %s and its sandboxes are closed until it appears\n  fix: "
 				"bring it up, or correct its name in %s",
-				element->interface, element->owner, enforcer->world->config->path);
+				element->interface, element->owner, enforcer->state->config->path);
 		const struct device *device = element->set == SET_DEVICES
 		                                      ? machine_device(&enforcer->machine, element->mark)
 		                                      : NULL;
@@ -142,8 +142,8 @@ void links_hang_chains(struct enforcer *enforcer) {
 	}
 	elements_finish(&cut);
 
-	uint32_t bit = enforcer->world->config->packet_bit;
-	int error = ruleset_sever(&enforcer->nft, &cut, enforcer->listening ? bit : 0);
+	uint32_t bit = enforcer->state->config->packet_bit;
+	int error = ruleset_cut_devices(&enforcer->nft, &cut, enforcer->listening ? bit : 0);
 	if (error && cut.count)
 		enforcer_warn(enforcer,
 		              "the cut stops IP and ARP, but not other frames: %s\n"

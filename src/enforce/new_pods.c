@@ -26,7 +26,7 @@ static bool make_wait(struct enforcer *enforcer, const struct arrival *arrival) 
 	if (own >= WAITING_PER_SOURCE || waiting->count >= COUNT(waiting->packets))
 		return false;
 	waiting->packets[waiting->count++] =
-		(struct waiting_packet){ arrival->id, *tuple, enforcer->world->now_ms + WAIT_MS };
+		(struct waiting_packet){ arrival->id, *tuple, enforcer->state->now_ms + WAIT_MS };
 	return true;
 }
 
@@ -36,26 +36,26 @@ static void take_over(struct enforcer *enforcer, struct sandbox *sandbox, const 
 	struct connection connection;
 	if (arrival->packet.tuple.protocol != IPPROTO_TCP || resync_find(enforcer, tuple))
 		return;
-	struct access access = early_lifeline(enforcer->world, sandbox, arrival);
+	struct access access = early_lifeline(enforcer->state, sandbox, arrival);
 	if (!access.refusal && tracking_find(enforcer, tuple, &connection) == 0 &&
 	    !tracking_mark_of(enforcer, &connection))
-		tracking_review_flow(enforcer, flow_new(enforcer->world, sandbox, tuple), access.host, 0);
+		tracking_review_flow(enforcer, flow_new(enforcer->state, sandbox, tuple), access.host, 0);
 }
 
 bool new_pods_serve(struct enforcer *enforcer, const struct arrival *arrival) {
 	const struct tuple *tuple = &arrival->packet.tuple;
-	struct forged reply;
-	if (!is_from_pod_bridge(enforcer->world, arrival))
+	struct reply reply;
+	if (!is_from_pod_bridge(enforcer->state, arrival))
 		return false;
-	struct sandbox *sandbox = sandbox_at(enforcer->world, &tuple->source);
+	struct sandbox *sandbox = sandbox_at(enforcer->state, &tuple->source);
 	if (sandbox)
 		take_over(enforcer, sandbox, arrival);
 	/* An answer to a forged source would carry the pod's bytes there. */
-	if (sandbox || enforcer->world->config->audit ||
+	if (sandbox || enforcer->state->config->audit ||
 	    !machine_routes_through(&enforcer->machine, arrival->interface, &tuple->source))
 		return false;
 
-	enum pod_verdict verdict = judge_new_pod(enforcer->world, arrival, &reply);
+	enum pod_verdict verdict = judge_new_pod(enforcer->state, arrival, &reply);
 	if (verdict == POD_PASS || (verdict == POD_PASS_IF_REDIRECTED && is_redirected(enforcer, tuple))) {
 		queue_verdict_with(&enforcer->judge_queue, arrival->id, QUEUE_ACCEPT, QUEUE_GRANTED);
 		return true;
@@ -69,25 +69,25 @@ bool new_pods_serve(struct enforcer *enforcer, const struct arrival *arrival) {
 }
 
 static void give_up(struct enforcer *enforcer, const struct waiting_packet *packet) {
-	announce(enforcer->world,
+	announce(enforcer->state,
 	         &(struct event){ .kind = EVENT_FLOW,
-	                          .interface = enforcer->world->config->cluster->bridge->interface.name,
+	                          .interface = enforcer->state->config->cluster->bridge->interface.name,
 	                          .tuple = &packet->tuple,
 	                          .refusal = REASON_SOURCE_UNKNOWN });
 	queue_verdict(&enforcer->judge_queue, packet->id, QUEUE_DROP);
 }
 
-void new_pods_tend(struct enforcer *enforcer) {
-	const struct world *world = enforcer->world;
+void new_pods_tick(struct enforcer *enforcer) {
+	const struct state *state = enforcer->state;
 	__auto_type waiting = &enforcer->new_pods;
 	size_t kept = 0;
-	if (world->now_ms < waiting->next_look_ms)
+	if (state->now_ms < waiting->next_look_ms)
 		return;
-	waiting->next_look_ms = world->now_ms + LOOK_EVERY_MS;
+	waiting->next_look_ms = state->now_ms + LOOK_EVERY_MS;
 	EACH(packet, &waiting->packets[0], waiting->count) {
-		if (is_classified(world, &packet->tuple.source))
+		if (is_classified(state, &packet->tuple.source))
 			queue_verdict(&enforcer->judge_queue, packet->id, QUEUE_REPEAT);
-		else if (world->now_ms >= packet->until_ms)
+		else if (state->now_ms >= packet->until_ms)
 			give_up(enforcer, packet);
 		else
 			waiting->packets[kept++] = *packet;

@@ -7,4 +7,4 @@
 /* Before the judge. Returns whether it has dealt with the packet. */
 bool new_pods_serve(struct enforcer *enforcer, const struct arrival *arrival);
 /* Sends waiting packets through the rules again once their source is known, or drops them when time is up. */
-void new_pods_tend(struct enforcer *enforcer);
+void new_pods_tick(struct enforcer *enforcer);

@@ -10,7 +10,7 @@
 
 static void mark_later(struct enforcer *enforcer, struct flow *flow) {
 	if (!enforcer->marks_due.count)
-		enforcer->marks_due.since_ms = enforcer->world->now_ms;
+		enforcer->marks_due.since_ms = enforcer->state->now_ms;
 	if (!flow->mark_due)
 		*APPEND(enforcer->marks_due.flows, enforcer->marks_due.count) = flow->tuple;
 	flow->mark_due = true;
@@ -18,11 +18,11 @@ static void mark_later(struct enforcer *enforcer, struct flow *flow) {
 
 static void set_due_marks(struct enforcer *enforcer) {
 	if (!enforcer->marks_due.count ||
-	    (enforcer->world->now_ms < enforcer->marks_due.since_ms + DRAIN_WITHIN_MS &&
+	    (enforcer->state->now_ms < enforcer->marks_due.since_ms + DRAIN_WITHIN_MS &&
 	     !queue_is_empty(&enforcer->judge_queue)))
 		return;
 	EACH(tuple, enforcer->marks_due.flows, enforcer->marks_due.count) {
-		struct flow *flow = flow_find(enforcer->world, tuple);
+		struct flow *flow = flow_find(enforcer->state, tuple);
 		if (!flow || !flow->mark_due)
 			continue;
 		flow->mark_due = false;
@@ -33,27 +33,28 @@ static void set_due_marks(struct enforcer *enforcer) {
 }
 
 /* Returns the verdict that stands. */
-static enum verdict carry_out(struct enforcer *enforcer, const struct ruling *ruling) {
-	struct flow *flow = ruling->flow;
+static enum verdict carry_out(struct enforcer *enforcer, const struct decision *decision) {
+	struct flow *flow = decision->flow;
 	bool marked = true;
-	if (ruling->forget.protocol)
-		conntrack_delete(&enforcer->conntrack, &ruling->forget);
-	if (ruling->release && flow->meter)
-		leases_offer(enforcer->world, flow->meter);
-	if (ruling->mark && ruling->release)
+	if (decision->forget.protocol)
+		conntrack_delete(&enforcer->conntrack, &decision->forget);
+	if (decision->release && flow->meter)
+		leases_offer(enforcer->state, flow->meter);
+	if (decision->mark && decision->release)
 		marked = tracking_mark(enforcer, flow);
-	else if (ruling->mark)
+	else if (decision->mark)
 		mark_later(enforcer, flow);
-	if (ruling->release)
-		tracking_give_held(enforcer, flow, marked ? QUEUE_ACCEPT : QUEUE_DROP, ruling->tag);
-	if (ruling->end || !marked) /* unmarked, it would pass no meter */
+	if (decision->release)
+		tracking_give_held(enforcer, flow, marked ? QUEUE_ACCEPT : QUEUE_DROP, decision->tag);
+	if (decision->end || !marked) /* unmarked, it would pass no meter */
 		tracking_refuse(enforcer, flow);
-	if (ruling->flooding)
-		inject_aside(&enforcer->injector, &ruling->reply.to, ruling->reply.bytes,
-		             ruling->reply.length);
-	else if (ruling->reply.length)
-		inject(&enforcer->injector, &ruling->reply.to, ruling->reply.bytes, ruling->reply.length);
-	return marked ? ruling->verdict : VERDICT_DROP;
+	if (decision->flooding)
+		inject_aside(&enforcer->injector, &decision->reply.to, decision->reply.bytes,
+		             decision->reply.length);
+	else if (decision->reply.length)
+		inject(&enforcer->injector, &decision->reply.to, decision->reply.bytes,
+		       decision->reply.length);
+	return marked ? decision->verdict : VERDICT_DROP;
 }
 
 static void describe(struct enforcer *enforcer, const struct queued *queued, struct arrival *arrival) {
@@ -81,7 +82,7 @@ static struct flow *flow_of(struct enforcer *enforcer, const struct arrival *arr
 
 static void serve(struct enforcer *enforcer, const struct queued *queued, bool *in_step) {
 	struct arrival arrival;
-	struct ruling ruling;
+	struct decision decision;
 	describe(enforcer, queued, &arrival);
 	if (new_pods_serve(enforcer, &arrival))
 		return;
@@ -91,13 +92,13 @@ static void serve(struct enforcer *enforcer, const struct queued *queued, bool *
 		*in_step = true;
 	}
 	struct flow *flow = flow_of(enforcer, &arrival);
-	judge_packet(enforcer->world, flow, &arrival, &ruling);
-	enum verdict verdict = carry_out(enforcer, &ruling);
-	uint32_t priority = !ruling.tag && ruling.excused && !flow ? QUEUE_GRANTED : ruling.tag;
+	judge_packet(enforcer->state, flow, &arrival, &decision);
+	enum verdict verdict = carry_out(enforcer, &decision);
+	uint32_t priority = !decision.tag && decision.flowless && !flow ? QUEUE_GRANTED : decision.tag;
 	if (verdict == VERDICT_ACCEPT)
-		queue_accept_as(&enforcer->judge_queue, queued->id, priority, ruling.rewrite.bytes,
-		                ruling.rewrite.length);
-	else if (verdict == VERDICT_DROP && ruling.await_disk && !ruling.end &&
+		queue_accept_as(&enforcer->judge_queue, queued->id, priority, decision.rewrite.bytes,
+		                decision.rewrite.length);
+	else if (verdict == VERDICT_DROP && decision.await_disk && !decision.end &&
 	         enforcer->awaiting_disk.count < COUNT(enforcer->awaiting_disk.ids))
 		enforcer->awaiting_disk.ids[enforcer->awaiting_disk.count++] = queued->id;
 	else if (verdict == VERDICT_DROP)
@@ -113,20 +114,20 @@ void packets_serve(struct enforcer *enforcer) {
 		serve(enforcer, packet, &in_step);
 	queue_flush(&enforcer->judge_queue);
 	set_due_marks(enforcer);
-	packets_tend(enforcer);
+	packets_tick(enforcer);
 }
 
-bool packets_tend(struct enforcer *enforcer) {
+bool packets_tick(struct enforcer *enforcer) {
 	size_t looks = 0;
-	new_pods_tend(enforcer);
-	for (struct flow *flow; looks < LOOKS_AT_ONCE && (flow = flow_next_due(enforcer->world)); looks++) {
+	new_pods_tick(enforcer);
+	for (struct flow *flow; looks < LOOKS_AT_ONCE && (flow = flow_next_due(enforcer->state)); looks++) {
 		flow = tracking_refresh(enforcer, flow);
-		if (!flow || !flow->opening || !flow->opening->held_count)
+		if (!flow || !flow->handshake || !flow->handshake->held_count)
 			continue;
-		struct ruling ruling;
-		judge_waiting(enforcer->world, flow,
-		              machine_has_address(&enforcer->machine, &flow->tuple.destination), &ruling);
-		carry_out(enforcer, &ruling);
+		struct decision decision;
+		judge_waiting(enforcer->state, flow,
+		              machine_has_address(&enforcer->machine, &flow->tuple.destination), &decision);
+		carry_out(enforcer, &decision);
 	}
 	queue_flush(&enforcer->judge_queue);
 	return looks == LOOKS_AT_ONCE;

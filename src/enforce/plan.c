@@ -88,9 +88,9 @@ static void plan_cut(struct elements *containment, const struct sandbox *node) {
 		}
 }
 
-struct elements plan_containment(const struct world *world) {
+struct elements plan_containment(const struct state *state) {
 	struct elements containment = { 0 };
-	HASH_EACH(sandbox, world->sandboxes) {
+	HASH_EACH(sandbox, state->sandboxes) {
 		if (!sandbox->containment.active || !sandbox->config)
 			continue;
 		if (sandbox_is_node(sandbox))

@@ -2,8 +2,8 @@
 /* The elements that the ruleset's sets should hold. The caller frees them. */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 #include "kernel/elements.h"
 
 struct elements plan_layout(const struct config *config);
-struct elements plan_containment(const struct world *world);
+struct elements plan_containment(const struct state *state);

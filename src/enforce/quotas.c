@@ -50,7 +50,7 @@ static void set_quota(void *context, const struct meter *meter, enum account acc
 	const struct sandbox_config *config = meter->sandbox->config;
 	const struct object_name quota = name_of(quota_kinds[account], meter),
 				 counter = name_of(counter_kinds[account], meter);
-	uint32_t mark = mark_pack(enforcer->world->config->conntrack_mask, meter->leases->slot);
+	uint32_t mark = mark_pack(enforcer->state->config->conntrack_mask, meter->leases->slot);
 	if (bytes)
 		nft_set_quota(&enforcer->nft, quota.text, bytes);
 	EACH(address, config->addresses, config->address_count) {
@@ -78,7 +78,7 @@ static bool read_counter(void *context, struct meter *meter, enum account accoun
 	queue_flush(&enforcer->judge_queue);
 	if (enforcer->rules.needs_repair ||
 	    nft_read_counter(&enforcer->nft, name_of(counter_kinds[account], meter).text, &count) < 0 ||
-	    !leases_count(enforcer->world, meter, account, (struct reading){ count.bytes, count.packets }))
+	    !leases_count(enforcer->state, meter, account, (struct reading){ count.bytes, count.packets }))
 		enforcer->rules.needs_repair = true;
 	return !enforcer->rules.needs_repair;
 }
@@ -122,7 +122,7 @@ void quotas_forget(struct enforcer *enforcer, struct sandbox *sandbox) {
 			nft_delete_counter(&enforcer->nft, name_of(counter_kinds[account], meter).text);
 			lease->tag = 0;
 			lease->counted = lease->packets = 0;
-			record_change(enforcer->world, &meter->record);
+			record_change(enforcer->state, &meter->record);
 		}
 	rules_commit(enforcer);
 }
@@ -133,13 +133,13 @@ struct counter {
 	char sandbox[NAME_SIZE];
 };
 
-static bool parse_name(const struct world *world, const char *name, struct counter *out) {
+static bool parse_name(const struct state *state, const char *name, struct counter *out) {
 	for (out->account = 0; out->account < ACCOUNT_COUNT; out->account++) {
 		size_t length = strlen(counter_kinds[out->account]);
 		char *rest;
 		if (strncmp(name, counter_kinds[out->account], length) != 0)
 			continue;
-		out->meter = meter_by_id(world, strtoull(name + length, &rest, 10));
+		out->meter = meter_by_id(state, strtoull(name + length, &rest, 10));
 		if (*rest++ != '/')
 			return false;
 		text_copy(out->sandbox, MIN(sizeof out->sandbox, strcspn(rest, "/") + 1), rest);
@@ -151,20 +151,20 @@ static bool parse_name(const struct world *world, const char *name, struct count
 static void take_count(const char *name, struct nft_count count, void *context) {
 	struct enforcer *enforcer = context;
 	struct counter counter;
-	if (!parse_name(enforcer->world, name, &counter) || !counter.meter ||
+	if (!parse_name(enforcer->state, name, &counter) || !counter.meter ||
 	    !counter.meter->leases->of[counter.account].tag)
 		return;
 	bool moved = count.packets != counter.meter->leases->of[counter.account].packets;
-	if (!leases_count(enforcer->world, counter.meter, counter.account,
+	if (!leases_count(enforcer->state, counter.meter, counter.account,
 	                  (struct reading){ count.bytes, count.packets }))
 		enforcer->rules.needs_repair = true;
 	else if (moved && counter.account == ACCOUNT_PAYLOAD)
-		budget_watch(enforcer->world, counter.meter);
+		budget_watch(enforcer->state, counter.meter);
 }
 
 void quotas_read(struct enforcer *enforcer) {
 	struct nft_count all;
-	if (!enforcer->world->meters || enforcer->rules.needs_repair ||
+	if (!enforcer->state->meters || enforcer->rules.needs_repair ||
 	    nft_read_counter(&enforcer->nft, "all_meters", &all) < 0)
 		return;
 	/* Once more after the last change, for a packet that was between that counter and its own. */
@@ -176,35 +176,35 @@ void quotas_read(struct enforcer *enforcer) {
 }
 
 struct census {
-	struct world *world;
+	struct state *state;
 	struct recovery recovery;
 };
 
 static void recover_count(const char *name, struct nft_count count, void *context) {
 	struct census *census = context;
 	struct counter counter;
-	if (parse_name(census->world, name, &counter))
+	if (parse_name(census->state, name, &counter))
 		census->recovery.intact &= leases_recover_counter(
-			census->world, sandbox_get(census->world, counter.sandbox), counter.meter,
+			census->state, sandbox_get(census->state, counter.sandbox), counter.meter,
 			counter.account, (struct reading){ count.bytes, count.packets },
 			census->recovery.leases_known);
 }
 
 /* Whether the counters are the ledger's. Another table could have counters of the same names. */
-static bool is_witnessed(struct enforcer *enforcer) {
-	const char *witness = enforcer->world->run.witness.text;
+static bool is_same_epoch(struct enforcer *enforcer) {
+	const char *epoch_counter = enforcer->state->run.epoch_counter.text;
 	struct nft_count count;
-	return *witness && nft_read_counter(&enforcer->nft, witness, &count) == 0 && count.bytes;
+	return *epoch_counter && nft_read_counter(&enforcer->nft, epoch_counter, &count) == 0 && count.bytes;
 }
 
 void quotas_recover(struct enforcer *enforcer, bool leases_known) {
-	struct world *world = enforcer->world;
-	struct run_facts *facts = &enforcer->world->run;
+	struct state *state = enforcer->state;
+	struct run_facts *facts = &enforcer->state->run;
 	/* Nothing can have left since the machine came up. */
-	struct census census = { world,
+	struct census census = { state,
 		                 { .touched = enforcer->rules.needs_repair,
 		                   .leases_known = leases_known,
-		                   .lost_at_ms = facts->rebooted ? facts->clock_offset_ms : world->now_ms } };
+		                   .lost_at_ms = facts->rebooted ? facts->clock_offset_ms : state->now_ms } };
 	queue_flush(&enforcer->lease_queue);
 	queue_flush(&enforcer->judge_queue);
 	/* One at a time, since the table may be an earlier version's, with only the first. */
@@ -212,12 +212,12 @@ void quotas_recover(struct enforcer *enforcer, bool leases_known) {
 		map_flush(&enforcer->nft, MAP_LEASES + account);
 		nft_commit(&enforcer->nft);
 	}
-	census.recovery.intact = is_witnessed(enforcer);
+	census.recovery.intact = is_same_epoch(enforcer);
 	if (census.recovery.intact && nft_read_counters(&enforcer->nft, recover_count, &census) < 0)
 		census.recovery.intact = false;
-	leases_recover(world, &census.recovery);
+	leases_recover(state, &census.recovery);
 	facts->rebooted = false;
-	snprintf(facts->witness.text, sizeof facts->witness.text, "ledger/%08x%08x", randombytes_random(),
-	         randombytes_random());
-	enforcer->world->checkpoint_due = true;
+	snprintf(facts->epoch_counter.text, sizeof facts->epoch_counter.text, "ledger/%08x%08x",
+	         randombytes_random(), randombytes_random());
+	enforcer->state->checkpoint_due = true;
 }

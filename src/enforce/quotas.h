@@ -13,7 +13,7 @@ void quotas_read(struct enforcer *enforcer);
 void quotas_forget(struct enforcer *enforcer, struct sandbox *sandbox);
 
 /*
- * Settles the books before the table is replaced: from its counters if they are still the ledger's, otherwise
- * by writing credit off. `leases_known` says whether the meters tell what was open.
+ * Settles the accounts before the table is replaced: from its counters if they are still the ledger's,
+ * otherwise by writing credit off. `leases_known` says whether the meters tell what was open.
  */
 void quotas_recover(struct enforcer *enforcer, bool leases_known);

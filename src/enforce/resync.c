@@ -24,23 +24,23 @@ static bool review(struct enforcer *enforcer, const struct takeover *takeover, u
 }
 
 static void take_saved(struct enforcer *enforcer, const struct tuple *tuple, uint8_t mark) {
-	for (struct saved_flow *saved; (saved = saved_flow_find(enforcer->world, tuple));) {
-		const struct takeover takeover = resync_saved(enforcer->world, saved, mark);
+	for (struct saved_flow *saved; (saved = saved_flow_find(enforcer->state, tuple));) {
+		const struct takeover takeover = resync_saved(enforcer->state, saved, mark);
 		if (review(enforcer, &takeover, mark))
-			record_saved(enforcer->world, &takeover.flow->record);
+			record_saved(enforcer->state, &takeover.flow->record);
 	}
 }
 
 static bool is_stray(struct enforcer *enforcer, const struct connection *connection) {
 	const struct tracked tracked = tracked_of(enforcer, connection);
-	return resync_is_stray(enforcer->world, &tracked);
+	return resync_is_stray(enforcer->state, &tracked);
 }
 
 static void take_stray(struct enforcer *enforcer, const struct connection *connection) {
 	const struct tracked tracked = tracked_of(enforcer, connection);
 	const struct tuple to_client = tuple_reversed(&connection->tuple);
 	const struct takeover takeover =
-		enforcer->resync.at_start ? resync_stray(enforcer->world, &tracked) : (struct takeover){ 0 };
+		enforcer->resync.at_start ? resync_stray(enforcer->state, &tracked) : (struct takeover){ 0 };
 	if (takeover.flow) {
 		review(enforcer, &takeover, tracked.mark);
 		return;
@@ -66,7 +66,7 @@ static void take_listed(const struct connection *connection, void *context) {
 	struct enforcer *enforcer = context;
 	const struct address *source = &connection->tuple.source;
 	if (connection->offloaded &&
-	    resync_must_leave_flowtable(enforcer->world, source, links_lead_to(enforcer, source))) {
+	    resync_must_leave_flowtable(enforcer->state, source, links_lead_to(enforcer, source))) {
 		conntrack_delete(&enforcer->conntrack, &connection->tuple);
 		return;
 	}
@@ -77,8 +77,8 @@ static void take_listed(const struct connection *connection, void *context) {
 
 void resync_proceed(struct enforcer *enforcer) {
 	if (!enforcer->resync.listing) {
-		for (size_t i = 0; i < FLOWS_AT_ONCE && enforcer->world->saved_flows; i++)
-			take_one(enforcer, enforcer->world->saved_flows->tuple);
+		for (size_t i = 0; i < FLOWS_AT_ONCE && enforcer->state->saved_flows; i++)
+			take_one(enforcer, enforcer->state->saved_flows->tuple);
 	} else if (!conntrack_read_list(&enforcer->conntrack, 1, take_listed, enforcer)) {
 		enforcer->resync.listing =
 			enforcer->resync.again && conntrack_list(&enforcer->conntrack) == 0;
@@ -99,15 +99,15 @@ void resync_sweep(struct enforcer *enforcer) {
 }
 
 void resync_start(struct enforcer *enforcer) {
-	resync_drop_pending(enforcer->world);
+	resync_drop_pending(enforcer->state);
 	enforcer->resync.at_start = true;
 	begin(enforcer);
 }
 
 struct flow *resync_find(struct enforcer *enforcer, const struct tuple *tuple) {
-	struct flow *flow = flow_find(enforcer->world, tuple);
+	struct flow *flow = flow_find(enforcer->state, tuple);
 	if (flow || !resync_is_under_way(enforcer))
 		return flow;
 	take_one(enforcer, *tuple);
-	return flow_find(enforcer->world, tuple);
+	return flow_find(enforcer->state, tuple);
 }

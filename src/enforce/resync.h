@@ -16,7 +16,7 @@ void resync_proceed(struct enforcer *enforcer);
 
 /* Meanwhile a connection may have a mark that now means another meter, so no lease may be lent. */
 static inline bool resync_is_under_way(const struct enforcer *enforcer) {
-	return enforcer->resync.listing || enforcer->world->saved_flows;
+	return enforcer->resync.listing || enforcer->state->saved_flows;
 }
 
 /* Like flow_find(), but takes the connection over first if its turn has yet to come. */

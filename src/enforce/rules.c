@@ -15,14 +15,15 @@ static void replace(struct elements *current, struct elements next) {
 void rules_plan(struct enforcer *enforcer) {
 	AUTO(elements_free) struct elements followed = { 0 };
 	links_read(enforcer, &followed);
-	replace(&enforcer->rules.containment, plan_containment(enforcer->world));
-	replace(&enforcer->rules.layout, plan_layout(enforcer->world->config));
+	replace(&enforcer->rules.containment, plan_containment(enforcer->state));
+	replace(&enforcer->rules.layout, plan_layout(enforcer->state->config));
 	links_plan(enforcer, &enforcer->rules.layout, &followed);
 }
 
-static char *script_for(const struct enforcer *enforcer, const struct elements *layout, const char *witness) {
-	const struct ruleset_options options = { enforcer->world->config->conntrack_mask,
-		                                 enforcer->world->config->packet_bit, witness };
+static char *script_for(const struct enforcer *enforcer, const struct elements *layout,
+                        const char *epoch_counter) {
+	const struct ruleset_options options = { enforcer->state->config->conntrack_mask,
+		                                 enforcer->state->config->packet_bit, epoch_counter };
 	const struct elements *const lists[] = { layout, &enforcer->rules.containment };
 	return ruleset_script(&options, lists, COUNT(lists));
 }
@@ -42,8 +43,8 @@ static void save_closing(struct enforcer *enforcer) {
 	enforcer->listener->closing_changed(enforcer->context, script);
 }
 
-void rules_sever(struct enforcer *enforcer) {
-	enforcer->rules.severed = links_digest(enforcer);
+void rules_cut_devices(struct enforcer *enforcer) {
+	enforcer->rules.cut_digest = links_digest(enforcer);
 	links_hang_chains(enforcer);
 }
 
@@ -60,7 +61,7 @@ char *rules_run(const char *script) {
 }
 
 static void check_bridging(struct enforcer *enforcer) {
-	if (enforcer->world->config->bridge_count &&
+	if (enforcer->state->config->bridge_count &&
 	    (strcmp(file_words("/proc/sys/net/bridge/bridge-nf-call-iptables").text, "1") != 0 ||
 	     strcmp(file_words("/proc/sys/net/bridge/bridge-nf-call-ip6tables").text, "1") != 0))
 		enforcer_warn(enforcer,
@@ -70,19 +71,20 @@ static void check_bridging(struct enforcer *enforcer) {
 }
 
 char *rules_load(struct enforcer *enforcer) {
-	AUTO_FREE char *script = script_for(enforcer, &enforcer->rules.layout,
-	                                    enforcer->listening ? enforcer->world->run.witness.text : NULL);
+	AUTO_FREE char *script =
+		script_for(enforcer, &enforcer->rules.layout,
+	                   enforcer->listening ? enforcer->state->run.epoch_counter.text : NULL);
 	char *fault = rules_run(script);
 	if (fault)
 		return fault;
 	/* That was nft's doing. If another change is hidden in with it, the next step fails. */
 	nft_read_changes(&enforcer->nft);
-	int error = enforcer->listening ? ruleset_connect(&enforcer->nft, enforcer->world->config->queue) : 0;
+	int error = enforcer->listening ? ruleset_connect(&enforcer->nft, enforcer->state->config->queue) : 0;
 	if (error)
 		return must_format("the kernel cannot queue packets: %s\n  fix: load nft_queue, or "
 		                   "nft_compat and xt_NFQUEUE",
 		                   strerror(-error));
-	rules_sever(enforcer);
+	rules_cut_devices(enforcer);
 	enforcer->rules.count = nft_count_rules(&enforcer->nft);
 	enforcer->rules.needs_repair = false;
 	if (enforcer->listening) {
@@ -102,7 +104,7 @@ static void note_departures(struct enforcer *enforcer, const struct elements *ne
 	bool any = false;
 	EACH(element, enforcer->rules.layout.items, enforcer->rules.layout.count)
 		if (element->set == SET_SOURCES && !elements_hold(next, element)) {
-			departure_add(enforcer->world, element->interface, &element->address);
+			departure_add(enforcer->state, element->interface, &element->address);
 			any = true;
 		}
 	if (any)
@@ -110,7 +112,7 @@ static void note_departures(struct enforcer *enforcer, const struct elements *ne
 }
 
 void rules_change_layout(struct enforcer *enforcer) {
-	struct elements layout = plan_layout(enforcer->world->config);
+	struct elements layout = plan_layout(enforcer->state->config);
 	links_plan(enforcer, &layout, &enforcer->rules.layout);
 	note_departures(enforcer, &layout);
 	elements_change(&enforcer->nft, &enforcer->rules.layout, &layout);
@@ -118,12 +120,12 @@ void rules_change_layout(struct enforcer *enforcer) {
 }
 
 int rules_update_containment(struct enforcer *enforcer) {
-	struct elements containment = plan_containment(enforcer->world);
+	struct elements containment = plan_containment(enforcer->state);
 	elements_change(&enforcer->nft, &enforcer->rules.containment, &containment);
 	replace(&enforcer->rules.containment, containment);
 	int error = rules_commit(enforcer);
-	if (!error && links_digest(enforcer) != enforcer->rules.severed)
-		rules_sever(enforcer);
+	if (!error && links_digest(enforcer) != enforcer->rules.cut_digest)
+		rules_cut_devices(enforcer);
 	save_closing(enforcer);
 	return error;
 }

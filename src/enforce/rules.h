@@ -4,7 +4,7 @@
 
 #include "enforce/enforcer.h"
 
-/* Sets `rules.layout` and `rules.containment` from the world, and changes nothing in the kernel. */
+/* Sets `rules.layout` and `rules.containment` from the state, and changes nothing in the kernel. */
 void rules_plan(struct enforcer *enforcer);
 /* Replaces the tables with what is planned. Returns a fault for the caller to free, or NULL. */
 char *rules_load(struct enforcer *enforcer);
@@ -19,6 +19,6 @@ int rules_commit(struct enforcer *enforcer);
 /* What the kernel's sets contain now. */
 void rules_read_containment(struct enforcer *enforcer, struct elements *out);
 /* Renews the chains that hang on devices, cut or not. */
-void rules_sever(struct enforcer *enforcer);
+void rules_cut_devices(struct enforcer *enforcer);
 /* Call when another program has changed some table. */
 void rules_inspect(struct enforcer *enforcer);

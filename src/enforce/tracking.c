@@ -7,11 +7,11 @@
 #include <errno.h>
 
 uint8_t tracking_mark_of(const struct enforcer *enforcer, const struct connection *connection) {
-	return mark_unpack(enforcer->world->config->conntrack_mask, connection->mark);
+	return mark_unpack(enforcer->state->config->conntrack_mask, connection->mark);
 }
 
 bool tracking_mark(struct enforcer *enforcer, const struct flow *flow) {
-	uint32_t mask = enforcer->world->config->conntrack_mask;
+	uint32_t mask = enforcer->state->config->conntrack_mask;
 	return conntrack_set_mark(&enforcer->conntrack, &flow->tuple, mark_pack(mask, flow_mark(flow)),
 	                          mask) == 0;
 }
@@ -26,7 +26,7 @@ void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue
 
 static void take_counters(struct enforcer *enforcer, struct flow *flow, const struct connection *connection) {
 	if (connection->counted)
-		flow_count(enforcer->world, flow, connection->bytes_out, connection->bytes_in,
+		flow_count(enforcer->state, flow, connection->bytes_out, connection->bytes_in,
 		           connection->packets_in);
 }
 
@@ -51,8 +51,8 @@ void tracking_count(struct enforcer *enforcer, struct flow *flow) {
 
 static void forget(struct enforcer *enforcer, struct flow *flow) {
 	tracking_give_held(enforcer, flow, QUEUE_DROP, 0);
-	flow_close(enforcer->world, flow);
-	flow_free(enforcer->world, flow);
+	flow_close(enforcer->state, flow);
+	flow_free(enforcer->state, flow);
 }
 
 struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow) {
@@ -61,35 +61,35 @@ struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow) {
 	if (error == -ENOENT) {
 		const struct tuple tuple = flow->tuple;
 		tracking_read_events(enforcer); /* its last counters may be on their way */
-		if (flow_find(enforcer->world, &tuple))
+		if (flow_find(enforcer->state, &tuple))
 			forget(enforcer, flow);
 		return NULL;
 	}
-	if (!error && judge_mark(enforcer->world, flow, tracking_mark_of(enforcer, &connection)))
+	if (!error && judge_mark(enforcer->state, flow, tracking_mark_of(enforcer, &connection)))
 		tracking_mark(enforcer, flow);
 	/* A server that took the first bytes in silence is made to say so, or they could need the daemon for
 	 * good. */
-	if (!error && !connection.closed && judge_wants_ack(enforcer->world, flow)) {
+	if (!error && !connection.closed && judge_wants_ack(enforcer->state, flow)) {
 		flow->probed = true;
 		tracking_provoke_server(enforcer, &connection, flow);
 	}
 	if (!error && connection.closed) {
 		tracking_give_held(enforcer, flow, QUEUE_DROP, 0);
-		flow_close(enforcer->world, flow);
+		flow_close(enforcer->state, flow);
 	}
 	return flow;
 }
 
 static void take_event(const struct connection *connection, void *context) {
 	struct enforcer *enforcer = context;
-	struct flow *flow = flow_find(enforcer->world, &connection->tuple);
+	struct flow *flow = flow_find(enforcer->state, &connection->tuple);
 	if (!flow || flow->state == FLOW_REFUSED)
 		return;
 	if (connection->gone) {
 		take_counters(enforcer, flow, connection);
 		forget(enforcer, flow);
 	} else if (connection->closed && !flow->closed) {
-		flow_look_now(enforcer->world, flow); /* this event has no counters */
+		flow_look_now(enforcer->state, flow); /* this event has no counters */
 	}
 }
 
@@ -99,8 +99,8 @@ void tracking_read_events(struct enforcer *enforcer) {
 
 static void send_segment(const struct enforcer *enforcer, const struct tuple *tuple, uint32_t seq,
                          uint8_t flags) {
-	struct forged segment;
-	forge_tcp(&segment, tuple, seq, 0, flags, (struct cursor){ 0 });
+	struct reply segment;
+	reply_tcp(&segment, tuple, seq, 0, flags, (struct cursor){ 0 });
 	if (segment.length)
 		inject(&enforcer->injector, &segment.to, segment.bytes, segment.length);
 }
@@ -120,8 +120,8 @@ static uint64_t segment_size(const struct tuple *tuple) {
 void tracking_provoke_server(struct enforcer *enforcer, const struct connection *connection,
                              const struct flow *flow) {
 	const struct tuple to_server = tuple_reversed(&connection->reply);
-	struct sandbox *sandbox = sandbox_at(enforcer->world, &connection->tuple.source);
-	if (judge_injection(enforcer->world, sandbox, flow, 2 * segment_size(&to_server)))
+	struct sandbox *sandbox = sandbox_at(enforcer->state, &connection->tuple.source);
+	if (judge_injection(enforcer->state, sandbox, flow, 2 * segment_size(&to_server)))
 		tracking_provoke_reset(enforcer, &to_server);
 }
 
@@ -131,30 +131,30 @@ void tracking_refuse(struct enforcer *enforcer, struct flow *flow) {
 	if (flow->state != FLOW_REFUSED && look_up(enforcer, flow, &connection) == 0) {
 		const struct tuple to_server = tuple_reversed(&connection.reply);
 		conntrack_delete(&enforcer->conntrack, &flow->tuple);
-		bool unsent = flow->state != FLOW_ADMITTED && flow->opening;
-		if (unsent && judge_injection(enforcer->world, flow->sandbox, flow, segment_size(&to_server)))
+		bool unsent = flow->state != FLOW_ADMITTED && flow->handshake;
+		if (unsent && judge_injection(enforcer->state, flow->sandbox, flow, segment_size(&to_server)))
 			send_segment(enforcer, &to_server,
-			             flow->opening->stream.first_seq + flow->opening->released, TH_RST);
+			             flow->handshake->stream.first_seq + flow->handshake->released, TH_RST);
 		else if (!unsent && !flow->closed)
 			tracking_provoke_server(enforcer, &connection, flow);
 	}
-	flow_refuse(enforcer->world, flow);
+	flow_refuse(enforcer->state, flow);
 }
 
 void tracking_end(struct enforcer *enforcer, struct flow *flow) {
 	const struct tuple to_client = tuple_reversed(&flow->tuple);
 	bool open = !flow->closed;
 	tracking_refuse(enforcer, flow);
-	flow_free(enforcer->world, flow);
+	flow_free(enforcer->state, flow);
 	if (open)
 		tracking_provoke_reset(enforcer, &to_client);
 }
 
 bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const char *host, uint8_t mark) {
-	enum reason refusal = judge_review(enforcer->world, flow, host,
+	enum reason refusal = judge_review(enforcer->state, flow, host,
 	                                   machine_has_address(&enforcer->machine, &flow->tuple.destination));
 	if (refusal && host && !flow->closed && !containment_refusal(flow->sandbox))
-		announce(enforcer->world, &(struct event){ .kind = EVENT_FLOW,
+		announce(enforcer->state, &(struct event){ .kind = EVENT_FLOW,
 		                                           .sandbox = flow->sandbox,
 		                                           .host = host,
 		                                           .tuple = &flow->tuple,

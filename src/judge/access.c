@@ -16,7 +16,7 @@ static struct grant ask(const struct route *route, const char *host) {
 }
 
 struct search {
-	const struct world *world;
+	const struct state *state;
 	const struct route *route;
 	bool nameless, prefer_metered;
 	const char *best, *missed;
@@ -37,7 +37,7 @@ static void consider(const char *name, void *context) {
 		}
 		return;
 	}
-	bool metered = has_own_budget(search->world->config, search->route->sandbox->config, name);
+	bool metered = has_own_budget(search->state->config, search->route->sandbox->config, name);
 	search->allowed++;
 	search->metered += metered;
 	if (!search->best || (!search->settled && metered == search->prefer_metered)) {
@@ -46,16 +46,16 @@ static void consider(const char *name, void *context) {
 	}
 }
 
-static struct access search_names(struct world *world, struct search *search) {
+static struct access search_names(struct state *state, struct search *search) {
 	const struct route *route = search->route;
 	const struct address *address = &route->tuple->destination;
 	struct access access = { REASON_NONE, "" };
-	search->world = world;
-	bindings_visit(world, route->sandbox, address, consider, search);
+	search->state = state;
+	bindings_visit(state, route->sandbox, address, consider, search);
 	if (search->best) {
 		text_copy(access.host, sizeof access.host, search->best);
 		if (search->nameless)
-			binding_use(world, route->sandbox, access.host, address);
+			binding_use(state, route->sandbox, access.host, address);
 	} else if (!ask(route, NULL).refusal) {
 		text_copy(access.host, sizeof access.host, address_text(address).text);
 	} else if (search->missed) {
@@ -69,38 +69,38 @@ static struct access search_names(struct world *world, struct search *search) {
 	return access;
 }
 
-struct access access_by_any_name(struct world *world, const struct route *route) {
-	return search_names(world, &(struct search){ .route = route });
+struct access access_by_any_name(struct state *state, const struct route *route) {
+	return search_names(state, &(struct search){ .route = route });
 }
 
-struct access access_by_binding(struct world *world, const struct route *route) {
-	return search_names(world,
+struct access access_by_binding(struct state *state, const struct route *route) {
+	return search_names(state,
 	                    &(struct search){ .route = route, .nameless = true, .prefer_metered = true });
 }
 
-bool access_is_plain(struct world *world, const struct route *route) {
+bool access_is_plain(struct state *state, const struct route *route) {
 	struct search search = { .route = route };
-	search_names(world, &search);
+	search_names(state, &search);
 	return search.allowed <= 1 || !search.metered;
 }
 
-struct access access_by_name(struct world *world, const struct route *route, const char *name) {
+struct access access_by_name(struct state *state, const struct route *route, const char *name) {
 	const struct address *address = &route->tuple->destination;
 	struct access access = { REASON_HOST_NOT_ALLOWED, "" };
 	struct address literal;
 	text_copy(access.host, sizeof access.host, name);
 	if (address_parse(name, &literal))
-		return address_equal(&literal, address) ? access_by_binding(world, route) : access;
+		return address_equal(&literal, address) ? access_by_binding(state, route) : access;
 	access.refusal = ask(route, name).refusal;
-	if (access.refusal || binding_use(world, route->sandbox, name, address))
+	if (access.refusal || binding_use(state, route->sandbox, name, address))
 		return access;
 	if (ask(route, NULL).refusal) {
 		access.refusal = REASON_ADDRESS_NOT_RESOLVED;
 		return access;
 	}
 	/* The address is granted under any name, but a made-up one must not be a way round a budget. */
-	return has_own_budget(world->config, route->sandbox->config, name) ? access
-	                                                                   : access_by_binding(world, route);
+	return has_own_budget(state->config, route->sandbox->config, name) ? access
+	                                                                   : access_by_binding(state, route);
 }
 
 enum reason access_review(const struct route *route, const char *host, bool named) {

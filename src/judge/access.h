@@ -2,7 +2,7 @@
 /* Policy and bindings together: on whose name may a sandbox reach an address? */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 
 struct route {
 	struct sandbox *sandbox;
@@ -18,11 +18,11 @@ struct access {
 
 /* For a SYN: some name would do. Prefers one with no budget of its own, since the flow may turn out to be
  * that one's. */
-struct access access_by_any_name(struct world *world, const struct route *route);
+struct access access_by_any_name(struct state *state, const struct route *route);
 /* For a stream that gives no name, and for UDP. Prefers a name with a budget. */
-struct access access_by_binding(struct world *world, const struct route *route);
-struct access access_by_name(struct world *world, const struct route *route, const char *name);
+struct access access_by_binding(struct state *state, const struct route *route);
+struct access access_by_name(struct state *state, const struct route *route, const char *name);
 /* Whether a flow that was admitted for `host` still would be. Its binding may have lapsed since. */
 enum reason access_review(const struct route *route, const char *host, bool named);
 /* Whether the address has just one possible name, or none with a budget of its own. */
-bool access_is_plain(struct world *world, const struct route *route);
+bool access_is_plain(struct state *state, const struct route *route);

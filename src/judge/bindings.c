@@ -16,10 +16,10 @@ static struct binding *find(const struct bound_address *place, const char *name)
 	return NULL;
 }
 
-static void binding_free(struct world *world, struct binding *binding) {
+static void binding_free(struct state *state, struct binding *binding) {
 	struct bound_address *place = binding->place;
 	struct sandbox *sandbox = place->sandbox;
-	record_drop(world, &binding->record);
+	record_drop(state, &binding->record);
 	TAILQ_REMOVE(&sandbox->bindings, binding, of_sandbox);
 	TAILQ_REMOVE(&place->names, binding, of_address);
 	free(binding);
@@ -30,7 +30,7 @@ static void binding_free(struct world *world, struct binding *binding) {
 	}
 }
 
-static void renew(struct world *world, struct binding *binding, uint64_t expires_ms) {
+static void renew(struct state *state, struct binding *binding, uint64_t expires_ms) {
 	struct bound_address *place = binding->place;
 	TAILQ_REMOVE(&place->sandbox->bindings, binding, of_sandbox);
 	TAILQ_INSERT_TAIL(&place->sandbox->bindings, binding, of_sandbox);
@@ -40,7 +40,7 @@ static void renew(struct world *world, struct binding *binding, uint64_t expires
 		return;
 	/* A minute extra, so that a busy name is not written to disk at every use. */
 	binding->expires_ms = expires_ms + (binding->expires_ms ? MINUTE_MS : 0);
-	record_change(world, &binding->record);
+	record_change(state, &binding->record);
 }
 
 static struct binding *binding_new(struct sandbox *sandbox, const char *name, const struct address *address) {
@@ -63,52 +63,52 @@ static struct binding *binding_new(struct sandbox *sandbox, const char *name, co
 	return binding;
 }
 
-struct binding *binding_add(struct world *world, struct sandbox *sandbox, const char *name,
+struct binding *binding_add(struct state *state, struct sandbox *sandbox, const char *name,
                             const struct address *address, uint64_t expires_ms) {
 	struct binding *binding = find(find_place(sandbox, address), name);
 	if (!binding)
 		binding = binding_new(sandbox, name, address);
-	renew(world, binding, expires_ms);
+	renew(state, binding, expires_ms);
 	if (binding->place->count > BINDINGS_PER_ADDRESS)
-		binding_free(world, TAILQ_LAST(&binding->place->names, binding_names));
+		binding_free(state, TAILQ_LAST(&binding->place->names, binding_names));
 	else if (sandbox->binding_count > BINDINGS_PER_SANDBOX)
-		binding_free(world, TAILQ_FIRST(&sandbox->bindings));
+		binding_free(state, TAILQ_FIRST(&sandbox->bindings));
 	return binding;
 }
 
-bool binding_use(struct world *world, struct sandbox *sandbox, const char *name,
+bool binding_use(struct state *state, struct sandbox *sandbox, const char *name,
                  const struct address *address) {
 	struct binding *binding = find(find_place(sandbox, address), name);
-	if (binding && binding->expires_ms > world->now_ms) {
-		renew(world, binding, world->now_ms + BINDING_GRACE_MS);
+	if (binding && binding->expires_ms > state->now_ms) {
+		renew(state, binding, state->now_ms + BINDING_GRACE_MS);
 		return true;
 	}
-	EACH(host, world->config->hosts, world->config->host_count)
+	EACH(host, state->config->hosts, state->config->host_count)
 		if (address_equal(&host->address, address) && strcmp(host->name, name) == 0)
 			return true;
 	return false;
 }
 
-void bindings_visit(const struct world *world, const struct sandbox *sandbox, const struct address *address,
+void bindings_visit(const struct state *state, const struct sandbox *sandbox, const struct address *address,
                     name_visitor *visit, void *context) {
 	const struct bound_address *place = find_place(sandbox, address);
 	const struct binding *binding;
 	if (place)
 		TAILQ_FOREACH(binding, &place->names, of_address)
-			if (binding->expires_ms > world->now_ms)
+			if (binding->expires_ms > state->now_ms)
 				visit(binding->name, context);
-	EACH(host, world->config->hosts, world->config->host_count)
+	EACH(host, state->config->hosts, state->config->host_count)
 		if (address_equal(&host->address, address))
 			visit(host->name, context);
 }
 
-void bindings_expire(struct world *world, struct sandbox *sandbox) {
+void bindings_expire(struct state *state, struct sandbox *sandbox) {
 	TAILQ_EACH_SAFE(binding, &sandbox->bindings, of_sandbox)
-		if (binding->expires_ms <= world->now_ms)
-			binding_free(world, binding);
+		if (binding->expires_ms <= state->now_ms)
+			binding_free(state, binding);
 }
 
-void bindings_clear(struct world *world, struct sandbox *sandbox) {
+void bindings_clear(struct state *state, struct sandbox *sandbox) {
 	TAILQ_EACH_SAFE(binding, &sandbox->bindings, of_sandbox)
-		binding_free(world, binding);
+		binding_free(state, binding);
 }

@@ -2,7 +2,7 @@
 /* The addresses that a sandbox was given for the names it looked up. */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 
 /* Beyond these, the least recently used goes: the sandbox must look that name up again. */
 #define BINDINGS_PER_SANDBOX 8192
@@ -27,15 +27,15 @@ struct binding {
 	char name[];
 };
 
-struct binding *binding_add(struct world *world, struct sandbox *sandbox, const char *name,
+struct binding *binding_add(struct state *state, struct sandbox *sandbox, const char *name,
                             const struct address *address, uint64_t expires_ms);
 /* Whether a lookup or the configuration ties them. Counts as a use. */
-bool binding_use(struct world *world, struct sandbox *sandbox, const char *name,
+bool binding_use(struct state *state, struct sandbox *sandbox, const char *name,
                  const struct address *address);
 
 typedef void name_visitor(const char *name, void *context);
-void bindings_visit(const struct world *world, const struct sandbox *sandbox, const struct address *address,
+void bindings_visit(const struct state *state, const struct sandbox *sandbox, const struct address *address,
                     name_visitor *visit, void *context);
 
-void bindings_expire(struct world *world, struct sandbox *sandbox);
-void bindings_clear(struct world *world, struct sandbox *sandbox);
+void bindings_expire(struct state *state, struct sandbox *sandbox);
+void bindings_clear(struct state *state, struct sandbox *sandbox);

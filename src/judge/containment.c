@@ -8,11 +8,11 @@ void containment_clear(struct containment *containment) {
 	*containment = (struct containment){ 0 };
 }
 
-static void contain_one(struct world *world, struct sandbox *sandbox, const char *by, enum reason code,
+static void contain_one(struct state *state, struct sandbox *sandbox, const char *by, enum reason code,
                         const char *host, const char *reason) {
 	struct containment *containment = &sandbox->containment;
 	containment->lifting = false;
-	record_change(world, &sandbox->record);
+	record_change(state, &sandbox->record);
 	if (containment->active)
 		return;
 	*containment = (struct containment){ .active = true,
@@ -20,16 +20,16 @@ static void contain_one(struct world *world, struct sandbox *sandbox, const char
 		                             .by = must_copy(by),
 		                             .reason = must_copy(reason),
 		                             .host = host ? must_copy(host) : NULL };
-	world->containment_pending = true;
+	state->containment_pending = true;
 }
 
-void contain(struct world *world, struct sandbox *sandbox, const char *by, enum reason code, const char *host,
+void contain(struct state *state, struct sandbox *sandbox, const char *by, enum reason code, const char *host,
              const char *reason) {
 	bool escalates = !sandbox->containment.active && sandbox->node && sandbox->config->cut_on_quarantine;
-	contain_one(world, sandbox, by, code, host, reason);
+	contain_one(state, sandbox, by, code, host, reason);
 	if (escalates) {
 		AUTO_FREE char *why = must_format("%s was quarantined: %s", sandbox->name, reason);
-		contain_one(world, sandbox->node, by, REASON_QUARANTINED, host, why);
+		contain_one(state, sandbox->node, by, REASON_QUARANTINED, host, why);
 	}
 }
 
@@ -43,7 +43,7 @@ bool trip_cuts(const struct sandbox *node) {
 	return node && node->config->node->cut_on_trip && !node->config->audit;
 }
 
-void tripwire(struct world *world, struct sandbox *node, const struct event *refusal) {
+void tripwire(struct state *state, struct sandbox *node, const struct event *refusal) {
 	const struct tuple *tuple = refusal->tuple;
 	bool cuts = trip_cuts(node);
 	struct event event = *refusal;
@@ -51,20 +51,20 @@ void tripwire(struct world *world, struct sandbox *node, const struct event *ref
 	event.sandbox = node;
 	if (node && node->containment.active)
 		return;
-	if (cuts || may_tell_trip(world, node))
-		world->tell(world->listener, &event);
+	if (cuts || may_tell_trip(state, node))
+		state->tell(state->listener, &event);
 	if (!cuts)
 		return;
 	AUTO_FREE char *why = must_format(
 		"%s started %s to %s port %u: %s", address_text(&tuple->source).text,
 		tuple->protocol == IPPROTO_TCP ? "TCP" : "UDP", address_text(&tuple->destination).text,
 		tuple->destination_port, reason_text(refusal->refusal));
-	contain(world, node, "tripwire", refusal->refusal, refusal->host, why);
+	contain(state, node, "tripwire", refusal->refusal, refusal->host, why);
 }
 
-void contain_as_found(struct world *world, const char *name, bool cut) {
-	struct sandbox *sandbox = sandbox_named(world, name);
+void contain_as_found(struct state *state, const char *name, bool cut) {
+	struct sandbox *sandbox = sandbox_named(state, name);
 	if (sandbox && !sandbox->containment.active && sandbox_is_node(sandbox) == cut)
-		contain(world, sandbox, "egwd", REASON_NONE, NULL,
+		contain(state, sandbox, "egwd", REASON_NONE, NULL,
 		        "it was in force in the kernel; the store does not say why");
 }

@@ -5,10 +5,10 @@
 #include "judge/events.h"
 
 /* Quarantines a sandbox or cuts a node, unless it already is. `host` may be NULL. */
-void contain(struct world *world, struct sandbox *sandbox, const char *by, enum reason code, const char *host,
+void contain(struct state *state, struct sandbox *sandbox, const char *by, enum reason code, const char *host,
              const char *reason);
 /* For what the kernel's sets hold: the last daemon may have died before it saved that. */
-void contain_as_found(struct world *world, const char *name, bool cut);
+void contain_as_found(struct state *state, const char *name, bool cut);
 void containment_clear(struct containment *containment);
 /* Why nothing of this sandbox's may leave, or REASON_NONE. */
 enum reason containment_refusal(const struct sandbox *sandbox);
@@ -16,4 +16,4 @@ enum reason containment_refusal(const struct sandbox *sandbox);
 /* Whether a trip cuts this node, which may be NULL, or is only reported. */
 bool trip_cuts(const struct sandbox *node);
 /* A node, or something unknown behind it, started a flow that it was not granted. */
-void tripwire(struct world *world, struct sandbox *node, const struct event *refusal);
+void tripwire(struct state *state, struct sandbox *node, const struct event *refusal);

@@ -7,46 +7,46 @@ static struct departure_key key_of(const char *interface, const struct address *
 	return key;
 }
 
-static void forget(struct world *world, struct departure *departure) {
-	HASH_DEL(world->departures, departure);
+static void forget(struct state *state, struct departure *departure) {
+	HASH_DEL(state->departures, departure);
 	free(departure);
 }
 
-static bool take_out(struct world *world, const struct departure_key *key) {
+static bool take_out(struct state *state, const struct departure_key *key) {
 	struct departure *departure;
-	HASH_FIND(hh, world->departures, key, sizeof *key, departure);
+	HASH_FIND(hh, state->departures, key, sizeof *key, departure);
 	if (!departure)
 		return false;
-	forget(world, departure);
+	forget(state, departure);
 	return true;
 }
 
-void departure_add(struct world *world, const char *interface, const struct address *address) {
+void departure_add(struct state *state, const char *interface, const struct address *address) {
 	struct departure *departure = must_alloc(sizeof *departure);
-	*departure = (struct departure){ .key = key_of(interface, address), .heard_ms = world->now_ms };
-	if (!take_out(world, &departure->key) && HASH_COUNT(world->departures) >= DEPARTURES_AT_MOST)
-		forget(world, world->departures);
-	HASH_ADD(hh, world->departures, key, sizeof departure->key, departure);
+	*departure = (struct departure){ .key = key_of(interface, address), .heard_ms = state->now_ms };
+	if (!take_out(state, &departure->key) && HASH_COUNT(state->departures) >= DEPARTURES_AT_MOST)
+		forget(state, state->departures);
+	HASH_ADD(hh, state->departures, key, sizeof departure->key, departure);
 }
 
-void departures_expire(struct world *world) {
-	HASH_EACH(departure, world->departures) {
-		if (world->now_ms < departure->heard_ms + DEPARTURE_SILENCE_MS)
+void departures_expire(struct state *state) {
+	HASH_EACH(departure, state->departures) {
+		if (state->now_ms < departure->heard_ms + DEPARTURE_SILENCE_MS)
 			return;
-		forget(world, departure);
+		forget(state, departure);
 	}
 }
 
-bool departure_hear(struct world *world, const char *interface, const struct address *address) {
+bool departure_hear(struct state *state, const char *interface, const struct address *address) {
 	const struct departure_key key = key_of(interface, address);
-	departures_expire(world);
-	if (!take_out(world, &key))
+	departures_expire(state);
+	if (!take_out(state, &key))
 		return false;
-	departure_add(world, interface, address);
+	departure_add(state, interface, address);
 	return true;
 }
 
-void departures_clear(struct world *world) {
-	HASH_EACH(departure, world->departures)
-		forget(world, departure);
+void departures_clear(struct state *state) {
+	HASH_EACH(departure, state->departures)
+		forget(state, departure);
 }

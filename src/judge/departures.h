@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 
 #define DEPARTURES_AT_MOST 65536
 #define DEPARTURE_SILENCE_MS (24 * HOUR_MS)
@@ -20,8 +20,8 @@ struct departure {
 };
 
 /* At the cap, the one that has been silent longest makes way. */
-void departure_add(struct world *world, const char *interface, const struct address *address);
+void departure_add(struct state *state, const char *interface, const struct address *address);
 /* Whether it is a departure. One that has sent nothing for a day is forgotten. */
-bool departure_hear(struct world *world, const char *interface, const struct address *address);
-void departures_expire(struct world *world);
-void departures_clear(struct world *world);
+bool departure_hear(struct state *state, const char *interface, const struct address *address);
+void departures_expire(struct state *state);
+void departures_clear(struct state *state);

@@ -3,7 +3,7 @@
 #include "judge/bindings.h"
 #include "judge/exchanges.h"
 #include "judge/facts.h"
-#include "judge/hearing.h"
+#include "judge/packet_context.h"
 #include "policy/cluster.h"
 
 #define LENGTH_SIZE 2   /* before each message over TCP */
@@ -15,28 +15,27 @@ static enum dns_rcode rcode_for(enum reason refusal) {
 	return refusal == REASON_QUERY_MALFORMED ? DNS_FORMERR : DNS_REFUSED;
 }
 
-static void answer_query(const struct hearing *hearing, const struct query_facts *query,
+static void answer_query(const struct packet_context *ctx, const struct query_facts *query,
                          enum dns_rcode rcode) {
 	uint8_t bytes[LENGTH_SIZE + DNS_QUERY_SIZE];
 	size_t size = facts_refusal(query, rcode, bytes + LENGTH_SIZE);
-	struct forged *reply = &hearing->ruling->reply;
-	if (size && hearing->flow) {
-		const struct stream *stream = &hearing->flow->opening->stream;
+	struct reply *reply = &ctx->decision->reply;
+	if (size && ctx->flow) {
+		const struct stream *stream = &ctx->flow->handshake->stream;
 		bytes[0] = (uint8_t)(size >> 8);
 		bytes[1] = (uint8_t)size;
-		forge_last_words(reply, hearing->packet,
-		                 stream->first_seq + (uint32_t)stream_start(stream).left,
+		reply_last_words(reply, ctx->packet, stream->first_seq + (uint32_t)stream_start(stream).left,
 		                 (struct cursor){ bytes, LENGTH_SIZE + size });
 	} else if (size) {
-		forge_udp_reply(reply, hearing->packet, (struct cursor){ bytes + LENGTH_SIZE, size });
+		reply_udp(reply, ctx->packet, (struct cursor){ bytes + LENGTH_SIZE, size });
 	}
 }
 
-static bool refuse_query(const struct hearing *hearing, const struct query_facts *query,
+static bool refuse_query(const struct packet_context *ctx, const struct query_facts *query,
                          const struct event *event) {
-	if (!refuse_as(hearing, *event))
+	if (!refuse_as(ctx, *event))
 		return false;
-	answer_query(hearing, query, rcode_for(event->refusal));
+	answer_query(ctx, query, rcode_for(event->refusal));
 	return true;
 }
 
@@ -62,9 +61,9 @@ static bool extends_listed_name(const struct sandbox_config *sandbox, const char
 }
 
 /* With ndots:5, a pod's resolver tries an allowed name under each search domain before the name itself. */
-static bool is_search_attempt(const struct hearing *hearing, const struct dns_question *question) {
-	const struct cluster_config *cluster = hearing->world->config->cluster;
-	const struct sandbox_config *sandbox = hearing->route.sandbox->config;
+static bool is_search_attempt(const struct packet_context *ctx, const struct dns_question *question) {
+	const struct cluster_config *cluster = ctx->state->config->cluster;
+	const struct sandbox_config *sandbox = ctx->route.sandbox->config;
 	if (cluster && sandbox->lifelines && question->is_host)
 		for (char **domain = cluster->search_domains; *domain; domain++)
 			if (extends_listed_name(sandbox, question->name, *domain))
@@ -73,96 +72,95 @@ static bool is_search_attempt(const struct hearing *hearing, const struct dns_qu
 }
 
 /* It goes no further, like a refusal, but is neither counted nor logged. Audit mode changes no traffic. */
-static bool pass_search_attempt(const struct hearing *hearing, const struct query_facts *query) {
-	if (hearing->route.sandbox->config->audit)
+static bool pass_search_attempt(const struct packet_context *ctx, const struct query_facts *query) {
+	if (ctx->route.sandbox->config->audit)
 		return true;
-	hearing->ruling->verdict = VERDICT_DROP;
-	hearing->ruling->flow = hearing->flow;
-	hearing->ruling->end = hearing->flow;
-	answer_query(hearing, query, DNS_NXDOMAIN);
+	ctx->decision->verdict = VERDICT_DROP;
+	ctx->decision->flow = ctx->flow;
+	ctx->decision->end = ctx->flow;
+	answer_query(ctx, query, DNS_NXDOMAIN);
 	return false;
 }
 
-static bool judge_query(const struct hearing *given, struct cursor message, uint64_t bytes) {
-	struct hearing hearing = *given;
-	struct sandbox *sandbox = hearing.route.sandbox;
+static bool judge_query(const struct packet_context *given, struct cursor message, uint64_t bytes) {
+	struct packet_context ctx = *given;
+	struct sandbox *sandbox = ctx.route.sandbox;
 	union facts facts;
 	const struct query_facts *query = &facts.query;
 	const struct dns_question *question = &query->question;
 	struct event event = { .kind = EVENT_DNS,
 		               .sandbox = sandbox,
-		               .tuple = hearing.route.tuple,
+		               .tuple = ctx.route.tuple,
 		               .refusal = REASON_QUERY_MALFORMED };
-	if (!facts_read(hearing.world, sandbox, PARSE_QUERY, message, &facts)) {
+	if (!facts_read(ctx.state, sandbox, PARSE_QUERY, message, &facts)) {
 		facts.query = (struct query_facts){ 0 };
 		event.refusal = REASON_PARSER_FAILED;
 	}
 	bool readable = query->readable;
-	hearing.route.lifeline = readable && lists(sandbox->config->lifelines, question);
+	ctx.route.lifeline = readable && lists(sandbox->config->lifelines, question);
 	if (readable) {
 		event.host = question->name;
 		event.dns_type = question->type;
-		event.refusal = hearing.route.lifeline || lists(sandbox->config->policy, question)
+		event.refusal = ctx.route.lifeline || lists(sandbox->config->policy, question)
 		                        ? REASON_NONE
 		                        : REASON_HOST_NOT_ALLOWED;
 	}
 	/* A supervisor may try its search domains on the way to a lifeline, and those need their NXDOMAIN. */
-	if (!hearing.route.lifeline && containment_refusal(sandbox) &&
+	if (!ctx.route.lifeline && containment_refusal(sandbox) &&
 	    (!event.refusal || !sandbox->config->lifelines || sandbox->config->audit))
 		event.refusal = containment_refusal(sandbox);
 
-	if (event.refusal == REASON_HOST_NOT_ALLOWED && is_search_attempt(&hearing, question)) {
-		if (!pass_search_attempt(&hearing, query))
+	if (event.refusal == REASON_HOST_NOT_ALLOWED && is_search_attempt(&ctx, question)) {
+		if (!pass_search_attempt(&ctx, query))
 			return false;
 	} else if (!event.refusal &&
-	           charge(&hearing, question->name, (struct cost){ .bytes = bytes }, &event.refusal)) {
-		announce(hearing.world, &event);
-	} else if (!event.refusal || refuse_query(&hearing, query, &event)) {
+	           charge(&ctx, question->name, (struct cost){ .bytes = bytes }, &event.refusal)) {
+		announce(ctx.state, &event);
+	} else if (!event.refusal || refuse_query(&ctx, query, &event)) {
 		return false;
 	}
 	if (readable)
-		exchange_begin(hearing.world, sandbox, hearing.route.tuple, question,
-		               &hearing.ruling->forget);
+		exchange_begin(ctx.state, sandbox, ctx.route.tuple, question, &ctx.decision->forget);
 	return true;
 }
 
-void judge_udp_query(const struct hearing *hearing) {
-	if (judge_query(hearing, hearing->packet->payload, hearing->packet->length))
-		hearing->ruling->verdict = VERDICT_ACCEPT;
+void judge_udp_query(const struct packet_context *ctx) {
+	if (judge_query(ctx, ctx->packet->payload, ctx->packet->length))
+		ctx->decision->verdict = VERDICT_ACCEPT;
 }
 
 /* Segments wait until every byte that has arrived is part of a whole, allowed query. */
-void judge_tcp_queries(const struct hearing *hearing) {
-	const struct packet *packet = hearing->packet;
-	struct opening *opening = hearing->flow->opening;
-	struct cursor rest = stream_start(&opening->stream), query;
-	if (!packet->payload_length || opening->unjudged) {
-		if (charge_resolver(hearing, packet->length))
-			hearing->ruling->verdict = VERDICT_ACCEPT;
+void judge_tcp_queries(const struct packet_context *ctx) {
+	const struct packet *packet = ctx->packet;
+	struct handshake *handshake = ctx->flow->handshake;
+	struct cursor rest = stream_start(&handshake->stream), query;
+	if (!packet->payload_length || handshake->unjudged) {
+		if (charge_resolver(ctx, packet->length))
+			ctx->decision->verdict = VERDICT_ACCEPT;
 		return;
 	}
-	if ((uint64_t)(packet->seq - opening->stream.first_seq) + packet->payload_length > STREAM_SIZE) {
-		refuse(hearing, REASON_LIMIT_REACHED, NULL);
+	if ((uint64_t)(packet->seq - handshake->stream.first_seq) + packet->payload_length > STREAM_SIZE) {
+		refuse(ctx, REASON_LIMIT_REACHED, NULL);
 		return;
 	}
-	cursor_take(&rest, opening->judged, &query);
+	cursor_take(&rest, handshake->judged, &query);
 	while (cursor_take_vec16(&rest, &query)) {
-		if (!judge_query(hearing, query, LENGTH_SIZE + query.left))
+		if (!judge_query(ctx, query, LENGTH_SIZE + query.left))
 			return;
-		opening->judged += (uint32_t)(LENGTH_SIZE + query.left);
+		handshake->judged += (uint32_t)(LENGTH_SIZE + query.left);
 	}
 	uint16_t length;
-	if (opening->stream.piece_count == 1 && opening->stream.pieces[0].to == opening->judged) {
-		if (!charge_resolver(hearing, opening->held_bytes + packet->length))
+	if (handshake->stream.piece_count == 1 && handshake->stream.pieces[0].to == handshake->judged) {
+		if (!charge_resolver(ctx, handshake->held_bytes + packet->length))
 			return;
-		opening->released = opening->judged;
-		hearing->ruling->flow = hearing->flow;
-		hearing->ruling->release = true;
-		hearing->ruling->verdict = VERDICT_ACCEPT;
+		handshake->released = handshake->judged;
+		ctx->decision->flow = ctx->flow;
+		ctx->decision->release = true;
+		ctx->decision->verdict = VERDICT_ACCEPT;
 	} else if (cursor_u16(&rest, &length) && length > DNS_QUERY_SIZE) {
-		refuse(hearing, REASON_QUERY_MALFORMED, NULL);
+		refuse(ctx, REASON_QUERY_MALFORMED, NULL);
 	} else {
-		hold(hearing);
+		hold(ctx);
 	}
 }
 
@@ -170,9 +168,9 @@ void judge_tcp_queries(const struct hearing *hearing) {
  * No budget covers a lifeline, so the parser's word is not enough for one. A Service's name may lead only
  * into the cluster.
  */
-static bool may_bind(const struct world *world, const struct sandbox_config *sandbox,
+static bool may_bind(const struct state *state, const struct sandbox_config *sandbox,
                      const struct dns_question *question, const struct address *address) {
-	const struct cluster_config *cluster = world->config->cluster;
+	const struct cluster_config *cluster = state->config->cluster;
 	if (!cluster || !lists(sandbox->lifelines, question) || !strstr(question->name, ".svc"))
 		return question->is_host;
 	return range_holds(&cluster->service_network, address) ||
@@ -180,34 +178,34 @@ static bool may_bind(const struct world *world, const struct sandbox_config *san
 	       address_among(address, cluster->bridge->exempt, cluster->bridge->exempt_count);
 }
 
-static bool learn(const struct hearing *hearing, struct cursor message) {
-	struct world *world = hearing->world;
-	struct sandbox *sandbox = hearing->route.sandbox;
+static bool learn(const struct packet_context *ctx, struct cursor message) {
+	struct state *state = ctx->state;
+	struct sandbox *sandbox = ctx->route.sandbox;
 	union facts facts;
 	const struct dns_answer *answer = &facts.answer.answer;
-	bool parsed = facts_read(world, sandbox, PARSE_ANSWER, message, &facts);
+	bool parsed = facts_read(state, sandbox, PARSE_ANSWER, message, &facts);
 	bool readable = parsed && facts.answer.readable;
-	if (!readable || !exchange_answer(world, sandbox, hearing->route.tuple, &answer->question)) {
+	if (!readable || !exchange_answer(state, sandbox, ctx->route.tuple, &answer->question)) {
 		enum reason refusal = parsed ? REASON_ANSWER_UNEXPECTED : REASON_PARSER_FAILED;
 		/* A supervisor may have asked for a lifeline before it was attached. */
 		if (readable && lists(sandbox->config->lifelines, &answer->question))
 			return true;
-		world->refusals[refusal]++;
+		state->refusals[refusal]++;
 		sandbox->refusals[refusal]++;
 		return sandbox->config->audit;
 	}
 	EACH(record, answer->records, answer->count)
-		if (may_bind(world, sandbox->config, &answer->question, &record->address))
-			binding_add(world, sandbox, answer->question.name, &record->address,
-			            world->now_ms + MIN(record->ttl * SECOND_MS, BINDING_TTL_MAX_MS) +
+		if (may_bind(state, sandbox->config, &answer->question, &record->address))
+			binding_add(state, sandbox, answer->question.name, &record->address,
+			            state->now_ms + MIN(record->ttl * SECOND_MS, BINDING_TTL_MAX_MS) +
 			                    BINDING_GRACE_MS);
 	return true;
 }
 
 /* The resolver's segments pass in order only, so an answer's last byte never arrives before its bindings. */
-static bool follow_answers(const struct hearing *hearing) {
-	const struct packet *packet = hearing->packet;
-	__auto_type answers = &hearing->flow->opening->answers;
+static bool follow_answers(const struct packet_context *ctx) {
+	const struct packet *packet = ctx->packet;
+	__auto_type answers = &ctx->flow->handshake->answers;
 	struct cursor fresh = packet->payload, message;
 	if (packet->flags & TH_SYN && !answers->started) {
 		answers->started = true;
@@ -226,7 +224,7 @@ static bool follow_answers(const struct hearing *hearing) {
 	answers->next_seq += (uint32_t)fresh.left;
 	struct cursor rest = { answers->bytes, answers->size + fresh.left };
 	while (cursor_take_vec16(&rest, &message))
-		learn(hearing, message);
+		learn(ctx, message);
 	memmove(answers->bytes, rest.at, rest.left);
 	answers->size = rest.left;
 	if (!rest.left) {
@@ -236,14 +234,14 @@ static bool follow_answers(const struct hearing *hearing) {
 	return true;
 }
 
-void judge_answer(const struct hearing *hearing) {
-	const struct flow *flow = hearing->flow;
+void judge_answer(const struct packet_context *ctx) {
+	const struct flow *flow = ctx->flow;
 	bool passes;
-	if (hearing->route.tuple->protocol == IPPROTO_UDP)
-		passes = learn(hearing, hearing->packet->payload);
+	if (ctx->route.tuple->protocol == IPPROTO_UDP)
+		passes = learn(ctx, ctx->packet->payload);
 	else if (flow && flow->state == FLOW_DNS && !flow->closed)
-		passes = follow_answers(hearing);
+		passes = follow_answers(ctx);
 	else
-		passes = !hearing->packet->payload_length;
-	hearing->ruling->verdict = passes ? VERDICT_ACCEPT : VERDICT_DROP;
+		passes = !ctx->packet->payload_length;
+	ctx->decision->verdict = passes ? VERDICT_ACCEPT : VERDICT_DROP;
 }

@@ -10,42 +10,42 @@
 #define TRIP_EVERY_MS SECOND_MS
 #define TRIP_BURST 100
 
-static bool keeps_pace(const struct world *world, uint64_t *quiet_until_ms, uint64_t every_ms,
+static bool keeps_pace(const struct state *state, uint64_t *quiet_until_ms, uint64_t every_ms,
                        uint64_t burst) {
-	if (*quiet_until_ms >= world->now_ms + burst * every_ms)
+	if (*quiet_until_ms >= state->now_ms + burst * every_ms)
 		return false;
-	*quiet_until_ms = MAX(*quiet_until_ms, world->now_ms) + every_ms;
+	*quiet_until_ms = MAX(*quiet_until_ms, state->now_ms) + every_ms;
 	return true;
 }
 
-bool may_tell(struct world *world, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst) {
-	bool may = keeps_pace(world, quiet_until_ms, every_ms, burst);
-	world->events_suppressed += !may;
+bool may_tell(struct state *state, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst) {
+	bool may = keeps_pace(state, quiet_until_ms, every_ms, burst);
+	state->events_suppressed += !may;
 	return may;
 }
 
-bool is_flooding(const struct world *world, struct sandbox *sandbox) {
-	return !keeps_pace(world, &sandbox->replies_quiet_until_ms, REPLY_EVERY_MS, REPLY_BURST);
+bool is_flooding(const struct state *state, struct sandbox *sandbox) {
+	return !keeps_pace(state, &sandbox->replies_quiet_until_ms, REPLY_EVERY_MS, REPLY_BURST);
 }
 
-static bool may_speak(struct world *world, struct sandbox *sandbox) {
-	return may_tell(world, sandbox ? &sandbox->quiet_until_ms : &world->quiet_until_ms, REFUSAL_EVERY_MS,
+static bool may_speak(struct state *state, struct sandbox *sandbox) {
+	return may_tell(state, sandbox ? &sandbox->quiet_until_ms : &state->quiet_until_ms, REFUSAL_EVERY_MS,
 	                REFUSAL_BURST);
 }
 
-bool may_tell_trip(struct world *world, struct sandbox *node) {
-	return may_tell(world, node ? &node->trips_quiet_until_ms : &world->trips_quiet_until_ms,
+bool may_tell_trip(struct state *state, struct sandbox *node) {
+	return may_tell(state, node ? &node->trips_quiet_until_ms : &state->trips_quiet_until_ms,
 	                TRIP_EVERY_MS, TRIP_BURST);
 }
 
-void announce(struct world *world, const struct event *event) {
-	recent_add(world, event);
+void announce(struct state *state, const struct event *event) {
+	recent_add(state, event);
 	if (event->refusal) {
-		world->refusals[event->refusal]++;
+		state->refusals[event->refusal]++;
 		if (event->sandbox)
 			event->sandbox->refusals[event->refusal]++;
 	}
-	/* `egwd learn` needs every name that audit mode saw, but nothing of strangers. */
-	if (!event->refusal || (event->audit && !event->interface) || may_speak(world, event->sandbox))
-		world->tell(world->listener, event);
+	/* `egwd learn` needs every name that audit mode saw, but nothing of unknown sources. */
+	if (!event->refusal || (event->audit && !event->interface) || may_speak(state, event->sandbox))
+		state->tell(state->listener, event);
 }

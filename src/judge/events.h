@@ -2,14 +2,14 @@
 /* Events go to the listener, but a sandbox cannot flood it. */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 
 /* Refusals are all counted, but told only so often. */
-void announce(struct world *world, const struct event *event);
+void announce(struct state *state, const struct event *event);
 /* Whether one more event of a kind fits its pace. One that does not is counted as suppressed. */
-bool may_tell(struct world *world, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst);
+bool may_tell(struct state *state, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst);
 /* Trips are paced apart from refusals, or a stream of pings would silence the tripwire. `node` may be NULL.
  */
-bool may_tell_trip(struct world *world, struct sandbox *node);
+bool may_tell_trip(struct state *state, struct sandbox *node);
 /* Counts one more reply to the sandbox. Returns whether they come faster than any real client asks. */
-bool is_flooding(const struct world *world, struct sandbox *sandbox);
+bool is_flooding(const struct state *state, struct sandbox *sandbox);

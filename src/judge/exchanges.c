@@ -36,10 +36,10 @@ static void exchange_free(struct sandbox *sandbox, struct exchange *exchange) {
 	free(exchange);
 }
 
-bool exchange_begin(struct world *world, struct sandbox *sandbox, const struct tuple *tuple,
+bool exchange_begin(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
                     const struct dns_question *question, struct tuple *evicted) {
 	struct exchange *exchange = must_alloc(sizeof *exchange);
-	*exchange = (struct exchange){ .key = key_of(tuple, question), .asked_ms = world->now_ms };
+	*exchange = (struct exchange){ .key = key_of(tuple, question), .asked_ms = state->now_ms };
 	struct exchange *earlier = find(sandbox, &exchange->key), *oldest = sandbox->exchanges;
 	bool is_new = !earlier;
 	if (earlier) {
@@ -54,18 +54,18 @@ bool exchange_begin(struct world *world, struct sandbox *sandbox, const struct t
 	return is_new;
 }
 
-bool exchange_answer(struct world *world, struct sandbox *sandbox, const struct tuple *tuple,
+bool exchange_answer(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
                      const struct dns_question *question) {
 	struct exchange_key key = key_of(tuple, question);
 	struct exchange *exchange = find(sandbox, &key);
-	if (!exchange || exchange->answered || world->now_ms > exchange->asked_ms + ANSWER_WITHIN_MS)
+	if (!exchange || exchange->answered || state->now_ms > exchange->asked_ms + ANSWER_WITHIN_MS)
 		return false;
 	exchange->answered = true;
 	return true;
 }
 
-void exchanges_expire(const struct world *world, struct sandbox *sandbox) {
-	while (sandbox->exchanges && world->now_ms > sandbox->exchanges->asked_ms + KEEP_MS)
+void exchanges_expire(const struct state *state, struct sandbox *sandbox) {
+	while (sandbox->exchanges && state->now_ms > sandbox->exchanges->asked_ms + KEEP_MS)
 		exchange_free(sandbox, sandbox->exchanges);
 }
 

@@ -6,7 +6,7 @@
  */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 #include "parse/facts.h"
 
 #define EXCHANGES_PER_SANDBOX 4096
@@ -15,11 +15,11 @@
  * `question` is NULL for UDP other than DNS. Returns whether the exchange is new. If an old one had to go,
  * `evicted` is its tuple; otherwise it is left alone.
  */
-bool exchange_begin(struct world *world, struct sandbox *sandbox, const struct tuple *tuple,
+bool exchange_begin(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
                     const struct dns_question *question, struct tuple *evicted);
 /* Each query is answered once. */
-bool exchange_answer(struct world *world, struct sandbox *sandbox, const struct tuple *tuple,
+bool exchange_answer(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
                      const struct dns_question *question);
 
-void exchanges_expire(const struct world *world, struct sandbox *sandbox);
+void exchanges_expire(const struct state *state, struct sandbox *sandbox);
 void exchanges_clear(struct sandbox *sandbox);

@@ -20,11 +20,12 @@ static bool is_made_of(const char name[static HOST_SIZE], const char *others) {
 	return length < HOST_SIZE;
 }
 
-static bool greeting_can_be(const struct greeting_facts *facts) {
-	const struct greeting *greeting = &facts->greeting;
-	return (unsigned)facts->result <= GREETING_MALFORMED && (unsigned)greeting->kind <= GREETING_HTTP &&
-	       is_bool(&greeting->encrypted_hello) && is_made_of(greeting->host, ".:") &&
-	       (facts->result == GREETING_NAMED) == (*greeting->host != '\0');
+static bool first_payload_can_be(const struct first_payload_facts *facts) {
+	const struct first_payload *first_payload = &facts->first_payload;
+	return (unsigned)facts->result <= FIRST_PAYLOAD_MALFORMED &&
+	       (unsigned)first_payload->kind <= FIRST_PAYLOAD_HTTP &&
+	       is_bool(&first_payload->encrypted_hello) && is_made_of(first_payload->host, ".:") &&
+	       (facts->result == FIRST_PAYLOAD_NAMED) == (*first_payload->host != '\0');
 }
 
 /* A name decides which budget pays for a lookup, or that none does, so it is compared with the message. */
@@ -73,17 +74,17 @@ static bool answer_can_be(const struct answer_facts *facts, struct cursor messag
 }
 
 static bool can_be(enum parse_kind kind, const union facts *facts, struct cursor bytes) {
-	if (kind == PARSE_GREETING)
-		return greeting_can_be(&facts->greeting);
+	if (kind == PARSE_FIRST_PAYLOAD)
+		return first_payload_can_be(&facts->first_payload);
 	return kind == PARSE_QUERY ? query_can_be(&facts->query, bytes)
 	                           : answer_can_be(&facts->answer, bytes);
 }
 
-bool facts_read(struct world *world, struct sandbox *sender, enum parse_kind kind, struct cursor bytes,
+bool facts_read(struct state *state, struct sandbox *sender, enum parse_kind kind, struct cursor bytes,
                 union facts *out) {
-	const struct parser *parser = &world->parser;
-	uint64_t *barred_until_ms = sender ? &sender->barred_until_ms : &world->strangers_barred_until_ms;
-	if (world->now_ms < *barred_until_ms)
+	const struct parser *parser = &state->parser;
+	uint64_t *barred_until_ms = sender ? &sender->barred_until_ms : &state->unknown_barred_until_ms;
+	if (state->now_ms < *barred_until_ms)
 		return false;
 	enum parse_outcome outcome = parser->parse(parser->context, kind, bytes, out);
 	if (outcome == PARSE_DONE && can_be(kind, out, bytes))
@@ -91,7 +92,7 @@ bool facts_read(struct world *world, struct sandbox *sender, enum parse_kind kin
 	if (outcome == PARSE_DONE && parser->distrust)
 		parser->distrust(parser->context);
 	if (outcome != PARSE_NOT_TRIED)
-		*barred_until_ms = world->now_ms + BARRED_FOR_MS;
+		*barred_until_ms = state->now_ms + BARRED_FOR_MS;
 	return false;
 }
 

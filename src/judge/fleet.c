@@ -3,7 +3,7 @@
 
 #include "judge/events.h"
 
-struct crowd {
+struct fleet_host {
 	UT_hash_handle hh;
 	const struct sandbox *last; /* that was counted; a sandbox may have several meters for a host */
 	uint64_t writers, bytes, quiet_until_ms;
@@ -13,7 +13,7 @@ struct crowd {
 struct fleet_share {
 	struct history received;
 	uint64_t writer_until_ms;
-	bool crowded;
+	bool held;
 };
 
 static struct fleet_share *share_of(struct meter *meter) {
@@ -30,106 +30,107 @@ void fleet_forget(struct meter *meter) {
 }
 
 bool fleet_holds(const struct meter *meter) {
-	return meter->share && meter->share->crowded;
+	return meter->share && meter->share->held;
 }
 
-void fleet_note_received(const struct world *world, struct meter *meter, uint64_t bytes) {
-	if (world->config->fleet)
-		history_add(&share_of(meter)->received, LIMIT_BYTES_PER_MINUTE, world->now_ms, bytes);
+void fleet_note_received(const struct state *state, struct meter *meter, uint64_t bytes) {
+	if (state->config->fleet)
+		history_add(&share_of(meter)->received, LIMIT_BYTES_PER_MINUTE, state->now_ms, bytes);
 }
 
-static bool was_held_back(const struct world *world, const struct meter *meter) {
-	return meter->share && world->now_ms < meter->share->writer_until_ms;
+static bool was_held_back(const struct state *state, const struct meter *meter) {
+	return meter->share && state->now_ms < meter->share->writer_until_ms;
 }
 
-void fleet_note_held_back(const struct world *world, struct meter *meter) {
-	share_of(meter)->writer_until_ms = world->now_ms + 2 * MINUTE_MS; /* longer than TCP backs off */
+void fleet_note_held_back(const struct state *state, struct meter *meter) {
+	share_of(meter)->writer_until_ms = state->now_ms + 2 * MINUTE_MS; /* longer than TCP backs off */
 }
 
-static bool may_be_writer(const struct world *world, const struct meter *meter) {
-	uint64_t sent = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms);
+static bool may_be_writer(const struct state *state, const struct meter *meter) {
+	uint64_t sent = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, state->now_ms);
 	bool downloads = meter->share &&
-	                 sent < history_sum(&meter->share->received, LIMIT_BYTES_PER_MINUTE, world->now_ms);
+	                 sent < history_sum(&meter->share->received, LIMIT_BYTES_PER_MINUTE, state->now_ms);
 	/* Behind a supervisor, the request layer tells better. */
 	bool backstop = meter->sandbox->config && meter->sandbox->config->lifelines && !meter->of_requests;
-	return !downloads && !backstop && meter_has_budget(world, meter, world->config->fleet);
+	return !downloads && !backstop && meter_has_budget(state, meter, state->config->fleet);
 }
 
-static uint64_t written(const struct world *world, const struct meter *meter) {
-	return may_be_writer(world, meter) ? meter_sent(meter, LIMIT_BYTES_PER_MINUTE, world->now_ms) : 0;
+static uint64_t written(const struct state *state, const struct meter *meter) {
+	return may_be_writer(state, meter) ? meter_sent(meter, LIMIT_BYTES_PER_MINUTE, state->now_ms) : 0;
 }
 
-static struct crowd *find(const struct world *world, const char *host) {
-	struct crowd *crowd;
-	HASH_FIND_STR(world->crowds, host, crowd);
-	return crowd;
+static struct fleet_host *find(const struct state *state, const char *host) {
+	struct fleet_host *fleet_host;
+	HASH_FIND_STR(state->fleet_hosts, host, fleet_host);
+	return fleet_host;
 }
 
-static void count_writer(struct world *world, const struct meter *meter) {
-	uint64_t bytes = written(world, meter);
-	if (bytes <= world->config->fleet->limits[LIMIT_BYTES_PER_MINUTE] && !was_held_back(world, meter))
+static void count_writer(struct state *state, const struct meter *meter) {
+	uint64_t bytes = written(state, meter);
+	if (bytes <= state->config->fleet->limits[LIMIT_BYTES_PER_MINUTE] && !was_held_back(state, meter))
 		return;
-	struct crowd *crowd = find(world, meter->name);
-	if (!crowd) {
+	struct fleet_host *fleet_host = find(state, meter->name);
+	if (!fleet_host) {
 		size_t size = strlen(meter->name) + 1;
-		crowd = must_alloc(sizeof *crowd + size);
-		memcpy(crowd->host, meter->name, size);
-		HASH_ADD(hh, world->crowds, host, size - 1, crowd);
+		fleet_host = must_alloc(sizeof *fleet_host + size);
+		memcpy(fleet_host->host, meter->name, size);
+		HASH_ADD(hh, state->fleet_hosts, host, size - 1, fleet_host);
 	}
-	crowd->writers += crowd->last != meter->sandbox;
-	crowd->last = meter->sandbox;
-	crowd->bytes += bytes;
+	fleet_host->writers += fleet_host->last != meter->sandbox;
+	fleet_host->last = meter->sandbox;
+	fleet_host->bytes += bytes;
 }
 
-static void crowd_free(struct world *world, struct crowd *crowd) {
-	HASH_DEL(world->crowds, crowd);
-	free(crowd);
+static void fleet_host_free(struct state *state, struct fleet_host *fleet_host) {
+	HASH_DEL(state->fleet_hosts, fleet_host);
+	free(fleet_host);
 }
 
-static void report(struct world *world, struct crowd *crowd) {
-	const struct budget *fleet = world->config->fleet;
-	if (world->now_ms < crowd->quiet_until_ms)
+static void report(struct state *state, struct fleet_host *fleet_host) {
+	const struct budget *fleet = state->config->fleet;
+	if (state->now_ms < fleet_host->quiet_until_ms)
 		return;
-	if (!crowd->writers) {
-		crowd_free(world, crowd);
-	} else if (crowd->writers >= world->config->fleet_sandboxes) {
+	if (!fleet_host->writers) {
+		fleet_host_free(state, fleet_host);
+	} else if (fleet_host->writers >= state->config->fleet_sandboxes) {
 		const struct overrun overrun = { fleet, LIMIT_BYTES_PER_MINUTE,
-			                         fleet->limits[LIMIT_BYTES_PER_MINUTE], crowd->bytes,
+			                         fleet->limits[LIMIT_BYTES_PER_MINUTE], fleet_host->bytes,
 			                         .on_exceed = fleet->on_exceed };
-		crowd->quiet_until_ms = world->now_ms + MINUTE_MS;
-		announce(world, &(struct event){ .kind = EVENT_CROWD,
-		                                 .host = crowd->host,
-		                                 .sandboxes = crowd->writers,
+		fleet_host->quiet_until_ms = state->now_ms + MINUTE_MS;
+		announce(state, &(struct event){ .kind = EVENT_FLEET,
+		                                 .host = fleet_host->host,
+		                                 .sandboxes = fleet_host->writers,
 		                                 .overrun = &overrun });
 	}
 }
 
-void fleet_mark(const struct world *world, struct meter *meter) {
-	const struct crowd *crowd = find(world, meter->name);
-	bool crowded = crowd && world->config->fleet && crowd->writers >= world->config->fleet_sandboxes &&
-	               (may_be_writer(world, meter) || was_held_back(world, meter));
-	if (crowded || meter->share)
-		share_of(meter)->crowded = crowded;
+void fleet_mark(const struct state *state, struct meter *meter) {
+	const struct fleet_host *fleet_host = find(state, meter->name);
+	bool held = fleet_host && state->config->fleet &&
+	            fleet_host->writers >= state->config->fleet_sandboxes &&
+	            (may_be_writer(state, meter) || was_held_back(state, meter));
+	if (held || meter->share)
+		share_of(meter)->held = held;
 }
 
-void fleet_review(struct world *world) {
+void fleet_review(struct state *state) {
 	const struct meter *each;
-	if (!world->config->fleet)
+	if (!state->config->fleet)
 		return;
-	HASH_EACH(crowd, world->crowds) {
-		crowd->writers = crowd->bytes = 0;
-		crowd->last = NULL;
+	HASH_EACH(fleet_host, state->fleet_hosts) {
+		fleet_host->writers = fleet_host->bytes = 0;
+		fleet_host->last = NULL;
 	}
-	HASH_EACH(sandbox, world->sandboxes)
+	HASH_EACH(sandbox, state->sandboxes)
 		TAILQ_FOREACH(each, &sandbox->meters, link)
-			count_writer(world, each);
-	HASH_EACH(crowd, world->crowds)
-		report(world, crowd);
-	HASH_EACH(meter, world->meters)
-		fleet_mark(world, meter);
+			count_writer(state, each);
+	HASH_EACH(fleet_host, state->fleet_hosts)
+		report(state, fleet_host);
+	HASH_EACH(meter, state->meters)
+		fleet_mark(state, meter);
 }
 
-void fleet_clear(struct world *world) {
-	HASH_EACH(crowd, world->crowds)
-		crowd_free(world, crowd);
+void fleet_clear(struct state *state) {
+	HASH_EACH(fleet_host, state->fleet_hosts)
+		fleet_host_free(state, fleet_host);
 }

@@ -8,13 +8,13 @@
 #include "judge/ledger.h"
 
 /* Counts each host's writers, reports crowds, and marks their meters. Call every second. */
-void fleet_review(struct world *world);
+void fleet_review(struct state *state);
 /* A new meter needs this at once: at line rate, the second until the next review is a gigabyte. */
-void fleet_mark(const struct world *world, struct meter *meter);
+void fleet_mark(const struct state *state, struct meter *meter);
 /* It would be a writer but for the throttle, and must go on counting as one. */
-void fleet_note_held_back(const struct world *world, struct meter *meter);
-void fleet_note_received(const struct world *world, struct meter *meter, uint64_t bytes);
+void fleet_note_held_back(const struct state *state, struct meter *meter);
+void fleet_note_received(const struct state *state, struct meter *meter, uint64_t bytes);
 /* Whether the fleet's budget applies to this meter now. */
 bool fleet_holds(const struct meter *meter);
 void fleet_forget(struct meter *meter);
-void fleet_clear(struct world *world);
+void fleet_clear(struct state *state);

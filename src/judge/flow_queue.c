@@ -5,27 +5,27 @@
 
 #define FIRST_PACKETS 48 /* enough for the parts of one that is split */
 
-static void drop(struct world *world, uint32_t id) {
-	world->kernel->verdict(world->kernel_context, id, PASSAGE_DROP, 0);
+static void drop(struct state *state, uint32_t id) {
+	state->kernel->verdict(state->kernel_context, id, PASSAGE_DROP, 0);
 }
 
-static void insert(struct world *world, struct flow_queue *queue, size_t at, struct queued_packet packet) {
+static void insert(struct state *state, struct flow_queue *queue, size_t at, struct queued_packet packet) {
 	struct sandbox *sandbox = queue->flow->sandbox;
 	if (!sandbox->queued_packets++)
-		TAILQ_INSERT_TAIL(&world->backlog, sandbox, in_backlog);
+		TAILQ_INSERT_TAIL(&state->backlog, sandbox, in_backlog);
 	if (!queue->count)
 		TAILQ_INSERT_TAIL(&sandbox->queues, queue, link);
 	if (!at)
 		sandbox->retry_ms = 0;
-	world->queued_packets++;
+	state->queued_packets++;
 	queue->packets = must_grow(queue->packets, queue->count, sizeof packet);
 	memmove(queue->packets + at + 1, queue->packets + at, (queue->count++ - at) * sizeof packet);
 	queue->packets[at] = packet;
 }
 
-static void take_out(struct world *world, struct flow_queue *queue, size_t at) {
+static void take_out(struct state *state, struct flow_queue *queue, size_t at) {
 	struct sandbox *sandbox = queue->flow->sandbox;
-	world->queued_packets--;
+	state->queued_packets--;
 	memmove(queue->packets + at, queue->packets + at + 1, (--queue->count - at) * sizeof *queue->packets);
 	if (!queue->count) {
 		TAILQ_REMOVE(&sandbox->queues, queue, link);
@@ -33,36 +33,36 @@ static void take_out(struct world *world, struct flow_queue *queue, size_t at) {
 		queue->packets = NULL;
 	}
 	if (!--sandbox->queued_packets)
-		TAILQ_REMOVE(&world->backlog, sandbox, in_backlog);
+		TAILQ_REMOVE(&state->backlog, sandbox, in_backlog);
 }
 
-void flow_queue_pop(struct world *world, struct flow_queue *queue) {
-	take_out(world, queue, 0);
+void flow_queue_pop(struct state *state, struct flow_queue *queue) {
+	take_out(state, queue, 0);
 }
 
-void flow_queue_clear(struct world *world, struct flow_queue *queue) {
+void flow_queue_clear(struct state *state, struct flow_queue *queue) {
 	while (queue->count) {
-		drop(world, queue->packets[queue->count - 1].id);
-		take_out(world, queue, queue->count - 1);
+		drop(state, queue->packets[queue->count - 1].id);
+		take_out(state, queue, queue->count - 1);
 	}
 }
 
-static bool is_full(const struct world *world, const struct sandbox *sandbox, size_t spare) {
-	return sandbox->queued_packets >= (QUEUED_IN_ALL - world->queued_packets) * spare / 4;
+static bool is_full(const struct state *state, const struct sandbox *sandbox, size_t spare) {
+	return sandbox->queued_packets >= (QUEUED_IN_ALL - state->queued_packets) * spare / 4;
 }
 
 /*
  * A sender learns of a loss near the front from the packets behind it. Of one at the end it would learn only
  * by a timeout, which a long queue makes long.
  */
-static void make_room(struct world *world, struct flow_queue *queue) {
+static void make_room(struct state *state, struct flow_queue *queue) {
 	struct sandbox *sandbox = queue->flow->sandbox;
 	size_t at = MIN(FIRST_PACKETS, queue->count - 1);
 	/* A node can make one packet split into thousands. For each that is dropped, the next split waits. */
 	sandbox->next_split_ms =
-		MIN(MAX(sandbox->next_split_ms, world->now_ms) + 1, world->now_ms + MINUTE_MS);
-	drop(world, queue->packets[at].id);
-	take_out(world, queue, at);
+		MIN(MAX(sandbox->next_split_ms, state->now_ms) + 1, state->now_ms + MINUTE_MS);
+	drop(state, queue->packets[at].id);
+	take_out(state, queue, at);
 }
 
 /* A sender that hears nothing sends again, and must not pay for both copies. */
@@ -71,7 +71,7 @@ static bool repeats(const struct queued_packet *packet, const struct queued_pack
 	return offset < waiting->payload_length + waiting->fin;
 }
 
-void flow_queue_add(struct world *world, struct flow *flow, struct queued_packet packet) {
+void flow_queue_add(struct state *state, struct flow *flow, struct queued_packet packet) {
 	bool ack = packet.account == ACCOUNT_OVERHEAD && !packet.fin;
 	if (!flow->queues) {
 		flow->queues = must_alloc(2 * sizeof *flow->queues);
@@ -80,7 +80,7 @@ void flow_queue_add(struct world *world, struct flow *flow, struct queued_packet
 	struct flow_queue *queue = &flow->queues[ack];
 	/* ACKs are cumulative, so the latest says all that the one before it did. */
 	if (ack && queue->count) {
-		drop(world, queue->packets[0].id);
+		drop(state, queue->packets[0].id);
 		queue->packets[0] = packet;
 		return;
 	}
@@ -88,19 +88,19 @@ void flow_queue_add(struct world *world, struct flow *flow, struct queued_packet
 	while (at && (int32_t)(packet.seq - queue->packets[at - 1].seq) < 0)
 		at--;
 	if (at && repeats(&packet, &queue->packets[at - 1])) {
-		drop(world, packet.id);
+		drop(state, packet.id);
 		return;
 	}
 	/* A connection's first packets have places to spare, so that long queues keep no other out. */
-	bool full = is_full(world, flow->sandbox, queue->count < FIRST_PACKETS ? 2 : 1);
-	insert(world, queue, at, packet);
+	bool full = is_full(state, flow->sandbox, queue->count < FIRST_PACKETS ? 2 : 1);
+	insert(state, queue, at, packet);
 	if (full)
-		make_room(world, queue);
+		make_room(state, queue);
 }
 
-void flow_queues_free(struct world *world, struct flow *flow) {
+void flow_queues_free(struct state *state, struct flow *flow) {
 	EACH(queue, flow->queues, 2)
-		flow_queue_clear(world, queue);
+		flow_queue_clear(state, queue);
 	free(flow->queues);
 	flow->queues = NULL;
 }

@@ -28,10 +28,10 @@ struct flow_queue {
 };
 
 /* Takes the packet, or drops it or another. */
-void flow_queue_add(struct world *world, struct flow *flow, struct queued_packet packet);
+void flow_queue_add(struct state *state, struct flow *flow, struct queued_packet packet);
 /* Removes the first, which has had its verdict. */
-void flow_queue_pop(struct world *world, struct flow_queue *queue);
-void flow_queue_clear(struct world *world, struct flow_queue *queue);
+void flow_queue_pop(struct state *state, struct flow_queue *queue);
+void flow_queue_clear(struct state *state, struct flow_queue *queue);
 /* Drops all that the flow has waiting. */
-void flow_queues_free(struct world *world, struct flow *flow);
+void flow_queues_free(struct state *state, struct flow *flow);
 bool flow_queues_hold(const struct meter *meter, enum account account);

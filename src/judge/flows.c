@@ -5,58 +5,58 @@
 #include "judge/events.h"
 #include "judge/fleet.h"
 #include "judge/flow_queue.h"
+#include "judge/host_stats.h"
 #include "judge/slots.h"
-#include "judge/tally.h"
 
 #define LOOKS_SKIPPED 9
 
 _Static_assert(FLOW_LOOK_MS / WHEEL_TICK_MS + 1 < WHEEL_SLOTS, "one turn of the wheel is enough");
 
-struct flow *flow_find(const struct world *world, const struct tuple *tuple) {
+struct flow *flow_find(const struct state *state, const struct tuple *tuple) {
 	struct flow *flow;
-	HASH_FIND(hh, world->flows, tuple, sizeof *tuple, flow);
+	HASH_FIND(hh, state->flows, tuple, sizeof *tuple, flow);
 	return flow;
 }
 
-static void schedule(struct world *world, struct flow *flow, uint64_t delay_ms) {
+static void schedule(struct state *state, struct flow *flow, uint64_t delay_ms) {
 	/* From the wheel's own position, which may lag the clock: never into the slot being emptied. */
-	flow->wheel_slot = (uint16_t)((world->wheel_tick + 1 + delay_ms / WHEEL_TICK_MS) % WHEEL_SLOTS);
-	TAILQ_INSERT_TAIL(&world->wheel[flow->wheel_slot], flow, on_wheel);
+	flow->wheel_slot = (uint16_t)((state->wheel_tick + 1 + delay_ms / WHEEL_TICK_MS) % WHEEL_SLOTS);
+	TAILQ_INSERT_TAIL(&state->wheel[flow->wheel_slot], flow, on_wheel);
 }
 
-void flow_look_in(struct world *world, struct flow *flow, uint64_t delay_ms) {
+void flow_look_in(struct state *state, struct flow *flow, uint64_t delay_ms) {
 	flow->routine = false;
-	TAILQ_REMOVE(&world->wheel[flow->wheel_slot], flow, on_wheel);
-	schedule(world, flow, delay_ms);
+	TAILQ_REMOVE(&state->wheel[flow->wheel_slot], flow, on_wheel);
+	schedule(state, flow, delay_ms);
 }
 
-void flow_look_now(struct world *world, struct flow *flow) {
+void flow_look_now(struct state *state, struct flow *flow) {
 	flow->routine = false;
-	TAILQ_REMOVE(&world->wheel[flow->wheel_slot], flow, on_wheel);
-	flow->wheel_slot = (uint16_t)(world->wheel_tick % WHEEL_SLOTS);
-	TAILQ_INSERT_TAIL(&world->wheel[flow->wheel_slot], flow, on_wheel);
+	TAILQ_REMOVE(&state->wheel[flow->wheel_slot], flow, on_wheel);
+	flow->wheel_slot = (uint16_t)(state->wheel_tick % WHEEL_SLOTS);
+	TAILQ_INSERT_TAIL(&state->wheel[flow->wheel_slot], flow, on_wheel);
 }
 
 /* Events tell of a flow's end. A look is only for lost ones and for fresh counts, so many flows get fewer. */
-static bool is_routine(const struct world *world, const struct flow *flow) {
-	return flow->routine && flow->state == FLOW_ADMITTED && !flow->opening &&
-	       HASH_COUNT(world->flows) > MANY_FLOWS;
+static bool is_routine(const struct state *state, const struct flow *flow) {
+	return flow->routine && flow->state == FLOW_ADMITTED && !flow->handshake &&
+	       HASH_COUNT(state->flows) > MANY_FLOWS;
 }
 
-struct flow *flow_next_due(struct world *world) {
-	uint64_t now = world->now_ms / WHEEL_TICK_MS;
-	world->wheel_tick = MAX(world->wheel_tick, less_or_zero(now, WHEEL_SLOTS));
+struct flow *flow_next_due(struct state *state) {
+	uint64_t now = state->now_ms / WHEEL_TICK_MS;
+	state->wheel_tick = MAX(state->wheel_tick, less_or_zero(now, WHEEL_SLOTS));
 	for (;;) {
-		struct flow *flow = TAILQ_FIRST(&world->wheel[world->wheel_tick % WHEEL_SLOTS]);
-		if (!flow && world->wheel_tick >= now)
+		struct flow *flow = TAILQ_FIRST(&state->wheel[state->wheel_tick % WHEEL_SLOTS]);
+		if (!flow && state->wheel_tick >= now)
 			return NULL;
 		if (!flow) {
-			world->wheel_tick++;
+			state->wheel_tick++;
 			continue;
 		}
-		bool may_wait = is_routine(world, flow) && flow->looks_skipped < LOOKS_SKIPPED;
+		bool may_wait = is_routine(state, flow) && flow->looks_skipped < LOOKS_SKIPPED;
 		uint8_t skipped = may_wait ? flow->looks_skipped + 1 : 0;
-		flow_look_in(world, flow, FLOW_LOOK_MS);
+		flow_look_in(state, flow, FLOW_LOOK_MS);
 		flow->looks_skipped = skipped;
 		flow->routine = true;
 		if (!may_wait)
@@ -64,15 +64,15 @@ struct flow *flow_next_due(struct world *world) {
 	}
 }
 
-struct flow *flow_new(struct world *world, struct sandbox *sandbox, const struct tuple *tuple) {
+struct flow *flow_new(struct state *state, struct sandbox *sandbox, const struct tuple *tuple) {
 	struct flow *flow = must_alloc(sizeof *flow);
 	*flow = (struct flow){
-		.record.kind = RECORD_FLOW, .tuple = *tuple, .sandbox = sandbox, .since_ms = world->now_ms
+		.record.kind = RECORD_FLOW, .tuple = *tuple, .sandbox = sandbox, .since_ms = state->now_ms
 	};
-	HASH_ADD(hh, world->flows, tuple, sizeof *tuple, flow);
+	HASH_ADD(hh, state->flows, tuple, sizeof *tuple, flow);
 	TAILQ_INSERT_TAIL(&sandbox->open, flow, of_sandbox);
 	sandbox->flow_count++;
-	schedule(world, flow, FLOW_LOOK_MS);
+	schedule(state, flow, FLOW_LOOK_MS);
 	return flow;
 }
 
@@ -88,24 +88,24 @@ static void set_meter(struct flow *flow, struct meter *meter) {
 	flow->meter = meter;
 }
 
-bool flow_assign(struct world *world, struct flow *flow, const char *host) {
+bool flow_assign(struct state *state, struct flow *flow, const char *host) {
 	struct meter *meter = NULL;
-	if (!flow->lifeline && !meter_for(world, flow->sandbox, host, &meter))
+	if (!flow->lifeline && !meter_for(state, flow->sandbox, host, &meter))
 		return false;
-	if (meter && !meter_take_slot(meter) && !(meter = meter_twin(world, meter)))
+	if (meter && !meter_take_slot(meter) && !(meter = meter_twin(state, meter)))
 		return false;
 	if (meter)
-		meter->leases->used_ms = world->now_ms;
+		meter->leases->used_ms = state->now_ms;
 	set_meter(flow, meter);
 	if (flow->state == FLOW_ADMITTED)
 		return true;
 	flow->state = FLOW_ADMITTED;
-	flow->since_ms = world->now_ms;
+	flow->since_ms = state->now_ms;
 	flow->host = must_copy(host);
-	flow->tally = tally_get(flow->sandbox, host, &flow->tuple.destination);
+	flow->stats = host_stats_get(flow->sandbox, host, &flow->tuple.destination);
 	if (!flow->closed)
-		record_change(world, &flow->record);
-	flow_look_in(world, flow, FLOW_FIRST_LOOK_MS);
+		record_change(state, &flow->record);
+	flow_look_in(state, flow, FLOW_FIRST_LOOK_MS);
 	return true;
 }
 
@@ -116,28 +116,28 @@ uint8_t flow_mark(const struct flow *flow) {
 	       (flow->unanswered ? MARK_UNANSWERED : 0);
 }
 
-static void add_to_tally(struct world *world, const struct flow *flow, uint64_t bytes_out,
-                         uint64_t bytes_in) {
-	if (!flow->tally || (!bytes_out && !bytes_in))
+static void add_to_host_stats(struct state *state, const struct flow *flow, uint64_t bytes_out,
+                              uint64_t bytes_in) {
+	if (!flow->stats || (!bytes_out && !bytes_in))
 		return;
-	flow->tally->bytes_out += bytes_out;
-	flow->tally->bytes_in += bytes_in;
-	record_change(world, &flow->tally->record);
+	flow->stats->bytes_out += bytes_out;
+	flow->stats->bytes_in += bytes_in;
+	record_change(state, &flow->stats->record);
 }
 
-void flow_count(struct world *world, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
+void flow_count(struct state *state, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
                 uint64_t packets_in) {
 	uint64_t more_in = less_or_zero(bytes_in, flow->bytes_in);
 	if (flow->meter)
-		fleet_note_received(world, flow->meter, more_in);
+		fleet_note_received(state, flow->meter, more_in);
 	if (flow->closed)
-		add_to_tally(world, flow, less_or_zero(bytes_out, flow->bytes_out), more_in);
+		add_to_host_stats(state, flow, less_or_zero(bytes_out, flow->bytes_out), more_in);
 	flow->bytes_out = bytes_out;
 	flow->bytes_in = bytes_in;
 	flow->packets_in = packets_in;
 }
 
-void flow_close(struct world *world, struct flow *flow) {
+void flow_close(struct state *state, struct flow *flow) {
 	if (flow->closed)
 		return;
 	flow->closed = true;
@@ -145,20 +145,20 @@ void flow_close(struct world *world, struct flow *flow) {
 		flow->meter->open_count--;
 	TAILQ_REMOVE(&flow->sandbox->open, flow, of_sandbox);
 	TAILQ_INSERT_TAIL(&flow->sandbox->closed, flow, of_sandbox);
-	record_drop(world, &flow->record);
+	record_drop(state, &flow->record);
 	if (flow->state == FLOW_DNS) {
 		/* It no longer counts towards the cap that bounds these. */
 		flow->sandbox->dns_flow_count--;
-		free(flow->opening->answers.bytes);
-		flow->opening->answers.bytes = NULL;
-		flow->opening->answers.size = 0;
+		free(flow->handshake->answers.bytes);
+		flow->handshake->answers.bytes = NULL;
+		flow->handshake->answers.size = 0;
 	}
 	if (flow->state != FLOW_ADMITTED)
 		return;
-	flow_drop_opening(flow);
-	flow->tally->connections++;
-	add_to_tally(world, flow, flow->bytes_out, flow->bytes_in);
-	announce(world, &(struct event){ .kind = EVENT_FLOW_END,
+	flow_drop_handshake(flow);
+	flow->stats->connections++;
+	add_to_host_stats(state, flow, flow->bytes_out, flow->bytes_in);
+	announce(state, &(struct event){ .kind = EVENT_FLOW_END,
 	                                 .sandbox = flow->sandbox,
 	                                 .host = flow->host,
 	                                 .tuple = &flow->tuple,
@@ -166,34 +166,34 @@ void flow_close(struct world *world, struct flow *flow) {
 	                                 .bytes_in = flow->bytes_in });
 }
 
-void flow_refuse(struct world *world, struct flow *flow) {
-	flow_close(world, flow);
-	flow_drop_opening(flow);
-	flow_queues_free(world, flow);
+void flow_refuse(struct state *state, struct flow *flow) {
+	flow_close(state, flow);
+	flow_drop_handshake(flow);
+	flow_queues_free(state, flow);
 	set_meter(flow, NULL);
 	flow->state = FLOW_REFUSED;
-	flow->since_ms = world->now_ms;
-	flow_look_in(world, flow, SECOND_MS);
+	flow->since_ms = state->now_ms;
+	flow_look_in(state, flow, SECOND_MS);
 }
 
-void flow_free(struct world *world, struct flow *flow) {
+void flow_free(struct state *state, struct flow *flow) {
 	struct sandbox *sandbox = flow->sandbox;
 	if (!flow->closed && flow->state == FLOW_DNS)
 		sandbox->dns_flow_count--;
-	flow_drop_opening(flow);
-	flow_queues_free(world, flow);
+	flow_drop_handshake(flow);
+	flow_queues_free(state, flow);
 	set_meter(flow, NULL);
-	record_drop(world, &flow->record);
+	record_drop(state, &flow->record);
 	TAILQ_REMOVE(flow->closed ? &sandbox->closed : &sandbox->open, flow, of_sandbox);
-	TAILQ_REMOVE(&world->wheel[flow->wheel_slot], flow, on_wheel);
-	HASH_DEL(world->flows, flow);
+	TAILQ_REMOVE(&state->wheel[flow->wheel_slot], flow, on_wheel);
+	HASH_DEL(state->flows, flow);
 	sandbox->flow_count--;
 	free(flow->host);
 	free(flow);
 }
 
 enum reason flow_receive(struct flow *flow, uint32_t seq, struct cursor payload) {
-	struct stream *stream = &flow->opening->stream;
+	struct stream *stream = &flow->handshake->stream;
 	if (flow->sandbox->stream_bytes >= STREAM_BYTES_PER_SANDBOX)
 		return REASON_LIMIT_REACHED;
 	flow->sandbox->stream_bytes -= stream->capacity;
@@ -204,41 +204,41 @@ enum reason flow_receive(struct flow *flow, uint32_t seq, struct cursor payload)
 	return result == STREAM_CONFLICT ? REASON_STREAM_CONFLICT : REASON_NONE;
 }
 
-bool flow_hold(struct world *world, struct flow *flow, uint32_t id, uint32_t length) {
-	struct opening *opening = flow->opening;
-	if (opening->held_count >= HELD_PER_FLOW || flow->sandbox->held_packets >= HELD_PER_SANDBOX)
+bool flow_hold(struct state *state, struct flow *flow, uint32_t id, uint32_t length) {
+	struct handshake *handshake = flow->handshake;
+	if (handshake->held_count >= HELD_PER_FLOW || flow->sandbox->held_packets >= HELD_PER_SANDBOX)
 		return false;
-	if (!opening->held_count) {
-		opening->held_since_ms = world->now_ms;
-		flow_look_in(world, flow, WHEEL_TICK_MS);
+	if (!handshake->held_count) {
+		handshake->held_since_ms = state->now_ms;
+		flow_look_in(state, flow, WHEEL_TICK_MS);
 	}
-	*APPEND(opening->held, opening->held_count) = id;
-	opening->held_bytes += length;
+	*APPEND(handshake->held, handshake->held_count) = id;
+	handshake->held_bytes += length;
 	flow->sandbox->held_packets++;
 	return true;
 }
 
 uint32_t *flow_take_held(struct flow *flow, size_t *count) {
-	struct opening *opening = flow->opening;
-	*count = opening ? opening->held_count : 0;
+	struct handshake *handshake = flow->handshake;
+	*count = handshake ? handshake->held_count : 0;
 	if (!*count)
 		return NULL;
-	uint32_t *held = opening->held;
-	opening->held = NULL;
-	opening->held_count = opening->held_bytes = 0;
+	uint32_t *held = handshake->held;
+	handshake->held = NULL;
+	handshake->held_count = handshake->held_bytes = 0;
 	flow->sandbox->held_packets -= *count;
 	return held;
 }
 
-void flow_drop_opening(struct flow *flow) {
-	struct opening *opening = flow->opening;
-	if (!opening)
+void flow_drop_handshake(struct flow *flow) {
+	struct handshake *handshake = flow->handshake;
+	if (!handshake)
 		return;
-	flow->sandbox->held_packets -= opening->held_count;
-	flow->sandbox->stream_bytes -= opening->stream.capacity;
-	stream_free(&opening->stream);
-	free(opening->held);
-	free(opening->answers.bytes);
-	free(opening);
-	flow->opening = NULL;
+	flow->sandbox->held_packets -= handshake->held_count;
+	flow->sandbox->stream_bytes -= handshake->stream.capacity;
+	stream_free(&handshake->stream);
+	free(handshake->held);
+	free(handshake->answers.bytes);
+	free(handshake);
+	flow->handshake = NULL;
 }

@@ -25,7 +25,7 @@ enum flow_state {
 };
 
 /* What is needed only while the client's bytes are being judged. */
-struct opening {
+struct handshake {
 	struct stream stream;
 	uint32_t judged, released; /* bytes of a DNS stream that have been allowed, and let through */
 	uint32_t last_ack;
@@ -51,11 +51,11 @@ struct flow {
 	TAILQ_ENTRY(flow) of_sandbox, on_wheel;
 	struct tuple tuple;
 	struct sandbox *sandbox;
-	struct opening *opening;
+	struct handshake *handshake;
 	char *host;
 	struct meter *meter;
 	struct flow_queue *queues; /* NULL until a packet has had to wait */
-	struct tally *tally;
+	struct host_stats *stats;
 	uint64_t bytes_out, bytes_in, packets_in;
 	uint64_t since_ms;   /* in this state */
 	uint32_t judged_end; /* the sequence number after the bytes that it was admitted on */
@@ -66,29 +66,29 @@ struct flow {
 	bool named, unanswered, closed, mark_due, lifeline, probed;
 };
 
-struct flow *flow_find(const struct world *world, const struct tuple *tuple);
-struct flow *flow_new(struct world *world, struct sandbox *sandbox, const struct tuple *tuple);
+struct flow *flow_find(const struct state *state, const struct tuple *tuple);
+struct flow *flow_new(struct state *state, struct sandbox *sandbox, const struct tuple *tuple);
 /* Its held packets must have had their verdict. */
-void flow_free(struct world *world, struct flow *flow);
+void flow_free(struct state *state, struct flow *flow);
 
 /* Also for a flow that is admitted already. Fails if the sandbox has no meter or slot left. */
-bool flow_assign(struct world *world, struct flow *flow, const char *host);
+bool flow_assign(struct state *state, struct flow *flow, const char *host);
 /* egwd's bits of the conntrack mark. */
 uint8_t flow_mark(const struct flow *flow);
 /* Takes in conntrack's counters. */
-void flow_count(struct world *world, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
+void flow_count(struct state *state, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
                 uint64_t packets_in);
-void flow_close(struct world *world, struct flow *flow);
+void flow_close(struct state *state, struct flow *flow);
 /* Gives up its meter, once conntrack has forgotten it. */
-void flow_refuse(struct world *world, struct flow *flow);
+void flow_refuse(struct state *state, struct flow *flow);
 
 enum reason flow_receive(struct flow *flow, uint32_t seq, struct cursor payload);
-bool flow_hold(struct world *world, struct flow *flow, uint32_t id, uint32_t length);
+bool flow_hold(struct state *state, struct flow *flow, uint32_t id, uint32_t length);
 /* Hands over the ids of its held packets; the caller frees them. */
 uint32_t *flow_take_held(struct flow *flow, size_t *count);
-void flow_drop_opening(struct flow *flow);
+void flow_drop_handshake(struct flow *flow);
 
-void flow_look_in(struct world *world, struct flow *flow, uint64_t delay_ms);
-void flow_look_now(struct world *world, struct flow *flow);
+void flow_look_in(struct state *state, struct flow *flow, uint64_t delay_ms);
+void flow_look_now(struct state *state, struct flow *flow);
 /* The next flow whose time has come, or NULL. By default its next look is after FLOW_LOOK_MS. */
-struct flow *flow_next_due(struct world *world);
+struct flow *flow_next_due(struct state *state);

@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* From a queued packet to a ruling. */
+/* From a queued packet to a decision. */
 #pragma once
 
 #include "judge/flows.h"
-#include "wire/forge.h"
+#include "wire/reply.h"
 
 struct arrival {
 	uint32_t id; /* the queue's, kept if the packet is held */
@@ -20,19 +20,19 @@ enum verdict {
 };
 
 /* To be carried out in this order. */
-struct ruling {
+struct decision {
 	struct tuple forget;  /* if it has a protocol, a conntrack entry to delete */
 	struct flow *flow;    /* that the next three are about */
 	bool mark;            /* set its conntrack mark */
 	bool release;         /* accept its held packets */
 	bool end;             /* drop its held packets, reset the server, and call flow_refuse() */
 	enum verdict verdict; /* for this packet */
-	bool excused;         /* accepted with no flow: in audit mode, or for a node that is registering */
+	bool flowless;        /* accepted with no flow: in audit mode, or for a node that is registering */
 	bool flooding;        /* there is a reply, but its sandbox draws so many that others go first */
 	bool await_disk;      /* dropped for want of a commit, so worth judging again after the next */
 	uint32_t tag;         /* if set, the accepted packets have been charged, and must pass that counter */
-	struct forged rewrite; /* accept this instead */
-	struct forged reply;
+	struct reply rewrite; /* accept this instead */
+	struct reply reply;
 };
 
 /* Whether a packet with the flow's tuple is really part of it. If not, judge it as having no flow. */
@@ -40,24 +40,24 @@ bool judge_belongs_to(const struct flow *flow, const struct arrival *arrival);
 /* Whether the flow needs fresh facts from conntrack before this packet is judged. */
 bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arrival);
 /* `flow` is the one with the packet's tuple, or its reverse if it is returning; NULL if there is none. */
-void judge_packet(struct world *world, struct flow *flow, const struct arrival *arrival,
-                  struct ruling *ruling);
+void judge_packet(struct state *state, struct flow *flow, const struct arrival *arrival,
+                  struct decision *decision);
 /* For a flow that is due and holds packets. */
-void judge_waiting(struct world *world, struct flow *flow, bool to_control_node, struct ruling *ruling);
+void judge_waiting(struct state *state, struct flow *flow, bool to_control_node, struct decision *decision);
 /* Takes in the conntrack mark. Returns whether it needs setting again. */
-bool judge_mark(const struct world *world, struct flow *flow, uint8_t mark);
+bool judge_mark(const struct state *state, struct flow *flow, uint8_t mark);
 /* Whether the server has long been silent about the bytes that the flow was admitted on. */
-bool judge_wants_ack(const struct world *world, const struct flow *flow);
+bool judge_wants_ack(const struct state *state, const struct flow *flow);
 /* After a reload or a restart: moves an admitted flow to its present meter, or says why it must end. */
-enum reason judge_review(struct world *world, struct flow *flow, const char *host, bool to_control_node);
+enum reason judge_review(struct state *state, struct flow *flow, const char *host, bool to_control_node);
 
 /* Charges the overhead account for what egwd itself is about to send outside. False if there is no room. */
-bool judge_injection(struct world *world, struct sandbox *sandbox, const struct flow *flow, uint64_t bytes);
+bool judge_injection(struct state *state, struct sandbox *sandbox, const struct flow *flow, uint64_t bytes);
 
-static inline void ruling_init(struct ruling *ruling) {
+static inline void decision_init(struct decision *decision) {
 	/* Not the forged bytes, which are many and seldom used. */
-	memset(ruling, 0, offsetof(struct ruling, rewrite));
-	ruling->rewrite.length = ruling->reply.length = 0;
+	memset(decision, 0, offsetof(struct decision, rewrite));
+	decision->rewrite.length = decision->reply.length = 0;
 }
 
 /* The number by which the ruleset tells that this node delivered a packet. Never 0. */

@@ -28,7 +28,7 @@ struct leases {
 	struct lease of[ACCOUNT_COUNT];
 	uint8_t slot; /* in the conntrack mark; 0 while the meter has no flows and no lease */
 	uint64_t read_ms, used_ms;
-	bool draining, short_of_disk; /* the meter is in that list of the world's */
+	bool draining, short_of_disk; /* the meter is in that list of the state's */
 };
 
 enum passage {
@@ -40,9 +40,9 @@ enum passage {
 
 /* All that leases need of the kernel. The daemon gives nftables and the queue; tests give a model. */
 struct kernel {
-	/* These two take effect at the next commit. The first sets the books' `tag` and `packets`. */
+	/* These two take effect at the next commit. The first sets the accounts' `tag` and `packets`. */
 	void (*add_counter)(void *context, struct meter *meter, enum account account);
-	/* Raises or makes the quota, or with 0 removes it. The books still have the old size. */
+	/* Raises or makes the quota, or with 0 removes it. The accounts still have the old size. */
 	void (*set_quota)(void *context, const struct meter *meter, enum account account, uint64_t bytes);
 	/* False from then on, until leases_recover(), if the kernel's tables are in doubt. */
 	bool (*commit)(void *context);
@@ -61,41 +61,41 @@ struct reading {
 };
 
 /* Takes in a reading of an account's counter. Returns false, and changes nothing, if it has been reset. */
-bool leases_count(struct world *world, struct meter *meter, enum account account, struct reading counter);
+bool leases_count(struct state *state, struct meter *meter, enum account account, struct reading counter);
 
 /* Assesses a cost, after taking back the leases that stand in its way. Charges nothing. */
-struct assessment leases_assess(struct world *world, struct meter *meter, struct cost cost);
+struct assessment leases_assess(struct state *state, struct meter *meter, struct cost cost);
 /* Charges a packet that is about to be accepted, and returns the tag that its verdict must carry. */
-uint32_t leases_charge(struct world *world, struct meter *meter, struct cost cost);
+uint32_t leases_charge(struct state *state, struct meter *meter, struct cost cost);
 /* For a packet that found no quota with room. It has had its verdict if the result is SPEND_OK. */
-struct assessment leases_pass(struct world *world, const struct flow *flow, uint32_t id, struct cost cost);
+struct assessment leases_pass(struct state *state, const struct flow *flow, uint32_t id, struct cost cost);
 /* Call after a run of those. Gives new leases to the meters that have caught up. */
-void leases_reopen(struct world *world, bool queue_is_empty);
+void leases_reopen(struct state *state, bool queue_is_empty);
 
 /* Tops a meter's leases up ahead of need, where that is easy. */
-void leases_offer(struct world *world, struct meter *meter);
+void leases_offer(struct state *state, struct meter *meter);
 /* Call after a commit to the disk. */
-void leases_saved(struct world *world);
+void leases_saved(struct state *state);
 /* Call every second, after reading the counters. Tops up the leases in use, and ends the rest. */
-void leases_tend(struct world *world);
+void leases_tick(struct state *state);
 /* Takes the slot of a meter whose connections have all closed, and forgets those. False if there is none. */
-bool leases_free_slot(struct world *world, struct sandbox *sandbox);
+bool leases_free_slot(struct state *state, struct sandbox *sandbox);
 
 /* Call before a sandbox's addresses change. */
-void leases_withdraw(struct world *world, struct sandbox *const *sandboxes, size_t count);
+void leases_withdraw(struct state *state, struct sandbox *const *sandboxes, size_t count);
 /* Call after their budgets have changed. Takes back the leases that may no longer fit. */
-void leases_review(struct world *world, struct sandbox *const *sandboxes, size_t count);
+void leases_review(struct state *state, struct sandbox *const *sandboxes, size_t count);
 
 struct recovery {
 	bool intact;       /* the kernel's counters are the ledger's, and each has been read */
 	bool touched;      /* but they may be a saved copy, from some time ago */
-	bool leases_known; /* the books tell every open lease; false after a crash */
+	bool leases_known; /* the accounts tell every open lease; false after a crash */
 	uint64_t lost_at_ms;
 };
 
 /* Takes in one of the old table's counters. `meter` is NULL if its row was never saved. False if it was
  * reset. */
-bool leases_recover_counter(struct world *world, struct sandbox *sandbox, struct meter *meter,
+bool leases_recover_counter(struct state *state, struct sandbox *sandbox, struct meter *meter,
                             enum account account, struct reading counter, bool leases_known);
-/* Settles the books before the table is replaced, and writes off whatever cannot be accounted for. */
-void leases_recover(struct world *world, const struct recovery *recovery);
+/* Settles the accounts before the table is replaced, and writes off whatever cannot be accounted for. */
+void leases_recover(struct state *state, const struct recovery *recovery);

@@ -3,7 +3,7 @@
 
 #include "judge/fleet.h"
 #include "judge/pace.h"
-#include "judge/standing.h"
+#include "judge/usage.h"
 
 #define ROOM_MAX (4096 * MIB)
 #define URGENT_SHARE 32 /* of a paced limit, kept for lookups and handshakes */
@@ -12,14 +12,14 @@
 #define IDLE_AFTER_MS (2 * SECOND_MS)
 
 struct question {
-	const struct world *world;
+	const struct state *state;
 	const struct meter *meter;
 	struct cost cost;
 	bool paid;
 	struct assessment *out;
 };
 
-static struct overrun terms_of(const struct world *world, const struct meter *meter,
+static struct overrun terms_of(const struct state *state, const struct meter *meter,
                                const struct budget *budget, enum limit limit, enum account account) {
 	const struct sandbox_config *config = meter->sandbox->config;
 	struct overrun terms = { budget, limit, budget->limits[limit], .on_exceed = budget->on_exceed,
@@ -27,7 +27,7 @@ static struct overrun terms_of(const struct world *world, const struct meter *me
 	bool seen_in_requests = limit == LIMIT_REQUESTS_PER_MINUTE || limit == LIMIT_WRITES_PER_MINUTE;
 	if (!meter->of_requests)
 		terms.value = (account == ACCOUNT_OVERHEAD ? overhead_limit : packet_limit)(
-			world->config, config, budget, limit);
+			state->config, config, budget, limit);
 	if (!limit_counts_bytes(limit) && seen_in_requests != meter->of_requests)
 		terms.value = 0;
 	if (budget->scope == SCOPE_FLEET && !(fleet_holds(meter) && budget->on_exceed == ON_EXCEED_THROTTLE))
@@ -37,16 +37,16 @@ static struct overrun terms_of(const struct world *world, const struct meter *me
 	                 is_backstop(config, budget);
 	if (terms.backstop || account != ACCOUNT_PAYLOAD)
 		terms.on_exceed = MAX(terms.on_exceed, ON_EXCEED_THROTTLE);
-	if (config ? config->audit : world->config->audit)
+	if (config ? config->audit : state->config->audit)
 		terms.on_exceed = ON_EXCEED_FINDING;
 	return terms;
 }
 
-struct overrun ledger_standing(const struct world *world, const struct meter *meter,
-                               const struct budget *budget, enum limit limit) {
-	struct overrun terms = terms_of(world, meter, budget, limit, ACCOUNT_PAYLOAD);
+struct overrun ledger_usage(const struct state *state, const struct meter *meter, const struct budget *budget,
+                            enum limit limit) {
+	struct overrun terms = terms_of(state, meter, budget, limit, ACCOUNT_PAYLOAD);
 	if (terms.value) {
-		struct standing is = standing_of(world, meter, &terms, NULL);
+		struct usage is = usage_of(state, meter, &terms, NULL);
 		terms.used = is.spent + is.flow_control;
 	}
 	return terms;
@@ -62,7 +62,7 @@ static struct pace pace_of(const struct question *asked, const struct overrun *t
 	uint64_t burst = terms->account == ACCOUNT_PAYLOAD ? value - value / 4 : value / 2;
 	bool even = !asked->cost.urgent && terms->limit == LIMIT_BYTES_PER_MINUTE &&
 	            terms->account == asked->cost.account &&
-	            asked->world->now_ms < asked->meter->accounts[terms->account].paced_until_ms;
+	            asked->state->now_ms < asked->meter->accounts[terms->account].paced_until_ms;
 	/* Under a tiny limit, a whole segment must still get through. */
 	return (struct pace){ terms->limit, value - spare,
 		              MAX(burst - spare, MIN(value - spare, SEGMENT_SIZE)), even };
@@ -73,15 +73,15 @@ static void limit_packets(struct assessment *out, uint64_t bytes) {
 }
 
 /* Returns the room under the pace, open leases included. */
-static uint64_t keep_pace(const struct question *asked, const struct overrun *terms,
-                          const struct standing *is, uint64_t need) {
+static uint64_t keep_pace(const struct question *asked, const struct overrun *terms, const struct usage *is,
+                          uint64_t need) {
 	const struct pace pace = pace_of(asked, terms);
-	uint64_t by_age[WINDOW_BUCKETS] = { 0 }, used = standing_used(is);
+	uint64_t by_age[WINDOW_BUCKETS] = { 0 }, used = usage_in_all(is);
 	/* Far from the limit, when it was spent hardly matters. */
 	if (!pace.even && used + is->open + need <= pace.burst / 2)
 		return pace.burst - used;
-	standing_of(asked->world, asked->meter, terms, by_age);
-	int64_t room = pace_room(&pace, by_age, asked->world->now_ms);
+	usage_of(asked->state, asked->meter, terms, by_age);
+	int64_t room = pace_room(&pace, by_age, asked->state->now_ms);
 	if (room < (int64_t)need) {
 		struct assessment *out = asked->out;
 		out->wait_ms = MAX(out->wait_ms, 1 + pace_wait_ms(&pace, (uint64_t)((int64_t)need - room)));
@@ -91,9 +91,9 @@ static uint64_t keep_pace(const struct question *asked, const struct overrun *te
 }
 
 /* Cuts `room` down to what the disk has reserved. */
-static enum spend mind_disk(const struct question *asked, const struct overrun *terms,
-                            const struct standing *is, uint64_t need, uint64_t *room) {
-	bool idle = !standing_owner(asked->meter, terms->budget)->busy_on_disk && !asked->meter->of_requests;
+static enum spend mind_disk(const struct question *asked, const struct overrun *terms, const struct usage *is,
+                            uint64_t need, uint64_t *room) {
+	bool idle = !usage_owner(asked->meter, terms->budget)->busy_on_disk && !asked->meter->of_requests;
 	uint64_t reserve = is->reserve;
 	if (!asked->cost.urgent && !asked->meter->of_requests)
 		reserve = idle && terms->limit == LIMIT_BYTES_TOTAL ? 0 : reserve - reserve / 8;
@@ -111,7 +111,7 @@ static enum spend mind_disk(const struct question *asked, const struct overrun *
 	return SPEND_OK;
 }
 
-static bool is_exceeded(const struct question *asked, const struct overrun *terms, const struct standing *is,
+static bool is_exceeded(const struct question *asked, const struct overrun *terms, const struct usage *is,
                         uint64_t need) {
 	if (asked->cost.account != ACCOUNT_PAYLOAD)
 		return false;
@@ -129,12 +129,12 @@ static void assess_limit(const struct question *asked, struct overrun terms, uin
 	struct assessment *out = asked->out;
 	if (!terms.value || (terms.on_exceed == ON_EXCEED_FINDING && terms.account != ACCOUNT_PAYLOAD))
 		return;
-	struct standing is = standing_of(asked->world, asked->meter, &terms, NULL);
+	struct usage is = usage_of(asked->state, asked->meter, &terms, NULL);
 	if (asked->paid) {
 		is.spent = less_or_zero(is.spent, need);
 		is.unsaved = less_or_zero(is.unsaved, need);
 	}
-	uint64_t room = less_or_zero(terms.value, standing_used(&is));
+	uint64_t room = less_or_zero(terms.value, usage_in_all(&is));
 	if (is_paced(asked, &terms))
 		room = MIN(room, keep_pace(asked, &terms, &is, need));
 	bool exceeded = is_exceeded(asked, &terms, &is, need), held = need > room;
@@ -187,7 +187,7 @@ static uint64_t cost_in(struct cost cost, enum limit limit) {
 
 static void assess_budget(const struct question *asked, const struct budget *budget, enum limit limit) {
 	const struct cost *cost = &asked->cost;
-	struct overrun terms = terms_of(asked->world, asked->meter, budget, limit, cost->account);
+	struct overrun terms = terms_of(asked->state, asked->meter, budget, limit, cost->account);
 	uint64_t need = cost_in(*cost, limit);
 	/* A request without a body still shows in the log as over a budget that only reports. */
 	bool concerned = limit_counts_bytes(limit) &&
@@ -195,7 +195,7 @@ static void assess_budget(const struct question *asked, const struct budget *bud
 	if (!terms.value || (!need && !concerned))
 		return;
 	if (cost->account == ACCOUNT_FLOW_CONTROL) {
-		assess_limit(asked, terms_of(asked->world, asked->meter, budget, limit, ACCOUNT_PAYLOAD),
+		assess_limit(asked, terms_of(asked->state, asked->meter, budget, limit, ACCOUNT_PAYLOAD),
 		             need);
 		terms.value /= 2;
 	}
@@ -209,17 +209,17 @@ static void assess_budget(const struct question *asked, const struct budget *bud
 	}
 }
 
-void ledger_assess_alone(const struct world *world, const struct meter *meter, const struct budget *budget,
+void ledger_assess_alone(const struct state *state, const struct meter *meter, const struct budget *budget,
                          struct cost cost, bool paid, struct assessment *out) {
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
 		if (budget->limits[limit] || limit == LIMIT_BYTES_PER_DAY)
-			assess_budget(&(struct question){ world, meter, cost, paid, out }, budget, limit);
+			assess_budget(&(struct question){ state, meter, cost, paid, out }, budget, limit);
 }
 
-struct assessment ledger_assess(const struct world *world, const struct meter *meter, struct cost cost) {
+struct assessment ledger_assess(const struct state *state, const struct meter *meter, struct cost cost) {
 	struct assessment out = { .room = ROOM_MAX, .sharers = 1 };
 	EACH_BIT(index, meter->budgets)
-		ledger_assess_alone(world, meter, meter_budget(world, meter, index), cost, false, &out);
+		ledger_assess_alone(state, meter, meter_budget(state, meter, index), cost, false, &out);
 	return out;
 }
 
@@ -229,41 +229,41 @@ static struct sandbox *pooling_node(const struct meter *meter) {
 	return node && node->config->node->budget && !meter->of_requests ? node : NULL;
 }
 
-static void wake(struct world *world, struct meter *meter, struct sandbox *owner) {
+static void wake(struct state *state, struct meter *meter, struct sandbox *owner) {
 	if (!owner)
 		return;
-	owner->active_ms = world->now_ms;
+	owner->active_ms = state->now_ms;
 	if (owner->busy_since_ms)
 		return;
-	owner->busy_since_ms = world->now_ms + 1; /* never 0 */
-	record_change(world, &owner->record);
-	record_change(world, &meter->record); /* by which ledger_saved() hears of it */
-	world->save_due = true;
+	owner->busy_since_ms = state->now_ms + 1; /* never 0 */
+	record_change(state, &owner->record);
+	record_change(state, &meter->record); /* by which ledger_saved() hears of it */
+	state->save_due = true;
 }
 
-void ledger_wake(struct world *world, struct meter *meter) {
-	wake(world, meter, meter->sandbox);
-	wake(world, meter, pooling_node(meter));
+void ledger_wake(struct state *state, struct meter *meter) {
+	wake(state, meter, meter->sandbox);
+	wake(state, meter, pooling_node(meter));
 }
 
-void ledger_rest(struct world *world) {
-	HASH_EACH(meter, world->meters)
-		EACH(books, meter->accounts, ACCOUNT_COUNT)
-			if (books->lent || books->charged != books->saved)
-				ledger_wake(world, meter);
-	HASH_EACH(sandbox, world->sandboxes)
-		if (sandbox->busy_since_ms && world->now_ms >= sandbox->active_ms + IDLE_AFTER_MS) {
+void ledger_rest(struct state *state) {
+	HASH_EACH(meter, state->meters)
+		EACH(balance, meter->accounts, ACCOUNT_COUNT)
+			if (balance->lent || balance->charged != balance->saved)
+				ledger_wake(state, meter);
+	HASH_EACH(sandbox, state->sandboxes)
+		if (sandbox->busy_since_ms && state->now_ms >= sandbox->active_ms + IDLE_AFTER_MS) {
 			sandbox->busy_since_ms = 0;
 			sandbox->busy_on_disk = false;
-			record_change(world, &sandbox->record);
+			record_change(state, &sandbox->record);
 		}
 }
 
 void ledger_saving(struct meter *meter) {
 	const struct sandbox *node = pooling_node(meter);
 	meter->saving_busy_ms = MAX(meter->sandbox->busy_since_ms, node ? node->busy_since_ms : 0);
-	EACH(books, meter->accounts, ACCOUNT_COUNT)
-		books->saving = books->charged;
+	EACH(balance, meter->accounts, ACCOUNT_COUNT)
+		balance->saving = balance->charged;
 }
 
 void ledger_saved(struct meter *meter) {
@@ -271,8 +271,8 @@ void ledger_saved(struct meter *meter) {
 	EACH(owner, owners, COUNT(owners))
 		if (*owner && (*owner)->busy_since_ms && (*owner)->busy_since_ms <= meter->saving_busy_ms)
 			(*owner)->busy_on_disk = true;
-	EACH(books, meter->accounts, ACCOUNT_COUNT)
-		books->saved = books->saving;
+	EACH(balance, meter->accounts, ACCOUNT_COUNT)
+		balance->saved = balance->saving;
 }
 
 static void add_cost(struct history *history, uint64_t at_ms, struct cost cost) {
@@ -281,24 +281,24 @@ static void add_cost(struct history *history, uint64_t at_ms, struct cost cost) 
 			history_add(history, limit, at_ms, cost_in(cost, limit));
 }
 
-void ledger_charge(struct world *world, struct meter *meter, struct cost cost, uint64_t at_ms) {
+void ledger_charge(struct state *state, struct meter *meter, struct cost cost, uint64_t at_ms) {
 	struct sandbox *node = pooling_node(meter);
 	if (cost.account == ACCOUNT_OVERHEAD)
 		cost.unlisted |= 1U << LIMIT_BYTES_TOTAL;
 	if (node) {
 		add_cost(&node->pooled[cost.account], at_ms, cost);
-		record_change(world, &node->record);
+		record_change(state, &node->record);
 	}
 	add_cost(&meter->accounts[cost.account].spent, at_ms, cost);
 	meter->accounts[cost.account].charged += cost.bytes;
-	record_change(world, &meter->record);
-	ledger_wake(world, meter);
+	record_change(state, &meter->record);
+	ledger_wake(state, meter);
 }
 
-uint64_t ledger_at_stake(const struct world *world, const struct meter *meter, enum account account) {
+uint64_t ledger_at_stake(const struct state *state, const struct meter *meter, enum account account) {
 	bool enforced = !meter->sandbox->config || sandbox_is_closed(meter->sandbox->config);
 	EACH_BIT(index, meter->budgets) {
-		const struct budget *budget = meter_budget(world, meter, index);
+		const struct budget *budget = meter_budget(state, meter, index);
 		enforced |= budget_limits_bytes(budget) && budget->on_exceed != ON_EXCEED_FINDING &&
 		            budget->scope != SCOPE_FLEET && meter->sandbox->config &&
 		            !meter->sandbox->config->audit;
@@ -306,16 +306,16 @@ uint64_t ledger_at_stake(const struct world *world, const struct meter *meter, e
 	return enforced || !meter->budgets ? meter->accounts[account].lent : 0;
 }
 
-void ledger_lose(struct world *world, struct meter *meter, enum account account, uint64_t bytes,
+void ledger_lose(struct state *state, struct meter *meter, enum account account, uint64_t bytes,
                  uint64_t at_ms) {
 	if (!bytes)
 		return;
 	history_add_bytes(&meter->accounts[account].lost, at_ms, bytes);
 	meter->accounts[account].charged += bytes;
-	record_change(world, &meter->record);
+	record_change(state, &meter->record);
 }
 
-void ledger_lose_reserve(struct world *world, struct sandbox *sandbox, uint64_t at_ms) {
+void ledger_lose_reserve(struct state *state, struct sandbox *sandbox, uint64_t at_ms) {
 	history_add_bytes(sandbox->busy_since_ms ? &sandbox->losses : &sandbox->idle_losses, at_ms, 1);
-	record_change(world, &sandbox->record);
+	record_change(state, &sandbox->record);
 }

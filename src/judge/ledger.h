@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * The books behind "never over budget". For every limit, in the payload account and again in the overhead
+ * The accounts behind "never over budget". For every limit, in the payload account and again in the overhead
  * account,
  *
  *     spent + lost + open leases <= limit
@@ -50,28 +50,28 @@ struct cost {
 		unlisted; /* a bit for each limit whose history leaves it out, so that its meter can expire */
 };
 
-struct assessment ledger_assess(const struct world *world, const struct meter *meter, struct cost cost);
+struct assessment ledger_assess(const struct state *state, const struct meter *meter, struct cost cost);
 /* Adds a budget that came with a request, and covers just this meter. `paid` if it is charged already. */
-void ledger_assess_alone(const struct world *world, const struct meter *meter, const struct budget *budget,
+void ledger_assess_alone(const struct state *state, const struct meter *meter, const struct budget *budget,
                          struct cost cost, bool paid, struct assessment *out);
 /* How a limit applies to a meter's payload, and how much is used. Its value is 0 if it does not apply. */
-struct overrun ledger_standing(const struct world *world, const struct meter *meter,
-                               const struct budget *budget, enum limit limit);
+struct overrun ledger_usage(const struct state *state, const struct meter *meter, const struct budget *budget,
+                            enum limit limit);
 
 /* `at_ms` is now, or for a packet that has yet to come, the latest that it can leave. */
-void ledger_charge(struct world *world, struct meter *meter, struct cost cost, uint64_t at_ms);
+void ledger_charge(struct state *state, struct meter *meter, struct cost cost, uint64_t at_ms);
 
 /* What an account's lease would cost if it were lost. Where nothing is enforced it is huge, and costs
  * nothing. */
-uint64_t ledger_at_stake(const struct world *world, const struct meter *meter, enum account account);
-void ledger_lose(struct world *world, struct meter *meter, enum account account, uint64_t bytes,
+uint64_t ledger_at_stake(const struct state *state, const struct meter *meter, enum account account);
+void ledger_lose(struct state *state, struct meter *meter, enum account account, uint64_t bytes,
                  uint64_t at_ms);
-void ledger_lose_reserve(struct world *world, struct sandbox *sandbox, uint64_t at_ms);
+void ledger_lose_reserve(struct state *state, struct sandbox *sandbox, uint64_t at_ms);
 
 /* Has the disk learn that the meter's sandbox is in use. */
-void ledger_wake(struct world *world, struct meter *meter);
+void ledger_wake(struct state *state, struct meter *meter);
 /* Call every second. Has the disk learn which sandboxes have gone idle. */
-void ledger_rest(struct world *world);
+void ledger_rest(struct state *state);
 /* Call as a meter's row goes into a commit, and once that commit is on the disk. */
 void ledger_saving(struct meter *meter);
 void ledger_saved(struct meter *meter);

@@ -7,97 +7,97 @@
 #include "judge/exchanges.h"
 #include "judge/fleet.h"
 #include "judge/flows.h"
+#include "judge/host_stats.h"
 #include "judge/ledger.h"
 #include "judge/recent.h"
 #include "judge/requests.h"
 #include "judge/resync.h"
-#include "judge/tally.h"
 
 #define KEEP_ABSENT_MS (24 * HOUR_MS)
 
-void sandbox_forget(struct world *world, struct sandbox *sandbox) {
-	bindings_clear(world, sandbox);
+void sandbox_forget(struct state *state, struct sandbox *sandbox) {
+	bindings_clear(state, sandbox);
 	exchanges_clear(sandbox);
-	meters_clear(world, sandbox);
-	tallies_clear(world, sandbox);
+	meters_clear(state, sandbox);
+	host_stats_clear(state, sandbox);
 	recent_free(sandbox);
 	free(sandbox->requests);
 	containment_clear(&sandbox->containment);
-	record_drop(world, &sandbox->record);
-	HASH_DEL(world->sandboxes, sandbox);
+	record_drop(state, &sandbox->record);
+	HASH_DEL(state->sandboxes, sandbox);
 	free(sandbox);
 }
 
-struct sandbox *world_attach(struct world *world, const struct sandbox_config *config) {
-	struct sandbox *sandbox = sandbox_get(world, config->name);
+struct sandbox *state_attach(struct state *state, const struct sandbox_config *config) {
+	struct sandbox *sandbox = sandbox_get(state, config->name);
 	sandbox->config = config;
-	sandbox->node = config->node ? sandbox_get(world, config->node->self.name) : NULL;
+	sandbox->node = config->node ? sandbox_get(state, config->node->self.name) : NULL;
 	if (sandbox->node)
 		TAILQ_INSERT_TAIL(&sandbox->node->members, sandbox, membership);
 	EACH(address, config->addresses, config->address_count)
-		world_add_source(world, sandbox, address);
-	meters_review(world, sandbox);
+		state_add_source(state, sandbox, address);
+	meters_review(state, sandbox);
 	return sandbox;
 }
 
-static void unplace(struct world *world, struct sandbox *sandbox) {
+static void unplace(struct state *state, struct sandbox *sandbox) {
 	if (!sandbox->config)
 		return;
 	EACH(address, sandbox->config->addresses, sandbox->config->address_count)
-		world_remove_source(world, address);
+		state_remove_source(state, address);
 	if (sandbox->node)
 		TAILQ_REMOVE(&sandbox->node->members, sandbox, membership);
 	sandbox->node = NULL;
 	sandbox->config = NULL;
-	sandbox->absent_since_ms = world->now_ms;
+	sandbox->absent_since_ms = state->now_ms;
 }
 
-void world_detach(struct world *world, struct sandbox *sandbox) {
-	unplace(world, sandbox);
-	meters_review(world, sandbox);
+void state_detach(struct state *state, struct sandbox *sandbox) {
+	unplace(state, sandbox);
+	meters_review(state, sandbox);
 }
 
-void world_configure(struct world *world, const struct config *config) {
-	HASH_EACH(sandbox, world->sandboxes)
-		unplace(world, sandbox);
-	world->config = config;
+void state_configure(struct state *state, const struct config *config) {
+	HASH_EACH(sandbox, state->sandboxes)
+		unplace(state, sandbox);
+	state->config = config;
 	EACH(node, config->nodes, config->node_count)
-		world_attach(world, &(*node)->self);
+		state_attach(state, &(*node)->self);
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
-		world_attach(world, *sandbox);
-	HASH_EACH(sandbox, world->sandboxes)
+		state_attach(state, *sandbox);
+	HASH_EACH(sandbox, state->sandboxes)
 		if (!sandbox->config)
-			meters_review(world, sandbox);
+			meters_review(state, sandbox);
 }
 
 /* Nobody announces the end of one that only the request layer knows, so its total stays. */
-static bool has_expired(const struct world *world, const struct sandbox *sandbox) {
+static bool has_expired(const struct state *state, const struct sandbox *sandbox) {
 	return !sandbox->config && !sandbox->containment.active &&
 	       !(sandbox->requests && sandbox->meter_count) &&
-	       world->now_ms > sandbox->absent_since_ms + KEEP_ABSENT_MS;
+	       state->now_ms > sandbox->absent_since_ms + KEEP_ABSENT_MS;
 }
 
-void world_expire(struct world *world) {
-	HASH_EACH(sandbox, world->sandboxes) {
-		bindings_expire(world, sandbox);
-		exchanges_expire(world, sandbox);
-		meters_expire(world, sandbox);
-		if (has_expired(world, sandbox))
-			sandbox_forget(world, sandbox);
+void state_expire(struct state *state) {
+	HASH_EACH(sandbox, state->sandboxes) {
+		bindings_expire(state, sandbox);
+		exchanges_expire(state, sandbox);
+		meters_expire(state, sandbox);
+		if (has_expired(state, sandbox))
+			sandbox_forget(state, sandbox);
 	}
 }
 
-void world_free(struct world *world) {
-	saved_flows_clear(world);
-	HASH_EACH(flow, world->flows)
-		flow_free(world, flow);
-	HASH_EACH(sandbox, world->sandboxes)
-		world_detach(world, sandbox);
-	HASH_EACH(sandbox, world->sandboxes)
-		sandbox_forget(world, sandbox);
-	fleet_clear(world);
-	departures_clear(world);
-	free(world->dropped);
-	free(world->draining.ids);
-	free(world->short_of_disk.ids);
+void state_free(struct state *state) {
+	saved_flows_clear(state);
+	HASH_EACH(flow, state->flows)
+		flow_free(state, flow);
+	HASH_EACH(sandbox, state->sandboxes)
+		state_detach(state, sandbox);
+	HASH_EACH(sandbox, state->sandboxes)
+		sandbox_forget(state, sandbox);
+	fleet_clear(state);
+	departures_clear(state);
+	free(state->dropped);
+	free(state->draining.ids);
+	free(state->short_of_disk.ids);
 }

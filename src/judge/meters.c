@@ -9,20 +9,20 @@
 #define NO_DIGEST ((uint64_t)INT64_MAX)
 
 /* The policy's own budgets come with each request. A node's and the defaults count packets. */
-static uint64_t at_requests(const struct world *world, const struct sandbox *sandbox, uint64_t budgets) {
+static uint64_t at_requests(const struct state *state, const struct sandbox *sandbox, uint64_t budgets) {
 	size_t own = sandbox->config ? sandbox->config->policy->budget_count : 0;
 	EACH_BIT(index, budgets) {
-		const struct budget *budget = budget_at(world->config, sandbox->config, index);
+		const struct budget *budget = budget_at(state->config, sandbox->config, index);
 		if (index < own || budget->scope == SCOPE_NODE || budget->is_default)
 			budgets &= ~(UINT64_C(1) << index);
 	}
 	return budgets;
 }
 
-static uint64_t budgets_for(const struct world *world, const struct sandbox *sandbox, const char *host,
+static uint64_t budgets_for(const struct state *state, const struct sandbox *sandbox, const char *host,
                             bool of_requests) {
-	uint64_t budgets = *host == '+' ? 0 : budgets_covering(world->config, sandbox->config, host);
-	return of_requests ? at_requests(world, sandbox, budgets) : budgets;
+	uint64_t budgets = *host == '+' ? 0 : budgets_covering(state->config, sandbox->config, host);
+	return of_requests ? at_requests(state, sandbox, budgets) : budgets;
 }
 
 static const char *name_for(const struct sandbox *sandbox, const char *host, bool of_requests) {
@@ -37,41 +37,41 @@ const char *meter_present_name(const struct meter *meter) {
 	return name_for(meter->sandbox, meter->host, meter->of_requests);
 }
 
-static void give_name(struct world *world, struct meter *meter) {
+static void give_name(struct state *state, struct meter *meter) {
 	free(meter->name);
 	meter->name = must_copy(meter_present_name(meter));
-	meter->digest = name_digest(world->config, meter->sandbox->config, meter->name);
-	record_change(world, &meter->record);
+	meter->digest = name_digest(state->config, meter->sandbox->config, meter->name);
+	record_change(state, &meter->record);
 }
 
-static void review(struct world *world, struct meter *meter) {
+static void review(struct state *state, struct meter *meter) {
 	const struct sandbox *sandbox = meter->sandbox;
 	if (meter->unnamed && sandbox->config && !sandbox_is_closed(sandbox->config)) {
-		give_name(world, meter);
+		give_name(state, meter);
 		meter->mixed = strchr(meter->name, '*');
 		meter->unnamed = false;
 	}
 	meter->retired = strcmp(meter->name, meter_present_name(meter)) != 0 ||
-	                 meter->digest != name_digest(world->config, sandbox->config, meter->name);
-	meter->budgets = budgets_for(world, sandbox, meter->host, meter->of_requests);
+	                 meter->digest != name_digest(state->config, sandbox->config, meter->name);
+	meter->budgets = budgets_for(state, sandbox, meter->host, meter->of_requests);
 	meter->doubtful = 0;
 	/* Or the policy that was learnt from that traffic would start with every budget spent. */
 	if (meter->retired && strcmp(meter->name, UNLISTED) == 0)
 		meter->budgets = 0;
 	if (!meter->retired || !meter->mixed || strcmp(meter->name, UNLISTED) == 0)
 		return;
-	struct coverage coverage = coverage_of_pattern(world->config, sandbox->config, meter->name);
-	meter->budgets |= meter->of_requests ? at_requests(world, sandbox, coverage.some) : coverage.some;
+	struct coverage coverage = coverage_of_pattern(state->config, sandbox->config, meter->name);
+	meter->budgets |= meter->of_requests ? at_requests(state, sandbox, coverage.some) : coverage.some;
 	meter->doubtful = meter->digest == NO_DIGEST ? meter->budgets : meter->budgets & ~coverage.all;
 }
 
-void meters_review(struct world *world, struct sandbox *sandbox) {
+void meters_review(struct state *state, struct sandbox *sandbox) {
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
-		review(world, meter);
+		review(state, meter);
 }
 
-struct meter *meter_new(struct world *world, struct sandbox *sandbox, uint64_t id, const char *host,
+struct meter *meter_new(struct state *state, struct sandbox *sandbox, uint64_t id, const char *host,
                         bool of_requests) {
 	struct meter *meter = must_alloc(sizeof *meter);
 	*meter = (struct meter){ .record.kind = RECORD_METER,
@@ -80,19 +80,19 @@ struct meter *meter_new(struct world *world, struct sandbox *sandbox, uint64_t i
 		                 .of_requests = of_requests,
 		                 .host = must_copy(host),
 		                 .leases = must_alloc(sizeof *meter->leases) };
-	give_name(world, meter);
-	review(world, meter);
-	fleet_mark(world, meter);
+	give_name(state, meter);
+	review(state, meter);
+	fleet_mark(state, meter);
 	TAILQ_INSERT_TAIL(&sandbox->meters, meter, link);
 	sandbox->meter_count++;
-	HASH_ADD(hh, world->meters, id, sizeof id, meter);
-	world->last_meter_id = MAX(world->last_meter_id, id);
+	HASH_ADD(hh, state->meters, id, sizeof id, meter);
+	state->last_meter_id = MAX(state->last_meter_id, id);
 	return meter;
 }
 
-struct meter *meter_by_id(const struct world *world, uint64_t id) {
+struct meter *meter_by_id(const struct state *state, uint64_t id) {
 	struct meter *meter;
-	HASH_FIND(hh, world->meters, &id, sizeof id, meter);
+	HASH_FIND(hh, state->meters, &id, sizeof id, meter);
 	return meter;
 }
 
@@ -107,52 +107,52 @@ static struct meter *find(const struct sandbox *sandbox, const char *host, uint6
 	return meter;
 }
 
-struct meter *meter_find(const struct world *world, const struct sandbox *sandbox, const char *host) {
-	uint64_t budgets = budgets_for(world, sandbox, host, false);
+struct meter *meter_find(const struct state *state, const struct sandbox *sandbox, const char *host) {
+	uint64_t budgets = budgets_for(state, sandbox, host, false);
 	return budgets && sandbox->config ? find(sandbox, host, budgets, false) : NULL;
 }
 
-static struct meter *find_or_make(struct world *world, struct sandbox *sandbox, const char *host,
+static struct meter *find_or_make(struct state *state, struct sandbox *sandbox, const char *host,
                                   uint64_t budgets, bool of_requests) {
 	/* Half, so that requests cannot take the meters that packets need. */
 	size_t most = of_requests ? METERS_PER_SANDBOX / 2 : METERS_PER_SANDBOX;
 	struct meter *meter = find(sandbox, host, budgets, of_requests);
 	if (!meter)
 		return sandbox->meter_count < most
-		               ? meter_new(world, sandbox, world->last_meter_id + 1, host, of_requests)
+		               ? meter_new(state, sandbox, state->last_meter_id + 1, host, of_requests)
 		               : NULL;
 	if (!meter->mixed && strcmp(meter->host, host) != 0) {
 		meter->mixed = true;
-		record_change(world, &meter->record);
+		record_change(state, &meter->record);
 	}
 	return meter;
 }
 
-bool meter_for(struct world *world, struct sandbox *sandbox, const char *host, struct meter **out) {
-	uint64_t budgets = budgets_for(world, sandbox, host, false);
-	*out = budgets ? find_or_make(world, sandbox, host, budgets, false) : NULL;
+bool meter_for(struct state *state, struct sandbox *sandbox, const char *host, struct meter **out) {
+	uint64_t budgets = budgets_for(state, sandbox, host, false);
+	*out = budgets ? find_or_make(state, sandbox, host, budgets, false) : NULL;
 	return *out || !budgets;
 }
 
-struct meter *meter_of_requests(struct world *world, struct sandbox *sandbox, const char *host) {
-	return find_or_make(world, sandbox, host, budgets_for(world, sandbox, host, true), true);
+struct meter *meter_of_requests(struct state *state, struct sandbox *sandbox, const char *host) {
+	return find_or_make(state, sandbox, host, budgets_for(state, sandbox, host, true), true);
 }
 
-struct meter *meter_of_unknown_host(struct world *world, struct sandbox *sandbox) {
+struct meter *meter_of_unknown_host(struct state *state, struct sandbox *sandbox) {
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
 		if (meter->digest == NO_DIGEST)
 			return meter;
-	meter = meter_new(world, sandbox, world->last_meter_id + 1, UNKNOWN_HOST, false);
+	meter = meter_new(state, sandbox, state->last_meter_id + 1, UNKNOWN_HOST, false);
 	meter->digest = NO_DIGEST;
 	meter->mixed = true;
-	review(world, meter);
+	review(state, meter);
 	return meter;
 }
 
-bool meter_has_budget(const struct world *world, const struct meter *meter, const struct budget *budget) {
+bool meter_has_budget(const struct state *state, const struct meter *meter, const struct budget *budget) {
 	EACH_BIT(index, meter->budgets)
-		if (meter_budget(world, meter, index) == budget)
+		if (meter_budget(state, meter, index) == budget)
 			return true;
 	return false;
 }
@@ -162,36 +162,36 @@ uint64_t meter_sent(const struct meter *meter, enum limit limit, uint64_t now_ms
 	       history_sum(&meter->accounts[ACCOUNT_FLOW_CONTROL].spent, limit, now_ms);
 }
 
-void meters_reset(struct world *world, struct sandbox *sandbox) {
+void meters_reset(struct state *state, struct sandbox *sandbox) {
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
-		EACH(books, meter->accounts, ACCOUNT_COUNT) {
-			history_clear(&books->spent);
+		EACH(balance, meter->accounts, ACCOUNT_COUNT) {
+			history_clear(&balance->spent);
 			/* A node's budget, which no release refills, counts its members' lost credit. */
 			if (!sandbox->node || !sandbox->node->config->node->budget)
-				history_clear(&books->lost);
-			books->paced_until_ms = 0;
+				history_clear(&balance->lost);
+			balance->paced_until_ms = 0;
 		}
 		fleet_forget(meter);
 		memset(meter->quiet_until_ms, 0, sizeof meter->quiet_until_ms);
-		record_change(world, &meter->record);
+		record_change(state, &meter->record);
 	}
 	history_clear(&sandbox->losses);
 	history_clear(&sandbox->idle_losses);
 	EACH(pooled, sandbox->pooled, ACCOUNT_COUNT)
 		history_clear(pooled);
 	sandbox->throttled_until_ms = sandbox->retry_ms = 0;
-	record_change(world, &sandbox->record);
+	record_change(state, &sandbox->record);
 }
 
-static void meter_free(struct world *world, struct meter *meter) {
-	record_drop(world, &meter->record);
-	HASH_DEL(world->meters, meter);
+static void meter_free(struct state *state, struct meter *meter) {
+	record_drop(state, &meter->record);
+	HASH_DEL(state->meters, meter);
 	TAILQ_REMOVE(&meter->sandbox->meters, meter, link);
 	meter->sandbox->meter_count--;
-	EACH(books, meter->accounts, ACCOUNT_COUNT) {
-		history_clear(&books->spent);
-		history_clear(&books->lost);
+	EACH(balance, meter->accounts, ACCOUNT_COUNT) {
+		history_clear(&balance->spent);
+		history_clear(&balance->lost);
 	}
 	fleet_forget(meter);
 	free(meter->leases);
@@ -200,18 +200,18 @@ static void meter_free(struct world *world, struct meter *meter) {
 	free(meter);
 }
 
-void meters_expire(struct world *world, struct sandbox *sandbox) {
+void meters_expire(struct state *state, struct sandbox *sandbox) {
 	TAILQ_EACH_SAFE(meter, &sandbox->meters, link) {
 		uint64_t held = 0;
 		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-			held |= meter_sent(meter, limit, world->now_ms);
+			held |= meter_sent(meter, limit, state->now_ms);
 		if (meter->of_requests && !held)
-			meter_free(world, meter);
+			meter_free(state, meter);
 	}
 }
 
-void meters_clear(struct world *world, struct sandbox *sandbox) {
-	meters_reset(world, sandbox);
+void meters_clear(struct state *state, struct sandbox *sandbox) {
+	meters_reset(state, sandbox);
 	TAILQ_EACH_SAFE(meter, &sandbox->meters, link)
-		meter_free(world, meter);
+		meter_free(state, meter);
 }

@@ -9,13 +9,13 @@
  */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 #include "policy/coverage.h"
 
 #define METERS_PER_SANDBOX 4096
 
 /* One account of one meter. */
-struct books {
+struct balance {
 	struct history spent, lost;
 	uint64_t charged, saving, saved; /* bytes spent or lost: in all, on their way to disk, and on it */
 	uint64_t paced_until_ms;
@@ -40,7 +40,7 @@ struct meter {
 	bool retired;
 	uint64_t budgets,
 		doubtful; /* that cover it, and those among them that may cover only some of its hosts */
-	struct books accounts[ACCOUNT_COUNT];
+	struct balance accounts[ACCOUNT_COUNT];
 	uint64_t saving_busy_ms;    /* its sandbox's `busy_since_ms` in the running commit */
 	uint64_t quiet_until_ms[3]; /* paces findings, throttle events and warnings */
 
@@ -49,29 +49,29 @@ struct meter {
 	struct fleet_share *share; /* the fleet detector's counts; NULL until it has any */
 };
 
-static inline const struct budget *meter_budget(const struct world *world, const struct meter *meter,
+static inline const struct budget *meter_budget(const struct state *state, const struct meter *meter,
                                                 uint64_t index) {
-	return budget_at(world->config, meter->sandbox->config, index);
+	return budget_at(state->config, meter->sandbox->config, index);
 }
 
-struct meter *meter_find(const struct world *world, const struct sandbox *sandbox, const char *host);
+struct meter *meter_find(const struct state *state, const struct sandbox *sandbox, const char *host);
 /* Makes it if need be. Gives NULL if no budget covers the host. Fails if the sandbox has too many meters. */
-bool meter_for(struct world *world, struct sandbox *sandbox, const char *host, struct meter **out);
+bool meter_for(struct state *state, struct sandbox *sandbox, const char *host, struct meter **out);
 /* The same at the request layer, where every host has one. A host that starts with '+' names a pool. */
-struct meter *meter_of_requests(struct world *world, struct sandbox *sandbox, const char *host);
+struct meter *meter_of_requests(struct state *state, struct sandbox *sandbox, const char *host);
 /* A meter that is always retired, for spending whose host is not known. */
-struct meter *meter_of_unknown_host(struct world *world, struct sandbox *sandbox);
-struct meter *meter_new(struct world *world, struct sandbox *sandbox, uint64_t id, const char *host,
+struct meter *meter_of_unknown_host(struct state *state, struct sandbox *sandbox);
+struct meter *meter_new(struct state *state, struct sandbox *sandbox, uint64_t id, const char *host,
                         bool of_requests);
-struct meter *meter_by_id(const struct world *world, uint64_t id);
-bool meter_has_budget(const struct world *world, const struct meter *meter, const struct budget *budget);
+struct meter *meter_by_id(const struct state *state, uint64_t id);
+bool meter_has_budget(const struct state *state, const struct meter *meter, const struct budget *budget);
 /* The name that the present policy gives its first host. */
 const char *meter_present_name(const struct meter *meter);
 /* Payload of both kinds. */
 uint64_t meter_sent(const struct meter *meter, enum limit limit, uint64_t now_ms);
 /* After the sandbox's policy or budgets have changed. */
-void meters_review(struct world *world, struct sandbox *sandbox);
-void meters_reset(struct world *world, struct sandbox *sandbox);
+void meters_review(struct state *state, struct sandbox *sandbox);
+void meters_reset(struct state *state, struct sandbox *sandbox);
 /* Frees the request meters that hold nothing. */
-void meters_expire(struct world *world, struct sandbox *sandbox);
-void meters_clear(struct world *world, struct sandbox *sandbox);
+void meters_expire(struct state *state, struct sandbox *sandbox);
+void meters_clear(struct state *state, struct sandbox *sandbox);

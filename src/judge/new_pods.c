@@ -4,8 +4,8 @@
 #include "judge/facts.h"
 #include "policy/cluster.h"
 
-bool is_from_pod_bridge(const struct world *world, const struct arrival *arrival) {
-	const struct cluster_config *cluster = world->config->cluster;
+bool is_from_pod_bridge(const struct state *state, const struct arrival *arrival) {
+	const struct cluster_config *cluster = state->config->cluster;
 	return cluster && arrival->well_formed && !arrival->returning &&
 	       strcmp(arrival->interface, cluster->bridge->interface.name) == 0;
 }
@@ -47,8 +47,8 @@ static enum pod_verdict judge_lookup(const struct cluster_config *cluster, const
 	return verdict;
 }
 
-enum pod_verdict judge_new_pod(struct world *world, const struct arrival *arrival, struct forged *reply) {
-	const struct config *config = world->config;
+enum pod_verdict judge_new_pod(struct state *state, const struct arrival *arrival, struct reply *reply) {
+	const struct config *config = state->config;
 	const struct packet *packet = &arrival->packet;
 	uint8_t bytes[DNS_QUERY_SIZE];
 	union facts facts;
@@ -57,27 +57,27 @@ enum pod_verdict judge_new_pod(struct world *world, const struct arrival *arriva
 		                                             : POD_UNKNOWN_SOURCE;
 	if (packet->tuple.destination_port != DNS_PORT ||
 	    !address_among(&packet->tuple.destination, config->resolvers, config->resolver_count) ||
-	    !facts_read(world, NULL, PARSE_QUERY, packet->payload, &facts) || !facts.query.readable ||
+	    !facts_read(state, NULL, PARSE_QUERY, packet->payload, &facts) || !facts.query.readable ||
 	    !facts.query.question.is_host)
 		return POD_WAIT;
 	enum pod_verdict verdict = judge_lookup(config->cluster, facts.query.question.name);
 	if (verdict == POD_NO_SUCH_NAME)
-		forge_udp_reply(reply, packet,
-		                (struct cursor){ bytes, facts_refusal(&facts.query, DNS_NXDOMAIN, bytes) });
+		reply_udp(reply, packet,
+		          (struct cursor){ bytes, facts_refusal(&facts.query, DNS_NXDOMAIN, bytes) });
 	return verdict;
 }
 
-bool is_classified(const struct world *world, const struct address *source) {
-	const struct cluster_config *cluster = world->config->cluster;
-	return !cluster || sandbox_at(world, source) ||
+bool is_classified(const struct state *state, const struct address *source) {
+	const struct cluster_config *cluster = state->config->cluster;
+	return !cluster || sandbox_at(state, source) ||
 	       address_among(source, cluster->bridge->exempt, cluster->bridge->exempt_count);
 }
 
-struct access early_lifeline(struct world *world, struct sandbox *sandbox, const struct arrival *arrival) {
+struct access early_lifeline(struct state *state, struct sandbox *sandbox, const struct arrival *arrival) {
 	const struct tuple *tuple = &arrival->packet.tuple;
 	if (!sandbox->config->lifelines || strcmp(sandbox->config->interface.name, arrival->interface) != 0 ||
-	    tuple->protocol != IPPROTO_TCP || arrival->packet.flags & TH_SYN || flow_find(world, tuple) ||
-	    sandbox->flow_count >= world->config->flows_per_sandbox)
+	    tuple->protocol != IPPROTO_TCP || arrival->packet.flags & TH_SYN || flow_find(state, tuple) ||
+	    sandbox->flow_count >= state->config->flows_per_sandbox)
 		return (struct access){ REASON_FLOW_UNKNOWN, "" };
-	return access_by_any_name(world, &(struct route){ sandbox, tuple, arrival->to_control_node, true });
+	return access_by_any_name(state, &(struct route){ sandbox, tuple, arrival->to_control_node, true });
 }

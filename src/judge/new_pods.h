@@ -17,10 +17,10 @@ enum pod_verdict {
 	POD_NO_SUCH_NAME,       /* `reply` says so */
 };
 
-bool is_from_pod_bridge(const struct world *world, const struct arrival *arrival);
+bool is_from_pod_bridge(const struct state *state, const struct arrival *arrival);
 /* For a packet from that bridge whose source is not known. */
-enum pod_verdict judge_new_pod(struct world *world, const struct arrival *arrival, struct forged *reply);
+enum pod_verdict judge_new_pod(struct state *state, const struct arrival *arrival, struct reply *reply);
 /* Whether a packet that waits can be judged now. */
-bool is_classified(const struct world *world, const struct address *source);
+bool is_classified(const struct state *state, const struct address *source);
 /* Whether the packet is of a lifeline that this supervisor opened before it was known, and to which host. */
-struct access early_lifeline(struct world *world, struct sandbox *sandbox, const struct arrival *arrival);
+struct access early_lifeline(struct state *state, struct sandbox *sandbox, const struct arrival *arrival);

@@ -5,7 +5,7 @@
 #include "judge/ledger.h"
 
 /* Contains or reports, as an assessment calls for. */
-void budget_act(struct world *world, struct meter *meter, const char *host,
+void budget_act(struct state *state, struct meter *meter, const char *host,
                 const struct assessment *assessment);
 /* Warns if what the meter has spent is near a limit, and reports if it is past one. */
-void budget_watch(struct world *world, struct meter *meter);
+void budget_watch(struct state *state, struct meter *meter);

@@ -4,11 +4,11 @@
 struct recent {
 	struct ring {
 		size_t count;
-		struct memory **memories; /* grows to RECENT_EACH */
+		struct recent_event **memories; /* grows to RECENT_EACH */
 	} rings[RECENT_KINDS];
 };
 
-void recent_add(const struct world *world, const struct event *event) {
+void recent_add(const struct state *state, const struct event *event) {
 	struct sandbox *sandbox = event->sandbox;
 	if (!sandbox || (event->kind != EVENT_DNS && event->kind != EVENT_FLOW))
 		return;
@@ -16,18 +16,18 @@ void recent_add(const struct world *world, const struct event *event) {
 		sandbox->recent = must_alloc(sizeof *sandbox->recent);
 	enum recent_kind kind = event->kind == EVENT_DNS ? RECENT_LOOKUPS : RECENT_FLOWS;
 	struct ring *ring = &sandbox->recent->rings[event->refusal ? RECENT_REFUSALS : kind];
-	struct memory **slot = ring->count < RECENT_EACH ? APPEND(ring->memories, ring->count)
-	                                                 : &ring->memories[ring->count++ % RECENT_EACH];
+	struct recent_event **slot = ring->count < RECENT_EACH ? APPEND(ring->memories, ring->count)
+	                                                       : &ring->memories[ring->count++ % RECENT_EACH];
 	const char *host = event->host ? event->host : "";
 	size_t size = strlen(host) + 1;
 	free(*slot);
 	*slot = must_alloc(sizeof **slot + size);
-	**slot = (struct memory){ world->now_ms, *event->tuple, event->dns_type, (uint8_t)event->kind,
-		                  (uint8_t)event->refusal };
+	**slot = (struct recent_event){ state->now_ms, *event->tuple, event->dns_type, (uint8_t)event->kind,
+		                        (uint8_t)event->refusal };
 	memcpy((*slot)->host, host, size);
 }
 
-const struct memory *recent_get(const struct sandbox *sandbox, enum recent_kind kind, size_t age) {
+const struct recent_event *recent_get(const struct sandbox *sandbox, enum recent_kind kind, size_t age) {
 	const struct ring *ring = sandbox->recent ? &sandbox->recent->rings[kind] : NULL;
 	if (!ring || age >= MIN(ring->count, RECENT_EACH))
 		return NULL;
@@ -38,8 +38,8 @@ void recent_free(struct sandbox *sandbox) {
 	if (!sandbox->recent)
 		return;
 	EACH(ring, sandbox->recent->rings, RECENT_KINDS) {
-		EACH(memory, ring->memories, MIN(ring->count, RECENT_EACH))
-			free(*memory);
+		EACH(recent_event, ring->memories, MIN(ring->count, RECENT_EACH))
+			free(*recent_event);
 		free(ring->memories);
 	}
 	free(sandbox->recent);

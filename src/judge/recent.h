@@ -2,13 +2,13 @@
 /* A sandbox's last few flows, lookups and refusals, kept apart so that a flood of one leaves the others. */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 
 #define RECENT_EACH 32
 
 enum recent_kind { RECENT_FLOWS, RECENT_LOOKUPS, RECENT_REFUSALS, RECENT_KINDS };
 
-struct memory {
+struct recent_event {
 	uint64_t at_ms;
 	struct tuple tuple;
 	uint16_t dns_type;
@@ -16,7 +16,7 @@ struct memory {
 	char host[];
 };
 
-void recent_add(const struct world *world, const struct event *event);
+void recent_add(const struct state *state, const struct event *event);
 /* 0 is the newest. NULL past the oldest. */
-const struct memory *recent_get(const struct sandbox *sandbox, enum recent_kind kind, size_t age);
+const struct recent_event *recent_get(const struct sandbox *sandbox, enum recent_kind kind, size_t age);
 void recent_free(struct sandbox *sandbox);

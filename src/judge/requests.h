@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* The request layer's rulings: one for each HTTP request that an OpenShell supervisor is about to send. */
+/* The request layer's decisions: one for each HTTP request that an OpenShell supervisor is about to send. */
 #pragma once
 
 #include "judge/ledger.h"
@@ -23,7 +23,7 @@ struct http_request {
 	const struct budget *budget; /* may be NULL */
 };
 
-struct request_ruling {
+struct request_decision {
 	struct sandbox *sandbox; /* NULL if there is no room for another */
 	bool allow, finding;
 	bool await_disk; /* nothing has changed; ask again after the next commit */
@@ -32,4 +32,4 @@ struct request_ruling {
 	uint64_t window_bytes;
 };
 
-struct request_ruling judge_request(struct world *world, const struct http_request *request);
+struct request_decision judge_request(struct state *state, const struct http_request *request);

@@ -4,70 +4,70 @@
 #include "base/marks.h"
 #include "judge/access.h"
 
-struct saved_flow *saved_flow_add(struct world *world, struct sandbox *sandbox, const struct tuple *tuple,
+struct saved_flow *saved_flow_add(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
                                   const char *host) {
 	struct saved_flow *saved = must_alloc(sizeof *saved + strlen(host) + 1);
 	*saved = (struct saved_flow){ .record.kind = RECORD_FLOW, .sandbox = sandbox, .tuple = *tuple };
 	text_copy(saved->host, strlen(host) + 1, host);
-	HASH_ADD(hh, world->saved_flows, tuple, sizeof *tuple, saved);
+	HASH_ADD(hh, state->saved_flows, tuple, sizeof *tuple, saved);
 	sandbox->saved_flows++;
 	return saved;
 }
 
-struct saved_flow *saved_flow_find(const struct world *world, const struct tuple *tuple) {
+struct saved_flow *saved_flow_find(const struct state *state, const struct tuple *tuple) {
 	struct saved_flow *saved;
-	HASH_FIND(hh, world->saved_flows, tuple, sizeof *tuple, saved);
+	HASH_FIND(hh, state->saved_flows, tuple, sizeof *tuple, saved);
 	return saved;
 }
 
-static void saved_flow_free(struct world *world, struct saved_flow *saved) {
-	HASH_DEL(world->saved_flows, saved);
+static void saved_flow_free(struct state *state, struct saved_flow *saved) {
+	HASH_DEL(state->saved_flows, saved);
 	saved->sandbox->saved_flows--;
 	free(saved);
 }
 
-void saved_flows_clear(struct world *world) {
-	HASH_EACH(saved, world->saved_flows)
-		saved_flow_free(world, saved);
+void saved_flows_clear(struct state *state) {
+	HASH_EACH(saved, state->saved_flows)
+		saved_flow_free(state, saved);
 }
 
-void resync_save_pending(struct world *world) {
-	HASH_EACH(flow, world->flows)
+void resync_save_pending(struct state *state) {
+	HASH_EACH(flow, state->flows)
 		if (flow->state == FLOW_PENDING && !flow->closed && !flow->lifeline &&
-		    flow->opening->agreed) {
-			flow->judged_end = flow->opening->stream.first_seq;
-			record_change(world, &flow->record);
+		    flow->handshake->agreed) {
+			flow->judged_end = flow->handshake->stream.first_seq;
+			record_change(state, &flow->record);
 		}
 }
 
-void resync_drop_pending(struct world *world) {
-	HASH_EACH(saved, world->saved_flows)
+void resync_drop_pending(struct state *state) {
+	HASH_EACH(saved, state->saved_flows)
 		if (!*saved->host)
-			record_drop(world, &saved->record);
+			record_drop(state, &saved->record);
 }
 
 static bool was_admitted(uint8_t mark) {
 	return mark & MARK_SLOT && (mark & MARK_SLOT) != MARK_PENDING;
 }
 
-struct takeover resync_saved(struct world *world, struct saved_flow *saved, uint8_t mark) {
+struct takeover resync_saved(struct state *state, struct saved_flow *saved, uint8_t mark) {
 	struct takeover takeover = { 0 };
-	if (flow_find(world, &saved->tuple) || !(*saved->host ? was_admitted(mark) : mark == MARK_PENDING)) {
-		record_drop(world, &saved->record);
+	if (flow_find(state, &saved->tuple) || !(*saved->host ? was_admitted(mark) : mark == MARK_PENDING)) {
+		record_drop(state, &saved->record);
 	} else if (*saved->host) {
-		struct flow *flow = takeover.flow = flow_new(world, saved->sandbox, &saved->tuple);
+		struct flow *flow = takeover.flow = flow_new(state, saved->sandbox, &saved->tuple);
 		flow->record.row = saved->record.row;
 		flow->named = saved->named;
 		flow->judged_end = saved->judged_end;
 		flow->unanswered = mark & MARK_UNANSWERED;
 		text_copy(takeover.host, sizeof takeover.host, saved->host);
 	} else { /* none of its bytes has left, so the client sends them all again */
-		struct flow *flow = takeover.flow = flow_new(world, saved->sandbox, &saved->tuple);
-		flow->opening = must_alloc(sizeof *flow->opening);
-		flow->opening->stream.first_seq = saved->judged_end;
-		flow->opening->agreed = true;
+		struct flow *flow = takeover.flow = flow_new(state, saved->sandbox, &saved->tuple);
+		flow->handshake = must_alloc(sizeof *flow->handshake);
+		flow->handshake->stream.first_seq = saved->judged_end;
+		flow->handshake->agreed = true;
 	}
-	saved_flow_free(world, saved);
+	saved_flow_free(state, saved);
 	return takeover;
 }
 
@@ -78,32 +78,32 @@ static bool is_exempt(const struct config *config, const struct address *address
 	return false;
 }
 
-bool resync_is_stray(const struct world *world, const struct tracked *connection) {
+bool resync_is_stray(const struct state *state, const struct tracked *connection) {
 	const struct address *source = &connection->tuple.source;
-	if (sandbox_at(world, source))
-		return connection->mark && !flow_find(world, &connection->tuple);
-	return sandbox_at(world, &connection->reply_source) && !connection->from_control_node &&
-	       !is_exempt(world->config, source);
+	if (sandbox_at(state, source))
+		return connection->mark && !flow_find(state, &connection->tuple);
+	return sandbox_at(state, &connection->reply_source) && !connection->from_control_node &&
+	       !is_exempt(state->config, source);
 }
 
 /* It goes on if its address leaves no doubt about its meter. */
-struct takeover resync_stray(struct world *world, const struct tracked *connection) {
+struct takeover resync_stray(struct state *state, const struct tracked *connection) {
 	const struct tuple *tuple = &connection->tuple;
-	const struct route route = { sandbox_at(world, &tuple->source), tuple, connection->to_control_node,
+	const struct route route = { sandbox_at(state, &tuple->source), tuple, connection->to_control_node,
 		                     false };
 	struct takeover takeover = { 0 };
 	if (!route.sandbox || connection->closed || !was_admitted(connection->mark) ||
-	    connection->mark & MARK_UNANSWERED || !access_is_plain(world, &route))
+	    connection->mark & MARK_UNANSWERED || !access_is_plain(state, &route))
 		return takeover;
-	struct access access = access_by_any_name(world, &route);
+	struct access access = access_by_any_name(state, &route);
 	if (access.refusal)
 		return takeover;
-	takeover.flow = flow_new(world, route.sandbox, tuple);
+	takeover.flow = flow_new(state, route.sandbox, tuple);
 	takeover.flow->named = true;
 	text_copy(takeover.host, sizeof takeover.host, access.host);
 	return takeover;
 }
 
-bool resync_must_leave_flowtable(const struct world *world, const struct address *source, bool behind_link) {
-	return !is_exempt(world->config, source) && (sandbox_at(world, source) || behind_link);
+bool resync_must_leave_flowtable(const struct state *state, const struct address *source, bool behind_link) {
+	return !is_exempt(state->config, source) && (sandbox_at(state, source) || behind_link);
 }

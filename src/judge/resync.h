@@ -29,21 +29,21 @@ struct takeover {
 	char host[HOST_SIZE]; /* "" if it is still waiting for one */
 };
 
-struct saved_flow *saved_flow_add(struct world *world, struct sandbox *sandbox, const struct tuple *tuple,
+struct saved_flow *saved_flow_add(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
                                   const char *host);
-struct saved_flow *saved_flow_find(const struct world *world, const struct tuple *tuple);
-void saved_flows_clear(struct world *world);
+struct saved_flow *saved_flow_find(const struct state *state, const struct tuple *tuple);
+void saved_flows_clear(struct state *state);
 
 /* At a stop: has the flows that are still waiting for a name saved too, with no host. */
-void resync_save_pending(struct world *world);
+void resync_save_pending(struct state *state);
 /* At a start: such a row is good for this one start, so it leaves the disk before any payload passes. */
-void resync_drop_pending(struct world *world);
+void resync_drop_pending(struct state *state);
 
 /* Frees the saved flow. `mark` is its connection's, or 0 if that is gone. */
-struct takeover resync_saved(struct world *world, struct saved_flow *saved, uint8_t mark);
+struct takeover resync_saved(struct state *state, struct saved_flow *saved, uint8_t mark);
 /* Whether it has a mark but no flow, or was opened from outside while no rule stood in the way. */
-bool resync_is_stray(const struct world *world, const struct tracked *connection);
+bool resync_is_stray(const struct state *state, const struct tracked *connection);
 /* At a start, a stray may have been admitted too shortly before a crash to be saved. Others must end. */
-struct takeover resync_stray(struct world *world, const struct tracked *connection);
+struct takeover resync_stray(struct state *state, const struct tracked *connection);
 /* A flowtable has it, so none of its packets would reach a rule. Whether they would have to. */
-bool resync_must_leave_flowtable(const struct world *world, const struct address *source, bool behind_link);
+bool resync_must_leave_flowtable(const struct state *state, const struct address *source, bool behind_link);

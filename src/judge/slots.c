@@ -16,10 +16,10 @@ bool meter_take_slot(struct meter *meter) {
 	return meter->leases->slot;
 }
 
-struct meter *meter_twin(const struct world *world, const struct meter *meter) {
+struct meter *meter_twin(const struct state *state, const struct meter *meter) {
 	struct meter *other;
 	EACH_BIT(index, meter->budgets)
-		if (meter_budget(world, meter, index)->scope == SCOPE_HOST)
+		if (meter_budget(state, meter, index)->scope == SCOPE_HOST)
 			return NULL;
 	TAILQ_FOREACH(other, &meter->sandbox->meters, link)
 		if (other->leases->slot && !other->retired && other->budgets == meter->budgets)

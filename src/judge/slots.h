@@ -7,4 +7,4 @@
 /* Fails if every slot is taken. */
 bool meter_take_slot(struct meter *meter);
 /* Another meter with a slot, which the budgets cannot tell from this one; or NULL. */
-struct meter *meter_twin(const struct world *world, const struct meter *meter);
+struct meter *meter_twin(const struct state *state, const struct meter *meter);

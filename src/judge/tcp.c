@@ -8,8 +8,8 @@
  */
 #include "base/marks.h"
 #include "judge/facts.h"
-#include "judge/hearing.h"
 #include "judge/leases.h"
+#include "judge/packet_context.h"
 #include "policy/cluster.h"
 
 #define NAME_WITHIN_MS (5 * SECOND_MS)
@@ -21,197 +21,196 @@ static bool before(uint32_t a, uint32_t b) {
 	return (int32_t)(a - b) < 0;
 }
 
-static bool pass_bare(const struct hearing *hearing, uint64_t length) {
-	struct access access = access_by_any_name(hearing->world, &hearing->route);
-	if (!access.refusal && charge_overhead(hearing, access.host, length, &access.refusal))
-		hearing->ruling->verdict = VERDICT_ACCEPT;
+static bool pass_bare(const struct packet_context *ctx, uint64_t length) {
+	struct access access = access_by_any_name(ctx->state, &ctx->route);
+	if (!access.refusal && charge_overhead(ctx, access.host, length, &access.refusal))
+		ctx->decision->verdict = VERDICT_ACCEPT;
 	/* Audit mode reads on, and reports once it knows the name. */
-	if (access.refusal && access.refusal != REASON_LIMIT_REACHED &&
-	    hearing->route.sandbox->config->audit && (*access.host || hearing->flow))
-		hearing->ruling->verdict = VERDICT_ACCEPT;
+	if (access.refusal && access.refusal != REASON_LIMIT_REACHED && ctx->route.sandbox->config->audit &&
+	    (*access.host || ctx->flow))
+		ctx->decision->verdict = VERDICT_ACCEPT;
 	else if (access.refusal)
-		refuse(hearing, access.refusal, access.host);
-	return hearing->ruling->verdict == VERDICT_ACCEPT;
+		refuse(ctx, access.refusal, access.host);
+	return ctx->decision->verdict == VERDICT_ACCEPT;
 }
 
-static bool pass_syn(const struct hearing *hearing) {
-	struct ruling *ruling = hearing->ruling;
-	if (hearing->packet->payload_length || hearing->packet->odd_options)
-		forge_plain_syn(&ruling->rewrite, hearing->packet);
-	uint64_t length = ruling->rewrite.length ? ruling->rewrite.length : hearing->packet->length;
-	if (hearing->route.tuple->destination_port != DNS_PORT)
-		return pass_bare(hearing, length);
-	if (charge_resolver(hearing, length))
-		ruling->verdict = VERDICT_ACCEPT;
-	return ruling->verdict == VERDICT_ACCEPT;
+static bool pass_syn(const struct packet_context *ctx) {
+	struct decision *decision = ctx->decision;
+	if (ctx->packet->payload_length || ctx->packet->odd_options)
+		rewrite_syn(&decision->rewrite, ctx->packet);
+	uint64_t length = decision->rewrite.length ? decision->rewrite.length : ctx->packet->length;
+	if (ctx->route.tuple->destination_port != DNS_PORT)
+		return pass_bare(ctx, length);
+	if (charge_resolver(ctx, length))
+		decision->verdict = VERDICT_ACCEPT;
+	return decision->verdict == VERDICT_ACCEPT;
 }
 
 /* Conntrack still has the old connection, and the server may too. The client's next try starts clean. */
-static void judge_second_syn(const struct hearing *hearing) {
-	struct flow *flow = hearing->flow;
-	bool same = flow->opening && flow->opening->stream.first_seq == hearing->packet->seq + 1;
+static void judge_second_syn(const struct packet_context *ctx) {
+	struct flow *flow = ctx->flow;
+	bool same = flow->handshake && flow->handshake->stream.first_seq == ctx->packet->seq + 1;
 	if (same && flow->state != FLOW_ADMITTED) {
-		pass_syn(hearing);
+		pass_syn(ctx);
 		return;
 	}
-	hearing->ruling->flow = flow;
-	hearing->ruling->mark = same;
-	hearing->ruling->end = !same;
+	ctx->decision->flow = flow;
+	ctx->decision->mark = same;
+	ctx->decision->end = !same;
 }
 
-static void judge_syn(struct hearing *hearing) {
-	struct world *world = hearing->world;
-	struct sandbox *sandbox = hearing->route.sandbox;
-	bool dns = hearing->route.tuple->destination_port == DNS_PORT;
-	if (hearing->flow && hearing->flow->state != FLOW_REFUSED) {
-		judge_second_syn(hearing);
+static void judge_syn(struct packet_context *ctx) {
+	struct state *state = ctx->state;
+	struct sandbox *sandbox = ctx->route.sandbox;
+	bool dns = ctx->route.tuple->destination_port == DNS_PORT;
+	if (ctx->flow && ctx->flow->state != FLOW_REFUSED) {
+		judge_second_syn(ctx);
 		return;
 	}
 	/* At the cap, the connection that closed longest ago makes way. */
-	bool full = sandbox->flow_count + sandbox->saved_flows >= world->config->flows_per_sandbox;
-	struct flow *spare = hearing->flow || !full ? hearing->flow : TAILQ_FIRST(&sandbox->closed);
+	bool full = sandbox->flow_count + sandbox->saved_flows >= state->config->flows_per_sandbox;
+	struct flow *spare = ctx->flow || !full ? ctx->flow : TAILQ_FIRST(&sandbox->closed);
 	if ((full && !spare) || (dns && sandbox->dns_flow_count >= DNS_FLOWS_PER_SANDBOX)) {
-		refuse(hearing, REASON_LIMIT_REACHED, NULL);
+		refuse(ctx, REASON_LIMIT_REACHED, NULL);
 		return;
 	}
-	if (!pass_syn(hearing))
+	if (!pass_syn(ctx))
 		return;
 	if (spare && spare->state != FLOW_REFUSED)
-		hearing->ruling->forget = spare->tuple;
+		ctx->decision->forget = spare->tuple;
 	if (spare)
-		flow_free(world, spare);
-	struct flow *flow = flow_new(world, sandbox, hearing->route.tuple);
-	flow->opening = must_alloc(sizeof *flow->opening);
-	flow->opening->stream.first_seq = hearing->packet->seq + 1;
-	flow->lifeline = hearing->route.lifeline && !dns;
+		flow_free(state, spare);
+	struct flow *flow = flow_new(state, sandbox, ctx->route.tuple);
+	flow->handshake = must_alloc(sizeof *flow->handshake);
+	flow->handshake->stream.first_seq = ctx->packet->seq + 1;
+	flow->lifeline = ctx->route.lifeline && !dns;
 	if (dns) {
 		flow->state = FLOW_DNS;
 		sandbox->dns_flow_count++;
 	}
 }
 
-static void refuse_greeting(const struct hearing *hearing, const struct greeting *greeting,
-                            enum reason reason, const char *host) {
-	const struct stream *stream = &hearing->flow->opening->stream;
+static void refuse_first_payload(const struct packet_context *ctx, const struct first_payload *first_payload,
+                                 enum reason reason, const char *host) {
+	const struct stream *stream = &ctx->flow->handshake->stream;
 	uint32_t ack = stream->first_seq + (uint32_t)stream_start(stream).left;
-	if (!refuse_as(hearing, (struct event){ .kind = EVENT_FLOW,
-	                                        .refusal = reason,
-	                                        .host = host,
-	                                        .nameless = !hearing->flow->named,
-	                                        .encrypted_hello = greeting->encrypted_hello }))
+	if (!refuse_as(ctx, (struct event){ .kind = EVENT_FLOW,
+	                                    .refusal = reason,
+	                                    .host = host,
+	                                    .nameless = !ctx->flow->named,
+	                                    .encrypted_hello = first_payload->encrypted_hello }))
 		return;
-	if (greeting->kind == GREETING_TLS)
-		forge_tls_refusal(&hearing->ruling->reply, hearing->packet, ack);
-	else if (greeting->kind == GREETING_HTTP)
-		forge_http_refusal(&hearing->ruling->reply, hearing->packet, ack, reason, host);
+	if (first_payload->kind == FIRST_PAYLOAD_TLS)
+		reply_tls_refusal(&ctx->decision->reply, ctx->packet, ack);
+	else if (first_payload->kind == FIRST_PAYLOAD_HTTP)
+		reply_http_refusal(&ctx->decision->reply, ctx->packet, ack, reason, host);
 }
 
 /* A request to a supervisor's upstream proxy names another host, but the proxy is who receives it. */
-static struct access access_as_named(const struct hearing *hearing, const struct greeting *greeting) {
-	const struct route *route = &hearing->route;
-	const char *proxy = upstream_proxy_at(hearing->world->config, route->sandbox->config,
-	                                      route->tuple->destination_port);
-	if (proxy && greeting->kind == GREETING_HTTP) {
-		struct access access = access_by_name(hearing->world, route, proxy);
+static struct access access_as_named(const struct packet_context *ctx,
+                                     const struct first_payload *first_payload) {
+	const struct route *route = &ctx->route;
+	const char *proxy =
+		upstream_proxy_at(ctx->state->config, route->sandbox->config, route->tuple->destination_port);
+	if (proxy && first_payload->kind == FIRST_PAYLOAD_HTTP) {
+		struct access access = access_by_name(ctx->state, route, proxy);
 		if (!access.refusal)
 			return access;
 	}
-	return access_by_name(hearing->world, route, greeting->host);
+	return access_by_name(ctx->state, route, first_payload->host);
 }
 
-static void admit(const struct hearing *hearing, const struct greeting *greeting, bool named) {
-	struct world *world = hearing->world;
-	struct flow *flow = hearing->flow;
+static void admit(const struct packet_context *ctx, const struct first_payload *first_payload, bool named) {
+	struct state *state = ctx->state;
+	struct flow *flow = ctx->flow;
 	struct access access =
-		named ? access_as_named(hearing, greeting) : access_by_binding(world, &hearing->route);
-	flow->named = named && strcmp(access.host, greeting->host) == 0;
-	if (!access.refusal &&
-	    charge(hearing, access.host, (struct cost){ .connections = 1 }, &access.refusal) &&
-	    !let_in(hearing, access.host))
+		named ? access_as_named(ctx, first_payload) : access_by_binding(state, &ctx->route);
+	flow->named = named && strcmp(access.host, first_payload->host) == 0;
+	if (!access.refusal && charge(ctx, access.host, (struct cost){ .connections = 1 }, &access.refusal) &&
+	    !let_in(ctx, access.host))
 		access.refusal = REASON_LIMIT_REACHED;
 	if (access.refusal)
-		refuse_greeting(hearing, greeting, access.refusal,
-		                named && !*access.host ? greeting->host : access.host);
+		refuse_first_payload(ctx, first_payload, access.refusal,
+		                     named && !*access.host ? first_payload->host : access.host);
 	else if (flow->state == FLOW_ADMITTED)
-		announce(world, &(struct event){ .kind = EVENT_FLOW,
+		announce(state, &(struct event){ .kind = EVENT_FLOW,
 		                                 .sandbox = flow->sandbox,
 		                                 .host = flow->host,
 		                                 .tuple = &flow->tuple,
 		                                 .nameless = !flow->named,
-		                                 .encrypted_hello = greeting->encrypted_hello });
+		                                 .encrypted_hello = first_payload->encrypted_hello });
 }
 
-static void judge_first_payload(const struct hearing *hearing) {
-	struct cursor start = stream_start(&hearing->flow->opening->stream);
+static void judge_first_payload(const struct packet_context *ctx) {
+	struct cursor start = stream_start(&ctx->flow->handshake->stream);
 	union facts facts;
-	if (!facts_read(hearing->world, hearing->route.sandbox, PARSE_GREETING, start, &facts)) {
-		refuse(hearing, REASON_PARSER_FAILED, NULL);
+	if (!facts_read(ctx->state, ctx->route.sandbox, PARSE_FIRST_PAYLOAD, start, &facts)) {
+		refuse(ctx, REASON_PARSER_FAILED, NULL);
 		return;
 	}
-	const struct greeting *greeting = &facts.greeting.greeting;
-	enum greeting_result result = facts.greeting.result;
-	hearing->flow->opening->unsure = result == GREETING_UNSURE && greeting->kind != GREETING_TLS;
-	if (result == GREETING_NAMED || result == GREETING_NAMELESS)
-		admit(hearing, greeting, result == GREETING_NAMED);
-	else if (result == GREETING_MALFORMED)
-		refuse_greeting(hearing, greeting, REASON_NAME_MALFORMED, "");
+	const struct first_payload *first_payload = &facts.first_payload.first_payload;
+	enum first_payload_result result = facts.first_payload.result;
+	ctx->flow->handshake->unsure =
+		result == FIRST_PAYLOAD_UNSURE && first_payload->kind != FIRST_PAYLOAD_TLS;
+	if (result == FIRST_PAYLOAD_NAMED || result == FIRST_PAYLOAD_NAMELESS)
+		admit(ctx, first_payload, result == FIRST_PAYLOAD_NAMED);
+	else if (result == FIRST_PAYLOAD_MALFORMED)
+		refuse_first_payload(ctx, first_payload, REASON_NAME_MALFORMED, "");
 	else if (start.left >= STREAM_SIZE)
-		refuse_greeting(hearing, greeting, REASON_NAME_MISSING, "");
+		refuse_first_payload(ctx, first_payload, REASON_NAME_MISSING, "");
 	else
-		hold(hearing);
+		hold(ctx);
 }
 
 /* Conntrack's counters tell: no segment without payload is larger than a SYN-ACK. */
 static bool server_spoke_first(const struct flow *flow) {
 	uint64_t syn_ack_size =
-		MAX(flow->opening->syn_ack_size, flow->tuple.source.family == AF_INET ? 60U : 80U);
-	return !flow->opening->stream.piece_count && flow->bytes_in > flow->packets_in * syn_ack_size;
+		MAX(flow->handshake->syn_ack_size, flow->tuple.source.family == AF_INET ? 60U : 80U);
+	return !flow->handshake->stream.piece_count && flow->bytes_in > flow->packets_in * syn_ack_size;
 }
 
-static bool may_go_nameless(const struct hearing *hearing) {
-	return hearing->route.sandbox->config->audit ||
-	       !access_by_binding(hearing->world, &hearing->route).refusal;
+static bool may_go_nameless(const struct packet_context *ctx) {
+	return ctx->route.sandbox->config->audit || !access_by_binding(ctx->state, &ctx->route).refusal;
 }
 
-static void judge_pending(const struct hearing *hearing) {
-	bool speaks = hearing->packet->payload_length;
-	if (speaks && !hearing->route.lifeline)
-		judge_first_payload(hearing);
-	else if (speaks || (server_spoke_first(hearing->flow) && may_go_nameless(hearing)))
-		admit(hearing, &(struct greeting){ .kind = GREETING_OTHER }, false);
+static void judge_pending(const struct packet_context *ctx) {
+	bool speaks = ctx->packet->payload_length;
+	if (speaks && !ctx->route.lifeline)
+		judge_first_payload(ctx);
+	else if (speaks || (server_spoke_first(ctx->flow) && may_go_nameless(ctx)))
+		admit(ctx, &(struct first_payload){ .kind = FIRST_PAYLOAD_OTHER }, false);
 	else
-		pass_bare(hearing, hearing->packet->length);
+		pass_bare(ctx, ctx->packet->length);
 }
 
-static void judge_admitted(const struct hearing *hearing) {
-	const struct packet *packet = hearing->packet;
-	struct flow *flow = hearing->flow;
+static void judge_admitted(const struct packet_context *ctx) {
+	const struct packet *packet = ctx->packet;
+	struct flow *flow = ctx->flow;
 	if (flow->unanswered && packet->payload_length && before(packet->seq, flow->judged_end)) {
-		if (!flow->opening)
+		if (!flow->handshake)
 			return; /* nothing to compare it with; a server that has those bytes won't miss it */
-		if (!stream_agrees(&flow->opening->stream, packet->seq, packet->payload)) {
-			refuse(hearing, REASON_STREAM_CONFLICT, flow->host);
+		if (!stream_agrees(&flow->handshake->stream, packet->seq, packet->payload)) {
+			refuse(ctx, REASON_STREAM_CONFLICT, flow->host);
 			return;
 		}
 	}
 	/* After a repeated SYN its mark is that of a handshake, which passes no lease. */
 	enum reason refusal = REASON_NONE;
-	if (!packet->payload_length && !charge_overhead(hearing, flow->host, packet->length, &refusal))
+	if (!packet->payload_length && !charge_overhead(ctx, flow->host, packet->length, &refusal))
 		return;
-	hearing->ruling->flow = flow;
-	hearing->ruling->mark = !flow->unanswered; /* it would not be here if its mark were right */
-	hearing->ruling->verdict = VERDICT_ACCEPT;
+	ctx->decision->flow = flow;
+	ctx->decision->mark = !flow->unanswered; /* it would not be here if its mark were right */
+	ctx->decision->verdict = VERDICT_ACCEPT;
 }
 
 /* Mostly the tail of a connection that is over: not worth an event unless it has something to say. */
-static void judge_stray(const struct hearing *hearing) {
-	const struct flow *flow = hearing->flow;
-	enum reason contained = containment_refusal(hearing->route.sandbox);
-	if (!flow &&
-	    (hearing->packet->payload_length || (!contained && hearing->route.sandbox->config->audit)))
-		refuse(hearing, contained ? contained : REASON_FLOW_UNKNOWN, NULL);
-	else if (!flow || hearing->world->now_ms >= flow->since_ms + READ_REFUSAL_MS)
-		forge_reset(&hearing->ruling->reply, hearing->packet);
+static void judge_stray(const struct packet_context *ctx) {
+	const struct flow *flow = ctx->flow;
+	enum reason contained = containment_refusal(ctx->route.sandbox);
+	if (!flow && (ctx->packet->payload_length || (!contained && ctx->route.sandbox->config->audit)))
+		refuse(ctx, contained ? contained : REASON_FLOW_UNKNOWN, NULL);
+	else if (!flow || ctx->state->now_ms >= flow->since_ms + READ_REFUSAL_MS)
+		reply_reset(&ctx->decision->reply, ctx->packet);
 }
 
 static bool is_ambiguous(const struct flow *flow, const struct packet *packet) {
@@ -222,58 +221,56 @@ static bool is_ambiguous(const struct flow *flow, const struct packet *packet) {
 }
 
 /* A supervisor's resolver counts as one, since its queries are judged one by one. */
-static bool is_lifeline(const struct hearing *hearing, bool syn) {
-	struct route route = hearing->route;
+static bool is_lifeline(const struct packet_context *ctx, bool syn) {
+	struct route route = ctx->route;
 	route.lifeline = true;
 	if (!route.sandbox->config->lifelines)
 		return false;
 	if (route.tuple->destination_port == DNS_PORT)
 		return true;
-	return syn ? !access_by_any_name(hearing->world, &route).refusal
-	           : hearing->flow && hearing->flow->lifeline;
+	return syn ? !access_by_any_name(ctx->state, &route).refusal : ctx->flow && ctx->flow->lifeline;
 }
 
-void judge_tcp(struct hearing *hearing) {
-	const struct packet *packet = hearing->packet;
-	struct flow *flow = hearing->flow;
+void judge_tcp(struct packet_context *ctx) {
+	const struct packet *packet = ctx->packet;
+	struct flow *flow = ctx->flow;
 	bool syn = packet_is_clean_syn(packet);
-	hearing->route.lifeline = is_lifeline(hearing, syn);
-	enum reason refusal =
-		hearing->route.lifeline ? REASON_NONE : containment_refusal(hearing->route.sandbox);
+	ctx->route.lifeline = is_lifeline(ctx, syn);
+	enum reason refusal = ctx->route.lifeline ? REASON_NONE : containment_refusal(ctx->route.sandbox);
 
 	if (!syn && (!flow || flow->state == FLOW_REFUSED)) {
-		judge_stray(hearing);
+		judge_stray(ctx);
 		return;
 	}
 	if (!refusal && !syn && is_ambiguous(flow, packet))
 		refusal = REASON_PACKET_MALFORMED;
 	if (!refusal && !syn && flow->state != FLOW_ADMITTED && packet->payload_length &&
-	    !flow->opening->unjudged)
+	    !flow->handshake->unjudged)
 		refusal =
 			flow->closed ? REASON_FLOW_UNKNOWN : flow_receive(flow, packet->seq, packet->payload);
 
 	if (refusal)
-		refuse(hearing, refusal, flow ? flow->host : NULL);
+		refuse(ctx, refusal, flow ? flow->host : NULL);
 	else if (syn)
-		judge_syn(hearing);
+		judge_syn(ctx);
 	else if (flow->state == FLOW_DNS)
-		judge_tcp_queries(hearing);
+		judge_tcp_queries(ctx);
 	else if (flow->state == FLOW_PENDING)
-		judge_pending(hearing);
+		judge_pending(ctx);
 	else
-		judge_admitted(hearing);
+		judge_admitted(ctx);
 }
 
-void judge_server_ack(const struct hearing *hearing) {
-	struct flow *flow = hearing->flow;
-	hearing->ruling->verdict = VERDICT_ACCEPT;
+void judge_server_ack(const struct packet_context *ctx) {
+	struct flow *flow = ctx->flow;
+	ctx->decision->verdict = VERDICT_ACCEPT;
 	if (!flow || flow->state != FLOW_ADMITTED ||
-	    (flow->unanswered && before(hearing->packet->ack, flow->judged_end)))
+	    (flow->unanswered && before(ctx->packet->ack, flow->judged_end)))
 		return;
 	flow->unanswered = false;
-	flow_drop_opening(flow);
-	hearing->ruling->flow = flow;
-	hearing->ruling->mark = true;
+	flow_drop_handshake(flow);
+	ctx->decision->flow = flow;
+	ctx->decision->mark = true;
 }
 
 /*
@@ -283,18 +280,18 @@ void judge_server_ack(const struct hearing *hearing) {
  */
 bool judge_belongs_to(const struct flow *flow, const struct arrival *arrival) {
 	const struct packet *packet = &arrival->packet;
-	return !flow->opening || flow->state == FLOW_ADMITTED || flow->opening->agreed ||
+	return !flow->handshake || flow->state == FLOW_ADMITTED || flow->handshake->agreed ||
 	       arrival->returning || packet->flags & TH_SYN || !packet->payload_length;
 }
 
-void note_syn_ack(const struct hearing *hearing) {
-	const struct packet *packet = hearing->packet;
-	struct opening *opening = hearing->flow ? hearing->flow->opening : NULL;
-	if (!opening || hearing->flow->state == FLOW_ADMITTED ||
+void note_syn_ack(const struct packet_context *ctx) {
+	const struct packet *packet = ctx->packet;
+	struct handshake *handshake = ctx->flow ? ctx->flow->handshake : NULL;
+	if (!handshake || ctx->flow->state == FLOW_ADMITTED ||
 	    (packet->flags & (TH_SYN | TH_ACK)) != (TH_SYN | TH_ACK))
 		return;
-	opening->agreed = packet->ack == opening->stream.first_seq;
-	opening->syn_ack_size = MAX(opening->syn_ack_size, packet->length);
+	handshake->agreed = packet->ack == handshake->stream.first_seq;
+	handshake->syn_ack_size = MAX(handshake->syn_ack_size, packet->length);
 }
 
 bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arrival) {
@@ -304,38 +301,38 @@ bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arriva
 	return packet->flags & TH_SYN || (flow->state == FLOW_PENDING && !packet->payload_length);
 }
 
-bool judge_mark(const struct world *world, struct flow *flow, uint8_t mark) {
+bool judge_mark(const struct state *state, struct flow *flow, uint8_t mark) {
 	if (flow->state != FLOW_ADMITTED)
 		return false;
 	if (mark == (flow_mark(flow) & MARK_SLOT))
 		flow->unanswered = false;
-	if (!flow->unanswered || world->now_ms > flow->since_ms + KEEP_JUDGED_BYTES_MS)
-		flow_drop_opening(flow);
+	if (!flow->unanswered || state->now_ms > flow->since_ms + KEEP_JUDGED_BYTES_MS)
+		flow_drop_handshake(flow);
 	return mark != flow_mark(flow);
 }
 
-bool judge_wants_ack(const struct world *world, const struct flow *flow) {
+bool judge_wants_ack(const struct state *state, const struct flow *flow) {
 	return flow->state == FLOW_ADMITTED && flow->unanswered && !flow->probed &&
-	       world->now_ms >= flow->since_ms + FLOW_FIRST_LOOK_MS / 2;
+	       state->now_ms >= flow->since_ms + FLOW_FIRST_LOOK_MS / 2;
 }
 
-void judge_waiting(struct world *world, struct flow *flow, bool to_control_node, struct ruling *ruling) {
-	const struct opening *opening = flow->opening;
-	uint64_t waited_ms = less_or_zero(world->now_ms, opening->held_since_ms);
+void judge_waiting(struct state *state, struct flow *flow, bool to_control_node, struct decision *decision) {
+	const struct handshake *handshake = flow->handshake;
+	uint64_t waited_ms = less_or_zero(state->now_ms, handshake->held_since_ms);
 	const struct packet last = { .tuple = flow->tuple,
-		                     .seq = opening->stream.first_seq,
-		                     .ack = opening->last_ack,
+		                     .seq = handshake->stream.first_seq,
+		                     .ack = handshake->last_ack,
 		                     .flags = TH_ACK };
-	const struct hearing hearing = { world, { flow->sandbox, &flow->tuple, to_control_node, false },
-		                         flow,  NULL,
-		                         &last, ruling };
-	struct cursor start = stream_start(&opening->stream);
-	ruling_init(ruling);
-	flow_look_in(world, flow, WHEEL_TICK_MS);
+	const struct packet_context ctx = { state, { flow->sandbox, &flow->tuple, to_control_node, false },
+		                            flow,  NULL,
+		                            &last, decision };
+	struct cursor start = stream_start(&handshake->stream);
+	decision_init(decision);
+	flow_look_in(state, flow, WHEEL_TICK_MS);
 
 	if (flow->state == FLOW_PENDING && waited_ms >= KIND_WITHIN_MS && start.left &&
-	    opening->stream.piece_count == 1 && opening->unsure && may_go_nameless(&hearing))
-		admit(&hearing, &(struct greeting){ .kind = GREETING_OTHER }, false);
+	    handshake->stream.piece_count == 1 && handshake->unsure && may_go_nameless(&ctx))
+		admit(&ctx, &(struct first_payload){ .kind = FIRST_PAYLOAD_OTHER }, false);
 	else if (waited_ms >= NAME_WITHIN_MS)
-		refuse(&hearing, REASON_NAME_TIMEOUT, NULL);
+		refuse(&ctx, REASON_NAME_TIMEOUT, NULL);
 }

@@ -48,7 +48,7 @@ static void if_stamped(const struct table *table, uint32_t family, const char *c
 	rule_conclude(table->nft, rule, verdict);
 }
 
-static void sever_all(const struct table *table, const struct elements *containment) {
+static void cut_all(const struct table *table, const struct elements *containment) {
 	static const uint32_t hooks[] = { NF_NETDEV_INGRESS, NF_NETDEV_EGRESS };
 	nft_remove_table(table->nft, NFPROTO_NETDEV, table->name);
 	EACH(element, containment->items, containment->count) {
@@ -62,10 +62,10 @@ static void sever_all(const struct table *table, const struct elements *containm
 	}
 }
 
-int ruleset_sever(struct nft *nft, const struct elements *containment, uint32_t guard_bit) {
-	sever_all(&(struct table){ nft, NFT_TABLE, 0, 0 }, containment);
+int ruleset_cut_devices(struct nft *nft, const struct elements *containment, uint32_t guard_bit) {
+	cut_all(&(struct table){ nft, NFT_TABLE, 0, 0 }, containment);
 	if (guard_bit)
-		sever_all(&(struct table){ nft, NFT_GUARD_TABLE, NFT_TABLE_F_OWNER, guard_bit }, containment);
+		cut_all(&(struct table){ nft, NFT_GUARD_TABLE, NFT_TABLE_F_OWNER, guard_bit }, containment);
 	return nft_commit(nft);
 }
 

@@ -7,7 +7,7 @@
 
 struct ruleset_options {
 	uint32_t conntrack_mask, packet_bit;
-	const char *witness; /* the name of a counter to create, or NULL */
+	const char *epoch_counter; /* the name of a counter to create, or NULL */
 };
 
 /* The script for `nft -f`, which replaces the tables in one step. The caller frees it. */
@@ -25,7 +25,7 @@ int ruleset_remove(struct nft *nft);
  * Drops every frame on the interfaces of SET_CUT_LINKS that exist now, and on no others. `guard_bit` is 0, or
  * the packet bit to add a twin that, like the guard table, outlives a flush but not this socket.
  */
-int ruleset_sever(struct nft *nft, const struct elements *containment, uint32_t guard_bit);
+int ruleset_cut_devices(struct nft *nft, const struct elements *containment, uint32_t guard_bit);
 /* Stamps what arrives on these devices, which must exist, and on no others. `guarded` adds such a twin. */
 int ruleset_stamp(struct nft *nft, const struct elements *links, uint32_t packet_bit, bool guarded);
 void ruleset_unstamp(struct nft *nft);

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Queries and their refusals. A query is a sandbox's own bytes, so no library reads it. */
 #include "base/name.h"
-#include "base/pen.h"
+#include "base/writer.h"
 #include "parse/dns_format.h"
 
 enum { TYPE_OPT = 41, EDNS_DNSSEC_OK = 0x8000, EDNS_PAYLOAD = 1232 };
@@ -30,7 +30,7 @@ bool dns_take_header(struct cursor *c, struct dns_header *out) {
 }
 
 static bool take_name(struct cursor *c, struct dns_question *out) {
-	struct pen text = { .start = (uint8_t *)out->name, .size = sizeof out->name - 1 };
+	struct writer text = { .start = (uint8_t *)out->name, .size = sizeof out->name - 1 };
 	bool is_host = true;
 	for (;;) {
 		struct cursor label;
@@ -41,10 +41,10 @@ static bool take_name(struct cursor *c, struct dns_question *out) {
 		if (size == 0)
 			break;
 		if (text.used)
-			pen_u8(&text, '.');
+			writer_u8(&text, '.');
 		while (cursor_u8(&label, &byte)) {
 			is_host = is_host && is_label_byte(byte);
-			pen_u8(&text, is_label_byte(byte) ? ascii_lower(byte) : '?');
+			writer_u8(&text, is_label_byte(byte) ? ascii_lower(byte) : '?');
 		}
 	}
 	out->is_host = is_host && text.used;
@@ -129,21 +129,21 @@ bool dns_read_query(struct cursor message, struct dns_question *out) {
 }
 
 /* A client that has had a cookie from its resolver drops answers without one, so it gets its own back. */
-static void write_edns(struct pen *pen, struct edns asked) {
+static void write_edns(struct writer *writer, struct edns asked) {
 	struct cursor value, cookie = { 0 };
 	uint16_t code;
 	while (cursor_u16(&asked.options, &code) && cursor_take_vec16(&asked.options, &value))
 		if (code == OPTION_COOKIE && is_full_cookie(value))
 			cookie = value;
-	pen_u8(pen, 0);
-	pen_u16(pen, TYPE_OPT);
-	pen_u16(pen, EDNS_PAYLOAD);
-	pen_u32(pen, asked.flags & EDNS_DNSSEC_OK);
-	pen_u16(pen, cookie.left ? (uint16_t)(4 + cookie.left) : 0);
+	writer_u8(writer, 0);
+	writer_u16(writer, TYPE_OPT);
+	writer_u16(writer, EDNS_PAYLOAD);
+	writer_u32(writer, asked.flags & EDNS_DNSSEC_OK);
+	writer_u16(writer, cookie.left ? (uint16_t)(4 + cookie.left) : 0);
 	if (cookie.left) {
-		pen_u16(pen, OPTION_COOKIE);
-		pen_u16(pen, (uint16_t)cookie.left);
-		pen_bytes(pen, cookie);
+		writer_u16(writer, OPTION_COOKIE);
+		writer_u16(writer, (uint16_t)cookie.left);
+		writer_bytes(writer, cookie);
 	}
 }
 
@@ -159,16 +159,16 @@ size_t dns_write_refusal(struct cursor query, uint8_t out[static DNS_QUERY_SIZE]
 	struct cursor echo = cursor_take_up_to(&query, has_question ? query.left - rest.left : 0);
 	bool has_edns = has_question && header.additionals && take_edns(&rest, &edns);
 
-	struct pen pen = { .start = out, .size = DNS_QUERY_SIZE };
-	pen_u16(&pen, header.id);
-	pen_u16(&pen, (uint16_t)(DNS_FLAG_ANSWER | DNS_FLAG_RA |
-	                         (header.flags & (DNS_FLAG_OPCODE | DNS_FLAG_RD | DNS_FLAG_CD))));
-	pen_u16(&pen, has_question);
-	pen_u16(&pen, 0);
-	pen_u16(&pen, 0);
-	pen_u16(&pen, has_edns);
-	pen_bytes(&pen, echo);
+	struct writer writer = { .start = out, .size = DNS_QUERY_SIZE };
+	writer_u16(&writer, header.id);
+	writer_u16(&writer, (uint16_t)(DNS_FLAG_ANSWER | DNS_FLAG_RA |
+	                               (header.flags & (DNS_FLAG_OPCODE | DNS_FLAG_RD | DNS_FLAG_CD))));
+	writer_u16(&writer, has_question);
+	writer_u16(&writer, 0);
+	writer_u16(&writer, 0);
+	writer_u16(&writer, has_edns);
+	writer_bytes(&writer, echo);
 	if (has_edns)
-		write_edns(&pen, edns);
-	return pen.used;
+		write_edns(&writer, edns);
+	return writer.used;
 }

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
- * ldns is lenient, follows pointer loops at length, and can be made to allocate gigabytes for one TXT record.
- * So each record is screened first, and ldns decodes only the few kinds that lead to an address.
+ * One pass over the records keeps those that can lead to an address. ldns expands their names, once each is
+ * known to be sound: by itself it is lenient, and follows pointer loops at length.
  */
 #include "base/name.h"
 #include "parse/dns_format.h"
@@ -10,6 +10,18 @@
 
 enum { POINTER = 0xc0, POINTERS_MAX = 127, CHAIN_MAX = 32, QUESTION_AT = 12 };
 enum { HINT_IPV4 = 4, HINT_IPV6 = 6 };
+
+struct record {
+	ldns_rdf *owner, *alias; /* in lower case; only a CNAME has the second */
+	uint16_t type;
+	uint32_t ttl;
+	struct cursor data; /* an address, or a service's parameters */
+};
+
+struct records {
+	struct record *items;
+	size_t count;
+};
 
 /* Pointers must lead backwards. */
 static bool skip_name(struct cursor message, struct cursor *c) {
@@ -42,6 +54,14 @@ static bool skip_name(struct cursor message, struct cursor *c) {
 	return false;
 }
 
+static ldns_rdf *name_at(struct cursor message, const uint8_t *start) {
+	size_t at = (size_t)(start - message.at);
+	ldns_rdf *name = NULL;
+	if (ldns_wire2dname(&name, message.at, message.left, &at) == LDNS_STATUS_OK)
+		ldns_dname2canonical(name);
+	return name;
+}
+
 static bool are_service_parameters(struct cursor parameters) {
 	while (parameters.left) {
 		struct cursor value;
@@ -53,55 +73,42 @@ static bool are_service_parameters(struct cursor parameters) {
 	return true;
 }
 
-enum screening { RECORD_MALFORMED, RECORD_USELESS, RECORD_USEFUL };
+/* Leaves only the parameters. Priority 0 marks an alias, whose parameters clients ignore. */
+static bool take_service(struct cursor message, struct cursor *data) {
+	uint16_t priority;
+	if (!cursor_u16(data, &priority) || !skip_name(message, data) || !are_service_parameters(*data))
+		return false;
+	data->left = priority ? data->left : 0;
+	return true;
+}
 
-static enum screening screen_record(struct cursor message, struct cursor *c) {
-	struct cursor data;
-	uint16_t type, class;
+/* `useful` is NULL outside the answer section. */
+static bool take_record(struct cursor message, struct cursor *c, struct records *useful) {
+	const uint8_t *owner = c->at;
+	struct record record = { 0 };
+	uint16_t class;
 	bool sound;
-	if (!skip_name(message, c) || !cursor_u16(c, &type) || !cursor_u16(c, &class) || !cursor_skip(c, 4) ||
-	    !cursor_take_vec16(c, &data))
-		return RECORD_MALFORMED;
+	if (!skip_name(message, c) || !cursor_u16(c, &record.type) || !cursor_u16(c, &class) ||
+	    !cursor_u32(c, &record.ttl) || !cursor_take_vec16(c, &record.data))
+		return false;
+	const uint8_t *alias = record.data.at;
 	if (class != DNS_CLASS_IN)
-		return RECORD_USELESS;
-	if (type == LDNS_RR_TYPE_A)
-		sound = data.left == 4;
-	else if (type == LDNS_RR_TYPE_AAAA)
-		sound = data.left == 16;
-	else if (type == LDNS_RR_TYPE_CNAME)
-		sound = skip_name(message, &data) && !data.left;
-	else if (type == LDNS_RR_TYPE_HTTPS || type == LDNS_RR_TYPE_SVCB)
-		sound = cursor_skip(&data, 2) && skip_name(message, &data) && are_service_parameters(data);
+		return true;
+	if (record.type == LDNS_RR_TYPE_A || record.type == LDNS_RR_TYPE_AAAA)
+		sound = record.data.left == (record.type == LDNS_RR_TYPE_A ? 4 : 16);
+	else if (record.type == LDNS_RR_TYPE_CNAME)
+		sound = skip_name(message, &record.data) && !record.data.left;
+	else if (record.type == LDNS_RR_TYPE_HTTPS || record.type == LDNS_RR_TYPE_SVCB)
+		sound = take_service(message, &record.data);
 	else
-		return RECORD_USELESS;
-	return sound ? RECORD_USEFUL : RECORD_MALFORMED;
-}
-
-/* Adds the answer section's useful records to the list, their names in lower case. */
-static bool decode_records(struct cursor message, struct cursor body, const struct dns_header *header,
-                           ldns_rr_list *records) {
-	size_t count = (size_t)header->answers + header->authorities + header->additionals;
-	for (size_t i = 0; i < count; i++) {
-		size_t at = message.left - body.left;
-		enum screening screening = screen_record(message, &body);
-		if (screening == RECORD_MALFORMED)
-			return false;
-		if (screening == RECORD_USELESS || i >= header->answers)
-			continue;
-		ldns_rr *record = NULL;
-		if (ldns_wire2rr(&record, message.at, message.left, &at, LDNS_SECTION_ANSWER) !=
-		    LDNS_STATUS_OK)
-			return false;
-		ldns_rr2canonical(record);
-		if (!ldns_rr_list_push_rr(records, record))
-			must(NULL);
-	}
-	return body.left == 0;
-}
-
-static struct cursor field_of(const ldns_rr *record, size_t index) {
-	const ldns_rdf *field = ldns_rr_rdf(record, index);
-	return field ? (struct cursor){ ldns_rdf_data(field), ldns_rdf_size(field) } : (struct cursor){ 0 };
+		return true;
+	if (!sound || !useful)
+		return sound;
+	record.ttl = record.ttl > INT32_MAX ? 0 : record.ttl; /* RFC 2181 */
+	record.owner = name_at(message, owner);
+	record.alias = record.type == LDNS_RR_TYPE_CNAME ? name_at(message, alias) : NULL;
+	*APPEND(useful->items, useful->count) = record;
+	return record.owner && (record.alias || record.type != LDNS_RR_TYPE_CNAME);
 }
 
 static void add_addresses(struct dns_answer *out, int family, struct cursor addresses, uint32_t ttl) {
@@ -112,53 +119,35 @@ static void add_addresses(struct dns_answer *out, int family, struct cursor addr
 	}
 }
 
-static void add_hints(struct dns_answer *out, const ldns_rr *record, uint32_t ttl) {
-	struct cursor parameters = field_of(record, 2), value;
+static void add_record(struct dns_answer *out, struct record record) {
+	struct cursor value;
 	uint16_t key;
-	/* Priority 0 marks an alias, whose parameters clients ignore. */
-	if (cursor_is_zeros(field_of(record, 0)))
-		return;
-	while (cursor_u16(&parameters, &key) && cursor_take_vec16(&parameters, &value))
-		if (key == HINT_IPV4 || key == HINT_IPV6)
-			add_addresses(out, key == HINT_IPV4 ? AF_INET : AF_INET6, value, ttl);
+	if (record.type == LDNS_RR_TYPE_A || record.type == LDNS_RR_TYPE_AAAA)
+		add_addresses(out, record.type == LDNS_RR_TYPE_A ? AF_INET : AF_INET6, record.data,
+		              record.ttl);
+	else
+		while (cursor_u16(&record.data, &key) && cursor_take_vec16(&record.data, &value))
+			if (key == HINT_IPV4 || key == HINT_IPV6)
+				add_addresses(out, key == HINT_IPV4 ? AF_INET : AF_INET6, value, record.ttl);
 }
 
-/* No longer than the aliases that led to it. RFC 2181 reads a TTL with its top bit set as 0. */
-static uint32_t ttl_of(const ldns_rr *record, uint32_t most) {
-	uint32_t ttl = ldns_rr_ttl(record);
-	return ttl > INT32_MAX ? 0 : MIN(ttl, most);
-}
-
-/* Adds the addresses that `name` owns, and returns its CNAME record, if any. */
-static const ldns_rr *add_owned(struct dns_answer *out, const ldns_rr_list *records, const ldns_rdf *name,
-                                uint32_t ttl) {
-	const ldns_rr *alias = NULL;
-	for (size_t i = 0; i < ldns_rr_list_rr_count(records); i++) {
-		const ldns_rr *record = ldns_rr_list_rr(records, i);
-		const ldns_rdf *owner = ldns_rr_owner(record);
-		if (ldns_rdf_size(owner) != ldns_rdf_size(name) ||
-		    memcmp(ldns_rdf_data(owner), ldns_rdf_data(name), ldns_rdf_size(name)) != 0)
-			continue;
-		ldns_rr_type type = ldns_rr_get_type(record);
-		if (type == LDNS_RR_TYPE_A || type == LDNS_RR_TYPE_AAAA)
-			add_addresses(out, type == LDNS_RR_TYPE_A ? AF_INET : AF_INET6, field_of(record, 0),
-			              ttl_of(record, ttl));
-		else if (type != LDNS_RR_TYPE_CNAME)
-			add_hints(out, record, ttl_of(record, ttl));
-		else if (!alias)
-			alias = record;
-	}
-	return alias;
-}
-
-static void follow_chain(struct dns_answer *out, const ldns_rr_list *records, const ldns_rdf *name) {
+/* An address lasts no longer than the aliases that led to it. */
+static void follow_chain(struct dns_answer *out, const struct records *records, const ldns_rdf *name) {
 	uint32_t ttl = UINT32_MAX;
 	for (size_t hops = 0; hops <= CHAIN_MAX; hops++) {
-		const ldns_rr *alias = add_owned(out, records, name, ttl);
+		const struct record *alias = NULL;
+		EACH(record, records->items, records->count) {
+			if (ldns_rdf_compare(record->owner, name) != 0)
+				continue;
+			add_record(out, (struct record){ .type = record->type,
+			                                 .ttl = MIN(record->ttl, ttl),
+			                                 .data = record->data });
+			alias = alias || !record->alias ? alias : record;
+		}
 		if (!alias)
 			return;
-		name = ldns_rr_rdf(alias, 0);
-		ttl = ttl_of(alias, ttl);
+		name = alias->alias;
+		ttl = MIN(ttl, alias->ttl);
 	}
 	out->count = 0;
 }
@@ -174,15 +163,18 @@ bool dns_read_answer(struct cursor message, struct dns_answer *out) {
 	if ((header.flags & DNS_FLAG_RCODE) || message.left > UINT16_MAX)
 		return true;
 
-	ldns_rr_list *records = must(ldns_rr_list_new());
-	ldns_rdf *name = NULL;
-	size_t at = QUESTION_AT;
-	if (decode_records(message, body, &header, records) &&
-	    ldns_wire2dname(&name, message.at, message.left, &at) == LDNS_STATUS_OK) {
-		ldns_dname2canonical(name);
-		follow_chain(out, records, name);
-		ldns_rdf_deep_free(name);
+	struct records records = { 0 };
+	ldns_rdf *name = name_at(message, message.at + QUESTION_AT);
+	bool sound = name;
+	for (size_t i = 0; sound && i < (size_t)header.answers + header.authorities + header.additionals; i++)
+		sound = take_record(message, &body, i < header.answers ? &records : NULL);
+	if (sound && !body.left)
+		follow_chain(out, &records, name);
+	EACH(record, records.items, records.count) {
+		ldns_rdf_deep_free(record->owner);
+		ldns_rdf_deep_free(record->alias);
 	}
-	ldns_rr_list_deep_free(records);
+	free(records.items);
+	ldns_rdf_deep_free(name);
 	return true;
 }

@@ -9,20 +9,20 @@
 #define DNS_ADDRESSES 256
 #define PARSE_SIZE 65535 /* the most bytes that it is given at once */
 
-enum greeting_kind { GREETING_OTHER, GREETING_TLS, GREETING_HTTP };
+enum first_payload_kind { FIRST_PAYLOAD_OTHER, FIRST_PAYLOAD_TLS, FIRST_PAYLOAD_HTTP };
 
-enum greeting_result {
-	GREETING_NAMED,     /* as soon as the name is whole, even if the message is not */
-	GREETING_NAMELESS,  /* another protocol, or a whole hello or head with no name */
-	GREETING_UNSURE,    /* too few bytes to tell the kind */
-	GREETING_PARTIAL,   /* TLS or HTTP, and the name may yet come */
-	GREETING_MALFORMED, /* includes two names in the bytes given, and a name that no host can have */
+enum first_payload_result {
+	FIRST_PAYLOAD_NAMED,     /* as soon as the name is whole, even if the message is not */
+	FIRST_PAYLOAD_NAMELESS,  /* another protocol, or a whole hello or head with no name */
+	FIRST_PAYLOAD_UNSURE,    /* too few bytes to tell the kind */
+	FIRST_PAYLOAD_PARTIAL,   /* TLS or HTTP, and the name may yet come */
+	FIRST_PAYLOAD_MALFORMED, /* includes two names in the bytes given, and a name that no host can have */
 };
 
-struct greeting {
-	enum greeting_kind kind; /* the likeliest, while unsure */
-	bool encrypted_hello;    /* has the ECH extension, real or GREASE */
-	char host[HOST_SIZE];    /* less case, port, brackets and a final dot; an address is made canonical */
+struct first_payload {
+	enum first_payload_kind kind; /* the likeliest, while unsure */
+	bool encrypted_hello;         /* has the ECH extension, real or GREASE */
+	char host[HOST_SIZE]; /* less case, port, brackets and a final dot; an address is made canonical */
 };
 
 struct dns_question {
@@ -41,13 +41,13 @@ struct dns_answer {
 	} records[DNS_ADDRESSES];
 };
 
-enum parse_kind { PARSE_GREETING, PARSE_QUERY, PARSE_ANSWER };
+enum parse_kind { PARSE_FIRST_PAYLOAD, PARSE_QUERY, PARSE_ANSWER };
 
 union facts {
-	struct greeting_facts {
-		enum greeting_result result;
-		struct greeting greeting;
-	} greeting;
+	struct first_payload_facts {
+		enum first_payload_result result;
+		struct first_payload first_payload;
+	} first_payload;
 	struct query_facts {
 		bool readable;
 		struct dns_question question;
@@ -83,7 +83,7 @@ struct parser {
 
 static inline size_t facts_size(enum parse_kind kind, const union facts *facts) {
 	if (kind != PARSE_ANSWER)
-		return kind == PARSE_QUERY ? sizeof facts->query : sizeof facts->greeting;
+		return kind == PARSE_QUERY ? sizeof facts->query : sizeof facts->first_payload;
 	return offsetof(struct answer_facts, answer.records) +
 	       MIN(facts->answer.answer.count, DNS_ADDRESSES) * sizeof *facts->answer.answer.records;
 }

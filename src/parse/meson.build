@@ -1,6 +1,6 @@
 parse_needs = [base, dependency('ldns')]
 parse = declare_dependency(
-  link_with: static_library('parse', 'dns.c', 'dns_answer.c', 'greeting.c', 'greeting_http.c', 'greeting_tls.c',
+  link_with: static_library('parse', 'dns.c', 'dns_answer.c', 'first_payload.c', 'http.c', 'tls.c',
                             'parse.c', dependencies: parse_needs),
   dependencies: parse_needs)
 parser_process = declare_dependency(sources: files('main.c'),

@@ -2,13 +2,13 @@
 #include "parse/parse.h"
 
 #include "parse/dns.h"
-#include "parse/greeting.h"
+#include "parse/first_payload.h"
 
 void parse_facts(enum parse_kind kind, struct cursor bytes, union facts *out) {
 	memset(out, 0, sizeof out->query); /* all but an answer's records, which are many */
 	switch (kind) {
-	case PARSE_GREETING:
-		out->greeting.result = greeting_read(bytes, &out->greeting.greeting);
+	case PARSE_FIRST_PAYLOAD:
+		out->first_payload.result = first_payload_read(bytes, &out->first_payload.first_payload);
 		break;
 	case PARSE_QUERY:
 		out->query.readable = dns_read_query(bytes, &out->query.question);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* A budget as it is written. judge/ledger.h keeps the books. */
+/* A budget as it is written. judge/ledger.h keeps the accounts. */
 #pragma once
 
 #include "base/util.h"

@@ -1,10 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "policy/cluster.h"
 
-#include "policy/claim.h"
 #include "policy/file.h"
 #include "policy/schema.h"
 #include "policy/topology.h"
+#include "policy/uniqueness.h"
 
 #include <ctype.h>
 #include <fnmatch.h>

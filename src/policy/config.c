@@ -1,9 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* The top level of egwd.yaml. */
+#include "policy/address_class.h"
 #include "policy/cluster.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
-#include "policy/reach.h"
 #include "policy/schema.h"
 #include "policy/topology.h"
 
@@ -135,7 +135,7 @@ static void read_resolvers(struct config *config, const struct value *root) {
 		if (!read_address(item, &address))
 			continue;
 		/* Clouds and node-local caches do serve DNS on link-local addresses. */
-		if (address_reach(&address) == REACH_NEVER && !address_is_link_local(&address))
+		if (address_class_of(&address) == ADDRESS_CLASS_NEVER && !address_is_link_local(&address))
 			report_error(&item->at, "give the address that the sandboxes' resolv.conf has",
 			             "no sandbox can reach a resolver at %s", address_text(&address).text);
 		*APPEND(config->resolvers, config->resolver_count) = address;
@@ -154,7 +154,7 @@ static void read_static_host(struct config *config, const struct entry *entry) {
 		const struct value *item = list_item(entry->value, i);
 		if (!read_address(item, &address))
 			continue;
-		if (address_reach(&address) == REACH_NEVER)
+		if (address_class_of(&address) == ADDRESS_CLASS_NEVER)
 			report_error(&item->at, "give an address that can be routed", "%s is never reachable",
 			             address_text(&address).text);
 		*APPEND(config->hosts, config->host_count) = (struct static_host){ must_copy(name), address };

@@ -105,7 +105,7 @@ struct config {
 	/* Private. */
 	enum policy_reading { POLICIES_STRICT, POLICIES_CLOSE_FAULTY, POLICIES_UNREAD } policy_reading;
 	struct claim *claims;
-	struct shelved *shelf;
+	struct shelved *policy_cache;
 };
 
 /* The settings that a file starts from, which say what a policy alone amounts to. */

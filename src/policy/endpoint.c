@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* network_policies: rules, and the endpoints that they grant. */
-#include "policy/reach.h"
+#include "policy/address_class.h"
 #include "policy/schema.h"
 
 #include <stdlib.h>
@@ -147,7 +147,7 @@ static void warn_of_host(const struct place *at, const struct endpoint *endpoint
 		report_warning(at, narrow, "\"*\" allows every public host");
 	else if (endpoint_is_wild(endpoint) && pattern_is_open_to_all(endpoint->host))
 		report_warning(at, narrow, "anyone can get a name that \"%s\" allows", endpoint->host);
-	else if (address_parse(endpoint->host, &literal) && address_reach(&literal) == REACH_NEVER)
+	else if (address_parse(endpoint->host, &literal) && address_class_of(&literal) == ADDRESS_CLASS_NEVER)
 		report_warning(at, NULL, "%s is never reachable, so the endpoint grants nothing",
 		               endpoint->host);
 }

@@ -1,6 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* What a policy allows. This runs for every SYN, so it allocates nothing. */
-#include "policy/reach.h"
+#include "policy/address_class.h"
 #include "policy/schema.h"
 
 #include <stdlib.h>
@@ -62,13 +62,14 @@ static bool has_port(const struct endpoint *endpoint, const struct destination *
 }
 
 static bool has_address(const struct endpoint *endpoint, const struct address *address) {
-	enum reach reach = address_reach(address);
-	if (reach == REACH_NEVER)
+	enum address_class address_class = address_class_of(address);
+	if (address_class == ADDRESS_CLASS_NEVER)
 		return false;
 	EACH(range, endpoint->allowed_ips, endpoint->allowed_ip_count)
 		if (range_holds(range, address))
 			return true;
-	return !endpoint->allowed_ip_count && (reach == REACH_PUBLIC || !endpoint_is_wild(endpoint));
+	return !endpoint->allowed_ip_count &&
+	       (address_class == ADDRESS_CLASS_PUBLIC || !endpoint_is_wild(endpoint));
 }
 
 /* Among the endpoints whose host matches, the first to allow wins, or else the one that came closest. */

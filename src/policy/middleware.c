@@ -37,7 +37,7 @@ static void check_foreign(const struct value *label, const struct value *entry, 
 }
 
 static bool name_is_taken(const struct policy *policy, const char *name) {
-	/* The books are kept by name, and these forms are the configuration's. */
+	/* The accounts are kept by name, and these forms are the configuration's. */
 	if (!strchr(name, '#') && (strncmp(name, "budgets[", 8) == 0 || strncmp(name, "nodes.", 6) == 0 ||
 	                           strncmp(name, "default_budget", 14) == 0))
 		return true;

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "policy/pattern.h"
 
+#include "policy/address_class.h"
 #include "policy/number.h"
-#include "policy/reach.h"
 #include "policy/spelling.h"
 
 #include <ctype.h>

@@ -24,5 +24,5 @@ bool pattern_matches(const char *pattern, const char *host);
 bool pattern_contains(const char *outer, const char *inner);
 /* Whether some host matches both. Errs towards yes. */
 bool patterns_overlap(const char *a, const char *b);
-/* Whether strangers are known to be able to get a name that this wildcard matches. */
+/* Whether unknown sources are known to be able to get a name that this wildcard matches. */
 bool pattern_is_open_to_all(const char *pattern);

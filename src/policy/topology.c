@@ -1,11 +1,11 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "policy/topology.h"
 
-#include "policy/claim.h"
+#include "policy/address_class.h"
 #include "policy/number.h"
-#include "policy/reach.h"
+#include "policy/policy_cache.h"
 #include "policy/schema.h"
-#include "policy/shelf.h"
+#include "policy/uniqueness.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -104,7 +104,7 @@ void node_settings_read(struct config *config, const char *folder, const struct 
 		read_interface(config, list_item(overlays, i), ROLE_OVERLAY, self->name,
 		               APPEND(node->overlays, node->overlay_count));
 	read_control_ports(node, map_get(map, "control_ports"));
-	self->policy = shelf_load(config, folder, map_get(map, "policy"), map_get(map, "udp"));
+	self->policy = policy_cache_load(config, folder, map_get(map, "policy"), map_get(map, "udp"));
 	self->audit &= !sandbox_is_closed(self);
 
 	const struct value *budget = map_get(map, "budget");
@@ -187,8 +187,8 @@ static void read_sandbox(struct config *config, const char *folder, const struct
 	read_addresses(config,
 	               map_need(map, "addresses", "the sandbox", "list the addresses that it sends from"),
 	               CONFIG_ADDRESSES, sandbox->name, &sandbox->addresses, &sandbox->address_count);
-	sandbox->policy = shelf_load(config, folder,
-	                             map_need(map, "policy", "the sandbox", "name its policy file"), NULL);
+	sandbox->policy = policy_cache_load(
+		config, folder, map_need(map, "policy", "the sandbox", "name its policy file"), NULL);
 	sandbox->audit = mode_is_audit(map, config->audit) && !sandbox_is_closed(sandbox);
 
 	sandbox->cut_on_quarantine = read_on_quarantine(map, sandbox->cut_on_quarantine);
@@ -227,7 +227,7 @@ static void withdraw(struct config *config, struct sandbox_config *sandbox) {
 	EACH(address, sandbox->addresses, sandbox->address_count)
 		unclaim_address(config, address);
 	if (sandbox->policy)
-		shelf_return(config, sandbox->policy);
+		policy_cache_return(config, sandbox->policy);
 	sandbox_free(sandbox);
 }
 
@@ -248,7 +248,7 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 		if (claim_address(config, &at, &address, attachment->name))
 			*APPEND(sandbox->addresses, sandbox->address_count) = address;
 	}
-	sandbox->policy = shelf_take(config, attachment, report);
+	sandbox->policy = policy_cache_take(config, attachment, report);
 	report_finish(report, subject);
 	sandbox->audit = config->audit && !sandbox_is_closed(sandbox);
 	text_copy(sandbox->alias, sizeof sandbox->alias, attachment->alias ? attachment->alias : "");
@@ -304,7 +304,7 @@ void topology_release(struct config *config) {
 	free(config->bridges);
 	free(config->nodes);
 	unclaim_all(config);
-	shelf_clear(config);
+	policy_cache_clear(config);
 }
 
 const struct bridge_config *config_bridge(const struct config *config, const char *interface) {

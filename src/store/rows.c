@@ -2,14 +2,14 @@
 #include "store/rows.h"
 
 #include "judge/bindings.h"
+#include "judge/host_stats.h"
 #include "judge/leases.h"
 #include "judge/requests.h"
 #include "judge/resync.h"
-#include "judge/tally.h"
 
 _Static_assert((int)RECORD_SANDBOX == (int)TABLE_SANDBOXES && (int)RECORD_METER == (int)TABLE_METERS &&
                        (int)RECORD_BINDING == (int)TABLE_BINDINGS && (int)RECORD_FLOW == (int)TABLE_FLOWS &&
-                       (int)RECORD_TALLY == (int)TABLE_TALLIES,
+                       (int)RECORD_HOST_STATS == (int)TABLE_HOST_STATS,
                "a record's kind is its table");
 
 #define NUMBER(value) ((json_int_t)(value))
@@ -59,35 +59,35 @@ static void begin_day(struct history *history) {
 		            hour->buckets[i].amount);
 }
 
-static json_t *books_json(const struct world *world, const struct meter *meter, enum account account) {
-	const struct books *books = &meter->accounts[account];
+static json_t *balance_json(const struct state *state, const struct meter *meter, enum account account) {
+	const struct balance *balance = &meter->accounts[account];
 	const struct lease *lease = &meter->leases->of[account];
-	if (!books->charged && !lease->packets && !books->spent.windows[LIMIT_BYTES_PER_DAY] &&
-	    !books->lost.windows[LIMIT_BYTES_PER_DAY])
+	if (!balance->charged && !lease->packets && !balance->spent.windows[LIMIT_BYTES_PER_DAY] &&
+	    !balance->lost.windows[LIMIT_BYTES_PER_DAY])
 		return json_null();
 	return json_pack("{sIsIsIsoso}", "counted", NUMBER(lease->counted), "packets", NUMBER(lease->packets),
-	                 "lease_open", NUMBER(ledger_at_stake(world, meter, account)), "spent",
-	                 history_json(&books->spent), "lost", history_json(&books->lost));
+	                 "lease_open", NUMBER(ledger_at_stake(state, meter, account)), "spent",
+	                 history_json(&balance->spent), "lost", history_json(&balance->lost));
 }
 
-static bool books_read(const json_t *in, struct meter *meter, enum account account) {
-	struct books *books = &meter->accounts[account];
+static bool balance_read(const json_t *in, struct meter *meter, enum account account) {
+	struct balance *balance = &meter->accounts[account];
 	meter->leases->of[account].counted = get_number(in, "counted");
 	meter->leases->of[account].packets = get_number(in, "packets");
-	books->lent = get_number(in, "lease_open");
-	return json_is_null(in) || (history_read(json_object_get(in, "spent"), &books->spent) &&
-	                            history_read(json_object_get(in, "lost"), &books->lost));
+	balance->lent = get_number(in, "lease_open");
+	return json_is_null(in) || (history_read(json_object_get(in, "spent"), &balance->spent) &&
+	                            history_read(json_object_get(in, "lost"), &balance->lost));
 }
 
-static json_t *meter_row(const struct world *world, const struct meter *meter) {
-	const struct books *payload = &meter->accounts[ACCOUNT_PAYLOAD];
+static json_t *meter_row(const struct state *state, const struct meter *meter) {
+	const struct balance *payload = &meter->accounts[ACCOUNT_PAYLOAD];
 	return json_pack("[IssIIooiIoos?IiI]", NUMBER(meter->id), meter->sandbox->name, meter->host,
 	                 NUMBER(meter->leases->of[ACCOUNT_PAYLOAD].counted),
-	                 NUMBER(ledger_at_stake(world, meter, ACCOUNT_PAYLOAD)),
+	                 NUMBER(ledger_at_stake(state, meter, ACCOUNT_PAYLOAD)),
 	                 history_json(&payload->spent), history_json(&payload->lost), meter->of_requests,
 	                 NUMBER(meter->leases->of[ACCOUNT_PAYLOAD].packets),
-	                 books_json(world, meter, ACCOUNT_FLOW_CONTROL),
-	                 books_json(world, meter, ACCOUNT_OVERHEAD), meter->unnamed ? NULL : meter->name,
+	                 balance_json(state, meter, ACCOUNT_FLOW_CONTROL),
+	                 balance_json(state, meter, ACCOUNT_OVERHEAD), meter->unnamed ? NULL : meter->name,
 	                 NUMBER(meter->digest), meter->mixed, NUMBER(meter->pools));
 }
 
@@ -117,11 +117,11 @@ static void containment_read(const json_t *in, struct containment *out) {
 			out->code = code;
 }
 
-static json_t *row_of(const struct world *world, const struct record *record) {
+static json_t *row_of(const struct state *state, const struct record *record) {
 	const struct sandbox *sandbox = (const void *)record;
 	const struct binding *binding = (const void *)record;
 	const struct flow *flow = (const void *)record;
-	const struct tally *tally = (const void *)record;
+	const struct host_stats *stats = (const void *)record;
 	json_int_t key = record->row;
 	switch (record->kind) {
 	case RECORD_SANDBOX:
@@ -133,7 +133,7 @@ static json_t *row_of(const struct world *world, const struct record *record) {
 		                 history_json(&sandbox->pooled[ACCOUNT_FLOW_CONTROL]),
 		                 history_json(&sandbox->pooled[ACCOUNT_OVERHEAD]));
 	case RECORD_METER:
-		return meter_row(world, (const void *)record);
+		return meter_row(state, (const void *)record);
 	case RECORD_BINDING:
 		return json_pack("[IsssI]", key, binding->place->sandbox->name, binding->name,
 		                 address_text(&binding->place->address).text, NUMBER(binding->expires_ms));
@@ -143,9 +143,9 @@ static json_t *row_of(const struct world *world, const struct record *record) {
 		                 address_text(&flow->tuple.destination).text, flow->tuple.destination_port,
 		                 flow->named, NUMBER(flow->judged_end));
 	default:
-		return json_pack("[IsssIII]", key, tally->sandbox->name, tally->host,
-		                 address_text(&tally->address).text, NUMBER(tally->connections),
-		                 NUMBER(tally->bytes_out), NUMBER(tally->bytes_in));
+		return json_pack("[IsssIII]", key, stats->sandbox->name, stats->host,
+		                 address_text(&stats->address).text, NUMBER(stats->connections),
+		                 NUMBER(stats->bytes_out), NUMBER(stats->bytes_in));
 	}
 }
 
@@ -154,13 +154,13 @@ void row_save(struct saver *saver, struct record *record) {
 		record->row = (int64_t)((struct meter *)record)->id;
 	else if (!record->row)
 		record->row = ++saver->last_row;
-	store_put(saver->store, (enum table)record->kind, must(row_of(saver->world, record)));
-	record_saved(saver->world, record);
+	store_put(saver->store, (enum table)record->kind, must(row_of(saver->state, record)));
+	record_saved(saver->state, record);
 }
 
 static bool loaded(struct saver *saver, struct record *record, json_int_t row) {
 	record->row = row;
-	record_saved(saver->world, record);
+	record_saved(saver->state, record);
 	saver->last_row = MAX(saver->last_row, row);
 	return row > 0;
 }
@@ -173,10 +173,10 @@ static bool load_sandbox(json_t *row, void *context) {
 	if (json_unpack(row, "[IsIooooooo]", &key, &name, &absent_since_ms, &containment, &losses,
 	                &pooled[ACCOUNT_PAYLOAD], &busy, &idle_losses, &pooled[ACCOUNT_FLOW_CONTROL],
 	                &pooled[ACCOUNT_OVERHEAD]) < 0 ||
-	    strlen(name) >= NAME_SIZE || sandbox_named(saver->world, name))
+	    strlen(name) >= NAME_SIZE || sandbox_named(saver->state, name))
 		return false;
-	struct sandbox *sandbox = sandbox_get(saver->world, name);
-	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->world->now_ms;
+	struct sandbox *sandbox = sandbox_get(saver->state, name);
+	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->state->now_ms;
 	containment_read(containment, &sandbox->containment);
 	sandbox->busy_since_ms = json_is_null(busy) || json_integer_value(busy);
 	bool sound = history_read(losses, &sandbox->losses) &&
@@ -194,7 +194,7 @@ static struct sandbox *owner_of(const struct saver *saver, json_t *row) {
 	const char *name, *host;
 	if (json_unpack(row, "[Iss]", &key, &name, &host) < 0 || strlen(host) >= HOST_SIZE)
 		return NULL;
-	return sandbox_named(saver->world, name);
+	return sandbox_named(saver->state, name);
 }
 
 /* State format 1 did not say which of a sandbox's pools had counted a host, so each may have. */
@@ -213,8 +213,8 @@ static bool load_meter(json_t *row, void *context) {
 	    json_unpack(row, "[IssIIooiooooooo]", &key, &owner, &host, &counted, &lease_open, &spent, &lost,
 	                &of_requests, &packets, &flow_control, &overhead, &name, &digest, &mixed, &pools) < 0)
 		return false;
-	struct meter *meter = meter_new(saver->world, sandbox, (uint64_t)key, host, of_requests);
-	struct books *payload = &meter->accounts[ACCOUNT_PAYLOAD];
+	struct meter *meter = meter_new(saver->state, sandbox, (uint64_t)key, host, of_requests);
+	struct balance *payload = &meter->accounts[ACCOUNT_PAYLOAD];
 	if (of_requests && !sandbox->requests)
 		sandbox->requests = must_alloc(sizeof *sandbox->requests);
 	meter->unnamed = !json_is_string(name);
@@ -229,8 +229,8 @@ static bool load_meter(json_t *row, void *context) {
 	meter->leases->of[ACCOUNT_PAYLOAD].packets = (uint64_t)json_integer_value(packets);
 	payload->lent = (uint64_t)lease_open;
 	bool sound = history_read(spent, &payload->spent) && history_read(lost, &payload->lost) &&
-	             books_read(flow_control, meter, ACCOUNT_FLOW_CONTROL) &&
-	             books_read(overhead, meter, ACCOUNT_OVERHEAD);
+	             balance_read(flow_control, meter, ACCOUNT_FLOW_CONTROL) &&
+	             balance_read(overhead, meter, ACCOUNT_OVERHEAD);
 	if (json_is_null(pools) && !of_requests)
 		begin_day(&payload->spent);
 	return sound && loaded(saver, &meter->record, key);
@@ -246,7 +246,7 @@ static bool load_binding(json_t *row, void *context) {
 	    !address_parse(text, &address))
 		return false;
 	return loaded(saver,
-	              &binding_add(saver->world, sandbox, host, &address, (uint64_t)expires_ms)->record, key);
+	              &binding_add(saver->state, sandbox, host, &address, (uint64_t)expires_ms)->record, key);
 }
 
 static bool load_flow(json_t *row, void *context) {
@@ -263,13 +263,13 @@ static bool load_flow(json_t *row, void *context) {
 		return false;
 	tuple.source_port = (uint16_t)source_port;
 	tuple.destination_port = (uint16_t)port;
-	struct saved_flow *flow = saved_flow_add(saver->world, sandbox, &tuple, host);
+	struct saved_flow *flow = saved_flow_add(saver->state, sandbox, &tuple, host);
 	flow->judged_end = (uint32_t)judged_end;
 	flow->named = named;
 	return loaded(saver, &flow->record, key);
 }
 
-static bool load_tally(json_t *row, void *context) {
+static bool load_host_stats(json_t *row, void *context) {
 	struct saver *saver = context;
 	struct sandbox *sandbox = owner_of(saver, row);
 	json_int_t key, connections, bytes_out, bytes_in;
@@ -280,14 +280,15 @@ static bool load_tally(json_t *row, void *context) {
 	            0 ||
 	    (*text && !address_parse(text, &address)))
 		return false;
-	struct tally *tally = tally_get(sandbox, host, &address);
-	tally->connections = (uint64_t)connections;
-	tally->bytes_out = (uint64_t)bytes_out;
-	tally->bytes_in = (uint64_t)bytes_in;
-	return loaded(saver, &tally->record, key);
+	struct host_stats *stats = host_stats_get(sandbox, host, &address);
+	stats->connections = (uint64_t)connections;
+	stats->bytes_out = (uint64_t)bytes_out;
+	stats->bytes_in = (uint64_t)bytes_in;
+	return loaded(saver, &stats->record, key);
 }
 
 row_reader *const row_loaders[RECORD_KINDS] = {
-	[RECORD_SANDBOX] = load_sandbox, [RECORD_METER] = load_meter, [RECORD_BINDING] = load_binding,
-	[RECORD_FLOW] = load_flow,       [RECORD_TALLY] = load_tally,
+	[RECORD_SANDBOX] = load_sandbox,       [RECORD_METER] = load_meter,
+	[RECORD_BINDING] = load_binding,       [RECORD_FLOW] = load_flow,
+	[RECORD_HOST_STATS] = load_host_stats,
 };

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* The world's records as rows of the store, and back. */
+/* The state's records as rows of the store, and back. */
 #pragma once
 
 #include "store/saver.h"

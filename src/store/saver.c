@@ -3,7 +3,7 @@
 
 #include "judge/bindings.h"
 #include "judge/flows.h"
-#include "judge/tally.h"
+#include "judge/host_stats.h"
 #include "store/rows.h"
 
 #include <errno.h>
@@ -14,8 +14,8 @@
 #define CLOCK_EVERY_MS (10 * SECOND_MS) /* time that is not saved does not count after a power cut */
 #define AWAIT_LOCK_MS (5 * SECOND_MS)   /* a command that works without the daemon may hold it */
 
-void saver_init(struct saver *saver, struct world *world) {
-	*saver = (struct saver){ world, .lock_fd = -1, .attachments = must(json_object()),
+void saver_init(struct saver *saver, struct state *state) {
+	*saver = (struct saver){ state, .lock_fd = -1, .attachments = must(json_object()),
 		                 .facts = must(json_object()) };
 }
 
@@ -61,7 +61,7 @@ static bool collect_pair(json_t *row, void *object) {
  * wall clock plays no part, so setting it refills nothing.
  */
 static void read_facts(struct saver *saver, const json_t *run) {
-	struct run_facts *facts = &saver->world->run;
+	struct run_facts *facts = &saver->state->run;
 	uint64_t saved_ms = get_number(run, "clock_ms");
 	facts->clock_offset_ms = get_number(run, "clock_offset_ms");
 	facts->rebooted = strcmp(get_text(run, "boot_id"), boot_id().text) != 0 ||
@@ -69,8 +69,8 @@ static void read_facts(struct saver *saver, const json_t *run) {
 	if (facts->rebooted)
 		facts->clock_offset_ms = saved_ms;
 	facts->leases_known = !run || json_is_true(json_object_get(run, "leases_known"));
-	text_copy(facts->witness.text, sizeof facts->witness.text, get_text(run, "witness"));
-	saver->world->now_ms = boot_clock_ms() + facts->clock_offset_ms;
+	text_copy(facts->epoch_counter.text, sizeof facts->epoch_counter.text, get_text(run, "witness"));
+	saver->state->now_ms = boot_clock_ms() + facts->clock_offset_ms;
 }
 
 char *saver_load(struct saver *saver) {
@@ -106,14 +106,14 @@ void saver_set_attachment(struct saver *saver, const char *name, json_t *request
 }
 
 static void collect(struct saver *saver) {
-	struct world *world = saver->world;
-	const struct run_facts *facts = &saver->world->run;
-	EACH(dropped, world->dropped, world->dropped_count)
+	struct state *state = saver->state;
+	const struct run_facts *facts = &saver->state->run;
+	EACH(dropped, state->dropped, state->dropped_count)
 		store_delete(saver->store, (enum table)dropped->kind, json_integer(dropped->row));
-	world->dropped_count = 0;
-	TAILQ_EACH_SAFE(record, &world->changed, link) {
+	state->dropped_count = 0;
+	TAILQ_EACH_SAFE(record, &state->changed, link) {
 		/* Or damage to SQLite's log would give spending back. */
-		saver->world->checkpoint_due |=
+		saver->state->checkpoint_due |=
 			record->kind == RECORD_METER || record->kind == RECORD_SANDBOX;
 		row_save(saver, record);
 		if (record->kind == RECORD_METER) {
@@ -123,37 +123,37 @@ static void collect(struct saver *saver) {
 		}
 	}
 	store_put(saver->store, TABLE_FACTS,
-	          json_pack("[s{sIsIsssssb}]", "run", "clock_ms", (json_int_t)world->now_ms,
+	          json_pack("[s{sIsIsssssb}]", "run", "clock_ms", (json_int_t)state->now_ms,
 	                    "clock_offset_ms", (json_int_t)facts->clock_offset_ms, "boot_id", boot_id().text,
-	                    "witness", facts->witness.text, "leases_known", facts->leases_known));
+	                    "witness", facts->epoch_counter.text, "leases_known", facts->leases_known));
 	saver->committing = ++saver->begun;
-	saver->unsaved = world->save_due = false;
+	saver->unsaved = state->save_due = false;
 }
 
 void saver_begin(struct saver *saver) {
-	/* While commits fail, only the failed one is tried again; the rest waits in the world, which is
+	/* While commits fail, only the failed one is tried again; the rest waits in the state, which is
 	 * bounded. */
 	if (!saver->fault)
 		collect(saver);
-	store_commit(saver->store, saver->world->checkpoint_due);
-	saver->urgent = saver->world->checkpoint_due = false;
-	saver->begun_ms = saver->world->now_ms;
+	store_commit(saver->store, saver->state->checkpoint_due);
+	saver->urgent = saver->state->checkpoint_due = false;
+	saver->begun_ms = saver->state->now_ms;
 }
 
-void saver_tend(struct saver *saver, bool commands_wait) {
-	const struct world *world = saver->world;
-	bool changed = saver->unsaved || world->dropped_count || !TAILQ_EMPTY(&world->changed);
+void saver_tick(struct saver *saver, bool commands_wait) {
+	const struct state *state = saver->state;
+	bool changed = saver->unsaved || state->dropped_count || !TAILQ_EMPTY(&state->changed);
 	uint64_t every_ms = changed ? COMMIT_EVERY_MS : CLOCK_EVERY_MS;
 	if (saver->fault)
 		every_ms = commands_wait ? 0 : RETRY_EVERY_MS;
-	else if (saver->urgent || world->save_due)
+	else if (saver->urgent || state->save_due)
 		every_ms = 0;
 	if (store_is_busy(saver->store))
 		return;
-	if (world->now_ms >= saver->begun_ms + every_ms)
+	if (state->now_ms >= saver->begun_ms + every_ms)
 		saver_begin(saver);
 	else if (!saver->fault)
-		store_look(saver->store, world->now_ms);
+		store_look(saver->store, state->now_ms);
 }
 
 uint64_t saver_hurry(struct saver *saver) {
@@ -161,28 +161,28 @@ uint64_t saver_hurry(struct saver *saver) {
 	return saver->begun + 1;
 }
 
-static void change_if_saved(struct world *world, struct record *record) {
+static void change_if_saved(struct state *state, struct record *record) {
 	if (record->row)
-		record_change(world, record);
+		record_change(state, record);
 }
 
 static void write_everything_again(struct saver *saver) {
-	struct world *world = saver->world;
+	struct state *state = saver->state;
 	struct binding *binding;
 	struct flow *flow;
 	const char *name;
 	json_t *attachment;
-	HASH_EACH(sandbox, world->sandboxes) {
-		change_if_saved(world, &sandbox->record);
+	HASH_EACH(sandbox, state->sandboxes) {
+		change_if_saved(state, &sandbox->record);
 		TAILQ_FOREACH(binding, &sandbox->bindings, of_sandbox)
-			change_if_saved(world, &binding->record);
+			change_if_saved(state, &binding->record);
 		TAILQ_FOREACH(flow, &sandbox->open, of_sandbox)
-			change_if_saved(world, &flow->record);
-		HASH_EACH(tally, sandbox->tallies)
-			change_if_saved(world, &tally->record);
+			change_if_saved(state, &flow->record);
+		HASH_EACH(stats, sandbox->stats_by_host)
+			change_if_saved(state, &stats->record);
 	}
-	HASH_EACH(meter, world->meters)
-		change_if_saved(world, &meter->record);
+	HASH_EACH(meter, state->meters)
+		change_if_saved(state, &meter->record);
 	json_object_foreach(saver->attachments, name, attachment)
 		store_put(saver->store, TABLE_ATTACHMENTS,
 		          json_pack("[so]", name, json_deep_copy(attachment)));
@@ -205,7 +205,7 @@ bool saver_finish(struct saver *saver) {
 		return true;
 	}
 	EACH(id, saver->meters, saver->meter_count) {
-		struct meter *meter = meter_by_id(saver->world, *id);
+		struct meter *meter = meter_by_id(saver->state, *id);
 		if (meter)
 			ledger_saved(meter);
 	}

@@ -2,11 +2,11 @@
 /* When the judge's records go to the store, and how they come back. */
 #pragma once
 
-#include "judge/world.h"
+#include "judge/state.h"
 #include "store/store.h"
 
 struct saver {
-	struct world *world;
+	struct state *state;
 	struct store *store;
 	int lock_fd;
 	json_t *attachments; /* the attach requests in force, by name */
@@ -20,7 +20,7 @@ struct saver {
 	char *fault; /* while commits fail */
 };
 
-void saver_init(struct saver *saver, struct world *world);
+void saver_init(struct saver *saver, struct state *state);
 void saver_free(struct saver *saver);
 /* Takes the lock, unless it has it, and opens the store. These two return a fault to free, or NULL. */
 char *saver_open(struct saver *saver, const char *folder);
@@ -32,7 +32,7 @@ void saver_set_fact(struct saver *saver, const char *key, json_t *value);
 void saver_set_attachment(struct saver *saver, const char *name, json_t *request);
 
 /* Begins a commit if one is due. Call it whenever the loop is about to sleep. */
-void saver_tend(struct saver *saver, bool commands_wait);
+void saver_tick(struct saver *saver, bool commands_wait);
 /* Makes one due at once. Returns the number of the first commit that will hold the records as they are now.
  */
 uint64_t saver_hurry(struct saver *saver);

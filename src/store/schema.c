@@ -20,8 +20,8 @@ static const struct {
 	[TABLE_BINDINGS] = { "bindings", "key INTEGER PRIMARY KEY, sandbox, name, address, expires_ms" },
 	[TABLE_FLOWS] = { "flows", "key INTEGER PRIMARY KEY, sandbox, host, source, source_port, address, "
 	                           "port, named, judged_end" },
-	[TABLE_TALLIES] = { "tallies", "key INTEGER PRIMARY KEY, sandbox, host, address, connections, "
-	                               "bytes_out, bytes_in" },
+	[TABLE_HOST_STATS] = { "tallies", "key INTEGER PRIMARY KEY, sandbox, host, address, connections, "
+	                                  "bytes_out, bytes_in" },
 	[TABLE_FACTS] = { "facts", "key PRIMARY KEY, value" },
 	[TABLE_ATTACHMENTS] = { "attachments", "key PRIMARY KEY, request" },
 	[TABLE_EVIDENCE] = { "evidence", "key INTEGER PRIMARY KEY, name, document" },

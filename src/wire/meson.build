@@ -1,2 +1,2 @@
-wire = declare_dependency(link_with: static_library('wire', 'forge.c', 'packet.c', 'stream.c', dependencies: base),
+wire = declare_dependency(link_with: static_library('wire', 'reply.c', 'packet.c', 'stream.c', dependencies: base),
                           dependencies: base)

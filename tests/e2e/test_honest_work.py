@@ -7,9 +7,11 @@ import time
 
 import pytest
 
-from faults import MIB, wipe_kernel
+from faults import MIB, frozen, wipe_kernel
 from lab import budget, policy, wait_until
 from lab.client import echoes
+from lab.hostile import pour, question
+from lab.packets import udp
 from lab.servers import SINK
 
 NAME, WEB, GIB = "sink.example.com", "allowed.example.com", 1 << 30
@@ -129,6 +131,14 @@ def test_a_server_that_only_acknowledges_needs_no_daemon(lab, agent):
     lab.daemon.stop()
     sock.sendall(b"line\n")
     sink.wait_received(20)
+
+
+def test_a_burst_of_lookups_from_an_idle_sandbox_waits_for_the_disk(lab):
+    agent = lab.start(policy(f"{NAME}:9000", budget(NAME, bytes_total=MIB)))
+    queries = [udp((agent.address[4], 40000 + n), (lab.resolver[4], 53), question(NAME)) for n in range(40)]
+    with frozen(lab):
+        pour(agent, lab.resolver[4], queries)
+    wait_until(lambda: len(lab.dns.queries()) == 40, "all the lookups")
 
 
 def test_a_burst_of_connections_from_an_idle_sandbox(lab):

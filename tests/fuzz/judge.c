@@ -5,7 +5,7 @@
  * is ever open and nothing needs taking back.
  */
 #include "judge/judge.h"
-#include "base/pen.h"
+#include "base/writer.h"
 #include "judge/bindings.h"
 #include "judge/containment.h"
 #include "judge/exchanges.h"
@@ -91,137 +91,137 @@ static void give_held(struct flow *flow) {
 	free(flow_take_held(flow, &count));
 }
 
-static void carry_out(struct world *world, const struct ruling *ruling) {
-	REQUIRE(!ruling->release || !ruling->end);
-	if (ruling->release)
-		REQUIRE(ruling->flow->state == FLOW_ADMITTED || ruling->flow->state == FLOW_DNS);
-	if (ruling->release || ruling->end)
-		give_held(ruling->flow);
-	if (ruling->end)
-		flow_refuse(world, ruling->flow);
+static void carry_out(struct state *state, const struct decision *decision) {
+	REQUIRE(!decision->release || !decision->end);
+	if (decision->release)
+		REQUIRE(decision->flow->state == FLOW_ADMITTED || decision->flow->state == FLOW_DNS);
+	if (decision->release || decision->end)
+		give_held(decision->flow);
+	if (decision->end)
+		flow_refuse(state, decision->flow);
 }
 
 /* The first promise, for a packet that was accepted. */
-static void require_allowed(const struct world *world, const struct packet *packet,
-                            const struct ruling *ruling) {
-	const struct sandbox *sandbox = sandbox_at(world, &packet->tuple.source);
-	const struct flow *flow = flow_find(world, &packet->tuple);
+static void require_allowed(const struct state *state, const struct packet *packet,
+                            const struct decision *decision) {
+	const struct sandbox *sandbox = sandbox_at(state, &packet->tuple.source);
+	const struct flow *flow = flow_find(state, &packet->tuple);
 	REQUIRE(sandbox && !containment_refusal(sandbox));
 	if (sandbox->config->audit || !packet->payload_length)
 		return;
 	if (packet->flags & TH_SYN)
-		REQUIRE(ruling->rewrite.length && ruling->rewrite.length <= 80);
+		REQUIRE(decision->rewrite.length && decision->rewrite.length <= 80);
 	else if (packet->tuple.destination_port == 53)
-		REQUIRE(address_equal(&packet->tuple.destination, world->config->resolvers));
+		REQUIRE(address_equal(&packet->tuple.destination, state->config->resolvers));
 	else
 		REQUIRE(flow && flow->state == FLOW_ADMITTED &&
 		        policy_lists(sandbox->config->policy, flow->host) &&
 		        (flow->named || packet->tuple.destination_port == 9000));
 }
 
-static void deliver(struct world *world, struct cursor bytes, bool returning) {
+static void deliver(struct state *state, struct cursor bytes, bool returning) {
 	struct arrival arrival = { .interface = "sb0", .returning = returning };
-	struct ruling ruling;
+	struct decision decision;
 	arrival.well_formed = packet_parse(bytes, bytes.left, &arrival.packet);
 	const struct tuple tuple = returning ? tuple_reversed(&arrival.packet.tuple) : arrival.packet.tuple;
-	judge_packet(world, arrival.well_formed ? flow_find(world, &tuple) : NULL, &arrival, &ruling);
-	if (ruling.verdict == VERDICT_ACCEPT && !returning) {
+	judge_packet(state, arrival.well_formed ? flow_find(state, &tuple) : NULL, &arrival, &decision);
+	if (decision.verdict == VERDICT_ACCEPT && !returning) {
 		REQUIRE(arrival.well_formed);
-		require_allowed(world, &arrival.packet, &ruling);
+		require_allowed(state, &arrival.packet, &decision);
 	}
-	carry_out(world, &ruling);
+	carry_out(state, &decision);
 }
 
-static void deliver_step(struct world *world, const struct step *step, bool returning) {
+static void deliver_step(struct state *state, const struct step *step, bool returning) {
 	static uint8_t bytes[UINT16_MAX];
-	struct pen pen = { .start = bytes, .size = sizeof bytes };
+	struct writer writer = { .start = bytes, .size = sizeof bytes };
 	const struct tuple out = tuple_of(step), tuple = returning ? tuple_reversed(&out) : out;
 	uint32_t seq = step->seq - UINT32_C(64); /* so that streams wrap */
-	pen_u32(&pen, 0x45000000);
-	pen_u32(&pen, 0);
-	pen_u32(&pen, UINT32_C(64) << 24 | (uint32_t)tuple.protocol << 16);
-	pen_bytes(&pen, (struct cursor){ tuple.source.bytes, 4 });
-	pen_bytes(&pen, (struct cursor){ tuple.destination.bytes, 4 });
-	pen_u16(&pen, tuple.source_port);
-	pen_u16(&pen, tuple.destination_port);
+	writer_u32(&writer, 0x45000000);
+	writer_u32(&writer, 0);
+	writer_u32(&writer, UINT32_C(64) << 24 | (uint32_t)tuple.protocol << 16);
+	writer_bytes(&writer, (struct cursor){ tuple.source.bytes, 4 });
+	writer_bytes(&writer, (struct cursor){ tuple.destination.bytes, 4 });
+	writer_u16(&writer, tuple.source_port);
+	writer_u16(&writer, tuple.destination_port);
 	if (tuple.protocol == IPPROTO_UDP) {
-		pen_u32(&pen, (uint32_t)(8 + step->payload.left) << 16);
+		writer_u32(&writer, (uint32_t)(8 + step->payload.left) << 16);
 	} else {
-		pen_u32(&pen, seq);
-		pen_u32(&pen, seq);
-		pen_u32(&pen, UINT32_C(5) << 28 | (uint32_t)step->flags << 16);
-		pen_u32(&pen, 0);
+		writer_u32(&writer, seq);
+		writer_u32(&writer, seq);
+		writer_u32(&writer, UINT32_C(5) << 28 | (uint32_t)step->flags << 16);
+		writer_u32(&writer, 0);
 	}
-	pen_bytes(&pen, step->payload);
-	deliver(world, pen_written(&pen), returning);
+	writer_bytes(&writer, step->payload);
+	deliver(state, writer_written(&writer), returning);
 }
 
-static void forget(struct world *world, struct flow *flow) {
+static void forget(struct state *state, struct flow *flow) {
 	give_held(flow);
-	flow_close(world, flow);
-	flow_free(world, flow);
+	flow_close(state, flow);
+	flow_free(state, flow);
 }
 
-static void pass_time(struct world *world, uint64_t ms) {
-	struct ruling ruling;
-	world->now_ms += ms;
-	HASH_EACH(meter, world->meters) {
+static void pass_time(struct state *state, uint64_t ms) {
+	struct decision decision;
+	state->now_ms += ms;
+	HASH_EACH(meter, state->meters) {
 		ledger_saving(meter);
 		ledger_saved(meter);
 	}
-	for (struct flow *flow; (flow = flow_next_due(world));) {
+	for (struct flow *flow; (flow = flow_next_due(state));) {
 		if (flow->state == FLOW_REFUSED) {
-			forget(world, flow);
+			forget(state, flow);
 			continue;
 		}
-		judge_mark(world, flow, flow_mark(flow));
-		if (flow->opening && flow->opening->held_count) {
-			judge_waiting(world, flow, false, &ruling);
-			carry_out(world, &ruling);
+		judge_mark(state, flow, flow_mark(flow));
+		if (flow->handshake && flow->handshake->held_count) {
+			judge_waiting(state, flow, false, &decision);
+			carry_out(state, &decision);
 		}
 	}
-	HASH_EACH(sandbox, world->sandboxes) {
-		bindings_expire(world, sandbox);
-		exchanges_expire(world, sandbox);
+	HASH_EACH(sandbox, state->sandboxes) {
+		bindings_expire(state, sandbox);
+		exchanges_expire(state, sandbox);
 	}
 }
 
-static void take_step(struct world *world, const struct step *step) {
+static void take_step(struct state *state, const struct step *step) {
 	const struct tuple tuple = tuple_of(step);
-	struct flow *flow = flow_find(world, &tuple);
+	struct flow *flow = flow_find(state, &tuple);
 	if (step->action <= ANSWER_UDP) {
-		deliver_step(world, step, step->action >= ANSWER_TCP);
+		deliver_step(state, step, step->action >= ANSWER_TCP);
 	} else if (step->action == SEND_RAW) {
-		deliver(world, step->payload, false);
+		deliver(state, step->payload, false);
 	} else if (step->action == WAIT) {
-		pass_time(world, (uint64_t)step->seq << (step->flags & 7));
+		pass_time(state, (uint64_t)step->seq << (step->flags & 7));
 	} else if (step->action == RELEASE) {
-		containment_clear(&sandbox_named(world, "one")->containment);
+		containment_clear(&sandbox_named(state, "one")->containment);
 	} else if (flow && step->action == CLOSE) {
 		give_held(flow);
-		flow_close(world, flow);
+		flow_close(state, flow);
 	} else if (flow && step->action == FORGET) {
-		forget(world, flow);
+		forget(state, flow);
 	} else if (flow) {
-		flow_count(world, flow, 0, step->seq, step->flags);
+		flow_count(state, flow, 0, step->seq, step->flags);
 	}
 }
 
 /* What caps a sandbox's share must be what it really holds. */
-static void require_books_balance(const struct world *world) {
-	HASH_EACH(sandbox, world->sandboxes) {
+static void require_balance_balance(const struct state *state) {
+	HASH_EACH(sandbox, state->sandboxes) {
 		size_t flows = 0, dns_flows = 0, held = 0, stream_bytes = 0;
-		HASH_EACH(flow, world->flows) {
+		HASH_EACH(flow, state->flows) {
 			if (flow->sandbox != sandbox)
 				continue;
 			bool open_dns = flow->state == FLOW_DNS && !flow->closed;
 			flows++;
 			dns_flows += open_dns;
-			if (!flow->opening)
+			if (!flow->handshake)
 				continue;
-			held += flow->opening->held_count;
-			stream_bytes += flow->opening->stream.capacity;
-			REQUIRE(open_dns || !flow->opening->answers.bytes);
+			held += flow->handshake->held_count;
+			stream_bytes += flow->handshake->stream.capacity;
+			REQUIRE(open_dns || !flow->handshake->answers.bytes);
 		}
 		REQUIRE(flows == sandbox->flow_count && flows <= FLOWS &&
 		        dns_flows == sandbox->dns_flow_count);
@@ -234,22 +234,22 @@ static void require_books_balance(const struct world *world) {
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 	static struct config *config;
 	struct cursor input = { data, size };
-	struct world world;
+	struct state state;
 	struct step step;
 	if (!config)
 		config = config_load(CONFIG_PATH, &(struct report){ .to = stderr });
 	REQUIRE(config);
-	world_init(&world, hear, NULL);
-	world.parser = parser_in_process;
-	world_configure(&world, config);
-	pass_time(&world, HOUR_MS);
+	state_init(&state, hear, NULL);
+	state.parser = parser_in_process;
+	state_configure(&state, config);
+	pass_time(&state, HOUR_MS);
 	while (cursor_u8(&input, &step.action) && cursor_u8(&input, &step.route) &&
 	       cursor_u8(&input, &step.flags) && cursor_u16(&input, &step.seq) &&
 	       cursor_take_vec16(&input, &step.payload)) {
 		step.action %= ACTIONS;
-		take_step(&world, &step);
-		require_books_balance(&world);
+		take_step(&state, &step);
+		require_balance_balance(&state);
 	}
-	world_free(&world);
+	state_free(&state);
 	return 0;
 }

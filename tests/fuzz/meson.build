@@ -1,7 +1,7 @@
 fuzzers = {
   'packet': wire,
   'stream': wire,
-  'greeting': parse,
+  'first_payload': parse,
   'dns_query': parse,
   'dns_answer': parse,
   'judge': declare_dependency(dependencies: [judge, parse], link_args: '-Wl,--wrap=file_read'),

@@ -33,7 +33,7 @@ def streams():
         yield b"\xff\xff\xff\xfc" + b"".join(struct.pack("!h", at) + vector(2, b"aaaa") for at in offsets)
 
 
-def greetings():
+def first_payloads():
     for name in (b"Api.Example.com.", b"2001:db8::1"):
         extensions = b"\0\0" + vector(2, vector(2, b"\0" + vector(2, name))) + b"\xfe\x0d" + vector(2, b"ech")
         hello = b"\1" + vector(3, b"\3\3" + bytes(33) + b"\0\2\x13\1" + b"\1\0" + vector(2, extensions))
@@ -79,11 +79,11 @@ def conversations():
 
     for source in range(3):
         lookup = step(udp, resolver + source, query) + step(udp_back, resolver + source, answer)
-        for route, greeting in zip([https, looked_up, https] * 2 + [http] * 3 + [nameless] * 3, greetings()):
-            route, greeting = route + source, greeting[2:].replace(b" example.com", b" www.example.com")
-            greeting = greeting.replace(b"Api.", b"www.")
-            yield (lookup + step(tcp, route, seq=0, flags=2) + step(tcp, route, greeting[9:], 10)
-                   + step(wait, seq=300) + step(tcp, route, greeting[:9]) + step(tcp, route, greeting)
+        for route, first_payload in zip([https, looked_up, https] * 2 + [http] * 3 + [nameless] * 3, first_payloads()):
+            route, first_payload = route + source, first_payload[2:].replace(b" example.com", b" www.example.com")
+            first_payload = first_payload.replace(b"Api.", b"www.")
+            yield (lookup + step(tcp, route, seq=0, flags=2) + step(tcp, route, first_payload[9:], 10)
+                   + step(wait, seq=300) + step(tcp, route, first_payload[:9]) + step(tcp, route, first_payload)
                    + step(count, route, seq=200, flags=2) + step(tcp, route) + step(tcp_back, route, seq=999)
                    + step(close, route) + step(wait, seq=6000) + step(forget, route) + step(release))
         route = resolver + source
@@ -169,7 +169,7 @@ def tokens():
     yield b"Bearer " + b".".join(base64.urlsafe_b64encode(part).rstrip(b"=") for part in (*parts, bytes(64)))
 
 
-TARGETS = {"packet": packets, "stream": streams, "greeting": greetings, "dns_query": queries,
+TARGETS = {"packet": packets, "stream": streams, "first_payload": first_payloads, "dns_query": queries,
            "dns_answer": answers, "policy": policies, "config": configs,
            "judge": conversations, "grpc_message": grpc_messages,
            "token": tokens}

@@ -34,8 +34,8 @@ static bool escapes(struct cursor bytes) {
 }
 
 static void name_allowed_host(enum parse_kind kind, union facts *out) {
-	if (kind == PARSE_GREETING)
-		out->greeting = (struct greeting_facts){ GREETING_NAMED, { .host = ALLOWED } };
+	if (kind == PARSE_FIRST_PAYLOAD)
+		out->first_payload = (struct first_payload_facts){ FIRST_PAYLOAD_NAMED, { .host = ALLOWED } };
 	if (kind == PARSE_QUERY)
 		out->query = (struct query_facts){ true, .question = { .is_host = true, .name = ALLOWED } };
 }

@@ -6,13 +6,13 @@ middleware_reading_needs = [policy, dependency('libprotobuf-c'),
                             declare_dependency(sources: contract[1],
                                                include_directories: include_directories('.', is_system: true))]
 middleware_reading = declare_dependency(
-  link_with: static_library('middleware-reading', contract[0], 'crowd.c', 'message.c', 'settings.c', 'token.c',
+  link_with: static_library('middleware-reading', contract[0], 'fair_pool.c', 'message.c', 'settings.c', 'token.c',
                             dependencies: middleware_reading_needs),
   dependencies: middleware_reading_needs)
 
 middleware_needs = [middleware_reading, dependency('libsystemd'), dependency('libnghttp2'),
                     dependency('openssl', version: '>=3')]
 middleware = declare_dependency(
-  link_with: static_library('middleware', 'call.c', 'connection.c', 'server.c', 'service.c', 'setup.c',
+  link_with: static_library('middleware', 'rpc.c', 'client.c', 'server.c', 'service.c', 'setup.c',
                             'uplink.c', dependencies: middleware_needs),
   dependencies: middleware_needs)

@@ -3,7 +3,7 @@
 
 #include "base/privilege.h"
 #include "base/spool.h"
-#include "openshell/middleware/connection.h"
+#include "openshell/middleware/client.h"
 #include "openshell/middleware/setup.h"
 #include "openshell/middleware/token.h"
 #include "openshell/middleware/uplink.h"
@@ -14,7 +14,7 @@
 #include <systemd/sd-daemon.h>
 #include <unistd.h>
 
-#define STRANGERS 256
+#define UNVERIFIED 256
 #define MEMBERS 4096
 #define OWN_DESCRIPTORS 16
 #define ARRIVALS_SIZE (32 * MIB)
@@ -35,16 +35,16 @@ static int on_connect(sd_event_source *source, int fd, uint32_t events, void *da
 	}
 	struct address address = peer.any.sa_family == AF_INET ? address_from(AF_INET, &peer.in.sin_addr)
 	                                                       : address_from(AF_INET6, &peer.in6.sin6_addr);
-	connection_open(data, accepted, address_text(&address).text);
+	client_open(data, accepted, address_text(&address).text);
 	return 0;
 }
 
-static void close_connections(struct crowd *crowd, bool only_overdue) {
+static void close_clients(struct pool *pool, bool only_overdue) {
 	uint64_t now_ms = boot_clock_ms();
-	for (struct seat *seat = TAILQ_FIRST(&crowd->seats), *next; seat; seat = next) {
-		next = TAILQ_NEXT(seat, order);
-		if (!only_overdue || !connection_tick(seat->owner, now_ms))
-			connection_close(seat->owner);
+	for (struct holder *holder = TAILQ_FIRST(&pool->holders), *next; holder; holder = next) {
+		next = TAILQ_NEXT(holder, order);
+		if (!only_overdue || !client_tick(holder->item, now_ms))
+			client_close(holder->item);
 	}
 }
 
@@ -52,8 +52,8 @@ static int on_tick(sd_event_source *source, uint64_t due_us, void *data) {
 	(void)due_us;
 	struct server *server = data;
 	uplink_tick(server->uplink, boot_clock_ms());
-	close_connections(&server->strangers, true);
-	close_connections(&server->members, true);
+	close_clients(&server->unverified, true);
+	close_clients(&server->members, true);
 	sd_event_source_set_enabled(server->listener, SD_EVENT_ON);
 	sd_event_source_set_time_relative(source, TICK_US);
 	return sd_event_source_set_enabled(source, SD_EVENT_ONESHOT);
@@ -67,15 +67,16 @@ static int start_loop(struct server *server, int fd) {
 	    (error = sd_event_set_watchdog(server->loop, true)) < 0 ||
 	    (error = sd_event_add_io(server->loop, &server->listener, fd, EPOLLIN, on_connect, server)) < 0)
 		return error;
-	return sd_event_source_set_priority(server->listener, PRIORITY_STRANGER);
+	return sd_event_source_set_priority(server->listener, PRIORITY_UNVERIFIED);
 }
 
 static int serve(struct server *server, const struct server_options *options) {
-	size_t room = less_or_zero(setup_descriptors(STRANGERS + MEMBERS + OWN_DESCRIPTORS), OWN_DESCRIPTORS);
-	crowd_init(&server->strangers, MAX(MIN(STRANGERS, room / 2), 1));
-	crowd_init(&server->members, MAX(less_or_zero(room, server->strangers.limit), 1));
-	crowd_init(&server->arrivals, ARRIVALS_SIZE);
-	crowd_init(&server->hearings, SIZE_MAX); /* the uplink bounds their sum */
+	size_t room =
+		less_or_zero(setup_descriptors(UNVERIFIED + MEMBERS + OWN_DESCRIPTORS), OWN_DESCRIPTORS);
+	pool_init(&server->unverified, MAX(MIN(UNVERIFIED, room / 2), 1));
+	pool_init(&server->members, MAX(less_or_zero(room, server->unverified.limit), 1));
+	pool_init(&server->arrivals, ARRIVALS_SIZE);
+	pool_init(&server->evaluations, SIZE_MAX); /* the uplink bounds their sum */
 	server->log = spool_open(STDOUT_FILENO);
 	server->messages = spool_open(STDERR_FILENO);
 	server->uplink = uplink_new(server->loop, options->daemon_socket, server->messages);
@@ -84,8 +85,8 @@ static int serve(struct server *server, const struct server_options *options) {
 	sd_notify(0, "READY=1");
 	int error = sd_event_loop(server->loop);
 
-	close_connections(&server->strangers, false);
-	close_connections(&server->members, false);
+	close_clients(&server->unverified, false);
+	close_clients(&server->members, false);
 	uplink_free(server->uplink);
 	spool_close(server->log);
 	spool_close(server->messages);

@@ -4,11 +4,11 @@
  *
  *   server.c  accepts  ->  connection.c  TLS  ->  call.c  HTTP/2 and gRPC  ->  service.c  the methods
  *
- * It keeps no books: service.c puts each request to the daemon, through uplink.c.
+ * It keeps no accounts: service.c puts each request to the daemon, through uplink.c.
  */
 #pragma once
 
-#include "openshell/middleware/crowd.h"
+#include "openshell/middleware/fair_pool.h"
 
 #include <openssl/types.h>
 #include <systemd/sd-event.h>
@@ -26,16 +26,16 @@ struct server {
 	struct uplink *uplink;
 	struct spool *log, *messages; /* stdout and stderr */
 	uint64_t lines_lost;
-	struct crowd strangers; /* connections that have shown no valid token yet, by address */
-	struct crowd members;   /* the other connections, by sandbox */
-	struct crowd arrivals;  /* the memory of calls that are being received, by sandbox */
-	struct crowd hearings;  /* requests that wait for the daemon, by sandbox */
+	struct pool unverified;  /* connections that have shown no valid token yet, by address */
+	struct pool members;     /* the other connections, by sandbox */
+	struct pool arrivals;    /* the memory of calls that are being received, by sandbox */
+	struct pool evaluations; /* requests that wait for the daemon, by sandbox */
 };
 
-/* A stranger gets its turn only when no member waits for one. */
+/* An unverified client gets its turn only when no member waits for one. */
 enum {
 	PRIORITY_MEMBER = SD_EVENT_PRIORITY_NORMAL,
-	PRIORITY_STRANGER,
+	PRIORITY_UNVERIFIED,
 };
 
 /* Returns the exit status. */

@@ -13,8 +13,8 @@
 
 #define CONTRACT "openshell.supervisor-middleware.contract"
 #define PROTOCOL_MAJOR 1
-#define SANDBOX_HEARINGS 256 /* a supervisor runs 32 calls at a time */
-#define TEXT_SIZE 2048       /* of a path or a name, as it is logged */
+#define SANDBOX_EVALUATIONS 256 /* a supervisor runs 32 calls at a time */
+#define TEXT_SIZE 2048          /* of a path or a name, as it is logged */
 
 /* protobuf-c has no const in the messages that it only reads. */
 #define TEXT(text) ((char *)(text))
@@ -26,10 +26,10 @@ static bool suits(const Pb__Peer *peer) {
 	return !peer->protocol_version || peer->protocol_version->major == PROTOCOL_MAJOR;
 }
 
-static void describe(struct call *call, const void *message) {
+static void describe(struct rpc *rpc, const void *message) {
 	const Pb__DescribeRequest *request = message;
 	if (request->gateway && !suits(request->gateway)) {
-		call_fail(call, GRPC_FAILED_PRECONDITION, "egwd offers protocol 1 and " CONTRACT " only");
+		rpc_fail(rpc, GRPC_FAILED_PRECONDITION, "egwd offers protocol 1 and " CONTRACT " only");
 		return;
 	}
 	Pb__ProtocolVersion version = PB__PROTOCOL_VERSION__INIT;
@@ -54,10 +54,10 @@ static void describe(struct call *call, const void *message) {
 	manifest.n_bindings = 1;
 	manifest.expected_audience = TEXT(TOKEN_AUDIENCE);
 	manifest.extension = &self;
-	call_reply(call, &manifest.base);
+	rpc_reply(rpc, &manifest.base);
 }
 
-static void validate(struct call *call, const void *message) {
+static void validate(struct rpc *rpc, const void *message) {
 	const Pb__ValidateRequest *request = message;
 	AUTO_FREE char *fault = NULL;
 	AUTO_JSON json_t *budget =
@@ -66,20 +66,20 @@ static void validate(struct call *call, const void *message) {
 	response.valid = budget != NULL;
 	if (fault)
 		response.reason = fault;
-	call_reply(call, &response.base);
+	rpc_reply(rpc, &response.base);
 }
 
 /* A request that is before the daemon. It is logged even if its caller has stopped waiting. */
-struct hearing {
+struct evaluation {
 	struct server *server;
-	struct call *call;
+	struct rpc *rpc;
 	char *host;
-	struct line record; /* for the log, so far without the ruling */
-	struct seat seat;
+	struct line record; /* for the log, so far without the decision */
+	struct holder holder;
 };
 
 /* `found_at` is the host of a finding, or NULL for none. */
-static void reply_ruling(struct call *call, bool allowed, const char *reason_code, const char *found_at) {
+static void reply_decision(struct rpc *rpc, bool allowed, const char *reason_code, const char *found_at) {
 	Pb__Finding finding = PB__FINDING__INIT;
 	finding.type = TEXT("egress_budget");
 	finding.label = TEXT(found_at);
@@ -92,13 +92,13 @@ static void reply_ruling(struct call *call, bool allowed, const char *reason_cod
 	result.reason_code = TEXT(reason_code);
 	result.findings = (Pb__Finding *[]){ &finding };
 	result.n_findings = found_at != NULL;
-	call_reply(call, &result.base);
+	rpc_reply(rpc, &result.base);
 }
 
-static void log_ruling(struct server *server, struct line *record, const json_t *ruling) {
-	line_number(record, "window_bytes", get_number(ruling, "window_bytes"));
-	line_text(record, "decision", get_text(ruling, "decision"));
-	line_string(record, "reason_code", get_text(ruling, "reason_code"));
+static void log_decision(struct server *server, struct line *record, const json_t *decision) {
+	line_number(record, "window_bytes", get_number(decision, "window_bytes"));
+	line_text(record, "decision", get_text(decision, "decision"));
+	line_string(record, "reason_code", get_text(decision, "reason_code"));
 	AUTO_FREE char *line = line_end(record);
 	if (!spool_write(server->log, line, true)) {
 		server->lines_lost++;
@@ -110,28 +110,28 @@ static void log_ruling(struct server *server, struct line *record, const json_t 
 	}
 }
 
-static void on_ruling(void *asker, const json_t *reply, const char *fault) {
-	AUTO_FREE struct hearing *hearing = asker;
-	struct call *call = hearing->call;
-	const json_t *ruling = json_object_get(reply, "result");
-	const char *decision = get_text(ruling, "decision");
-	crowd_leave(&hearing->seat);
+static void on_decision(void *asker, const json_t *reply, const char *fault) {
+	AUTO_FREE struct evaluation *evaluation = asker;
+	struct rpc *rpc = evaluation->rpc;
+	const json_t *result = json_object_get(reply, "result");
+	const char *decision = get_text(result, "decision");
+	pool_leave(&evaluation->holder);
 	if (reply && (get_number(reply, "status") || !*decision))
 		fault = *get_text(reply, "message") ? get_text(reply, "message")
-		                                    : "the daemon gave no ruling";
+		                                    : "the daemon gave no decision";
 	if (!fault)
-		log_ruling(hearing->server, &hearing->record, ruling);
-	if (call)
-		call->watcher = NULL;
-	if (call && fault) {
-		call_fail(call, GRPC_UNAVAILABLE, fault);
-	} else if (call) {
-		reply_ruling(call, strcmp(decision, "allow") == 0, get_text(ruling, "reason_code"),
-		             json_is_true(json_object_get(ruling, "finding")) ? hearing->host : NULL);
-		connection_flush(call->connection);
+		log_decision(evaluation->server, &evaluation->record, result);
+	if (rpc)
+		rpc->watcher = NULL;
+	if (rpc && fault) {
+		rpc_fail(rpc, GRPC_UNAVAILABLE, fault);
+	} else if (rpc) {
+		reply_decision(rpc, strcmp(decision, "allow") == 0, get_text(result, "reason_code"),
+		               json_is_true(json_object_get(result, "finding")) ? evaluation->host : NULL);
+		client_flush(rpc->client);
 	}
-	free(hearing->record.text);
-	free(hearing->host);
+	free(evaluation->record.text);
+	free(evaluation->host);
 }
 
 static uint64_t request_size(const Pb__Evaluation *request, size_t body_size) {
@@ -192,36 +192,36 @@ static bool may_speak_for(const struct caller *caller, const Pb__Context *contex
 	       strcmp(caller->sandbox_id, context->sandbox_id) == 0;
 }
 
-static void evaluate(struct call *call, const void *message) {
+static void evaluate(struct rpc *rpc, const void *message) {
 	const Pb__Evaluation *request = message;
-	if (!may_speak_for(&call->caller, request->context)) {
-		call_fail(call, GRPC_PERMISSION_DENIED, "the token is not that of this sandbox's supervisor");
+	if (!may_speak_for(&rpc->caller, request->context)) {
+		rpc_fail(rpc, GRPC_PERMISSION_DENIED, "the token is not that of this sandbox's supervisor");
 		return;
 	}
 	if (request->phase != PB__PHASE__PRE_CREDENTIALS) {
-		reply_ruling(call, false, "unsupported_phase", NULL);
+		reply_decision(rpc, false, "unsupported_phase", NULL);
 		return;
 	}
 	AUTO_FREE char *fault = NULL;
 	AUTO_JSON json_t *budget =
 		settings_read((struct cursor){ request->config.data, request->config.len }, &fault);
 	if (!budget) {
-		call_fail(call, GRPC_UNKNOWN, fault);
+		rpc_fail(rpc, GRPC_UNKNOWN, fault);
 		return;
 	}
-	uint64_t size = request_size(request, call->message.body_size);
-	struct hearing *hearing = must_alloc(sizeof *hearing);
-	*hearing = (struct hearing){ .server = call->connection->server,
-		                     .call = call,
-		                     .host = must(strndup(target_of(request)->host, TEXT_SIZE - 1)),
-		                     .record = record_of(request, size) };
-	call->watcher = &hearing->call;
-	crowd_join(&hearing->server->hearings, &hearing->seat, call->caller.sandbox_id, 1);
-	if (crowd_share(&hearing->seat) > SANDBOX_HEARINGS)
-		on_ruling(hearing, NULL, "too many of this sandbox's requests are waiting");
+	uint64_t size = request_size(request, rpc->message.body_size);
+	struct evaluation *evaluation = must_alloc(sizeof *evaluation);
+	*evaluation = (struct evaluation){ .server = rpc->client->server,
+		                           .rpc = rpc,
+		                           .host = must(strndup(target_of(request)->host, TEXT_SIZE - 1)),
+		                           .record = record_of(request, size) };
+	rpc->watcher = &evaluation->rpc;
+	pool_join(&evaluation->server->evaluations, &evaluation->holder, rpc->caller.sandbox_id, 1);
+	if (pool_share(&evaluation->holder) > SANDBOX_EVALUATIONS)
+		on_decision(evaluation, NULL, "too many of this sandbox's requests are waiting");
 	else
-		uplink_ask(hearing->server->uplink, question_about(request, size, budget), on_ruling,
-		           hearing);
+		uplink_ask(evaluation->server->uplink, question_about(request, size, budget), on_decision,
+		           evaluation);
 }
 
 const struct method *service_method(struct cursor path) {

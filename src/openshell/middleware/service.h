@@ -2,13 +2,13 @@
 /* The methods of openshell.middleware.v1.SupervisorMiddleware. */
 #pragma once
 
-#include "openshell/middleware/call.h"
+#include "openshell/middleware/rpc.h"
 
 struct method {
 	const char *name;
 	const ProtobufCMessageDescriptor *request;
 	uint32_t body_field;
-	void (*serve)(struct call *call, const void *request);
+	void (*serve)(struct rpc *rpc, const void *request);
 };
 
 /* NULL for a path that is not served. */

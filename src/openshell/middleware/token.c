@@ -12,7 +12,7 @@
 
 #define REMEMBERED 1024
 
-struct warrant {
+struct verified {
 	uint8_t digest[crypto_generichash_BYTES];
 	double from, until;
 	struct caller caller;
@@ -21,7 +21,7 @@ struct warrant {
 struct verifier {
 	uint8_t key[TOKEN_KEY_SIZE];
 	char *issuer;
-	struct warrant remembered[REMEMBERED];
+	struct verified remembered[REMEMBERED];
 };
 
 struct verifier *verifier_new(const uint8_t key[TOKEN_KEY_SIZE], const char *gateway_id) {
@@ -66,35 +66,35 @@ static bool names_audience(json_t *audience) {
 	return is_text(audience, TOKEN_AUDIENCE);
 }
 
-static bool read_times(const json_t *claims, struct warrant *warrant) {
+static bool read_times(const json_t *claims, struct verified *verified) {
 	const json_t *issued = json_object_get(claims, "iat"), *start = json_object_get(claims, "nbf");
 	const json_t *end = json_object_get(claims, "exp");
-	warrant->from = MAX(json_number_value(issued), json_number_value(start));
-	warrant->until = json_number_value(end);
+	verified->from = MAX(json_number_value(issued), json_number_value(start));
+	verified->until = json_number_value(end);
 	return json_is_number(end) && (!issued || json_is_number(issued)) &&
 	       (!start || json_is_number(start));
 }
 
 static const char *read_claims(const struct verifier *verifier, const json_t *claims,
-                               struct warrant *warrant) {
+                               struct verified *verified) {
 	const json_t *kind = json_object_get(claims, "caller_kind");
 	const char *sandbox_id = get_text(claims, "sandbox_id");
 	if (!is_text(json_object_get(claims, "iss"), verifier->issuer))
 		return "the token is from another gateway than --gateway-id names";
 	if (!names_audience(json_object_get(claims, "aud")))
 		return "the token's audience is not " TOKEN_AUDIENCE;
-	if (!read_times(claims, warrant))
+	if (!read_times(claims, verified))
 		return "the token has no expiry, or a time that is not a number";
-	warrant->caller.supervisor = is_text(kind, "supervisor");
-	if (!warrant->caller.supervisor && !is_text(kind, "gateway"))
+	verified->caller.supervisor = is_text(kind, "supervisor");
+	if (!verified->caller.supervisor && !is_text(kind, "gateway"))
 		return "the token is neither a gateway's nor a supervisor's";
-	if (strlen(sandbox_id) >= sizeof warrant->caller.sandbox_id)
+	if (strlen(sandbox_id) >= sizeof verified->caller.sandbox_id)
 		return "the token's sandbox_id is too long";
-	text_copy(warrant->caller.sandbox_id, sizeof warrant->caller.sandbox_id, sandbox_id);
+	text_copy(verified->caller.sandbox_id, sizeof verified->caller.sandbox_id, sandbox_id);
 	return NULL;
 }
 
-static const char *verify(const struct verifier *verifier, struct cursor token, struct warrant *warrant) {
+static const char *verify(const struct verifier *verifier, struct cursor token, struct verified *verified) {
 	struct cursor rest = token, header_text = cursor_take_while(&rest, is_not_dot);
 	cursor_skip_text(&rest, ".");
 	struct cursor claims_text = cursor_take_while(&rest, is_not_dot);
@@ -111,7 +111,7 @@ static const char *verify(const struct verifier *verifier, struct cursor token, 
 	if (!is_text(json_object_get(header, "alg"), "EdDSA") ||
 	    !is_text(json_object_get(header, "typ"), "openshell-ext+jwt"))
 		return "the token is not an OpenShell extension token";
-	return read_claims(verifier, claims, warrant);
+	return read_claims(verifier, claims, verified);
 }
 
 const char *token_check(struct verifier *verifier, struct cursor authorization, double now,
@@ -123,20 +123,20 @@ const char *token_check(struct verifier *verifier, struct cursor authorization, 
 	if (token.left > TOKEN_SIZE)
 		return "the token is too long";
 
-	struct warrant fresh = { 0 };
+	struct verified fresh = { 0 };
 	crypto_generichash(fresh.digest, sizeof fresh.digest, token.at, token.left, NULL, 0);
-	struct warrant *warrant =
+	struct verified *verified =
 		&verifier->remembered[(fresh.digest[0] << 8 | fresh.digest[1]) % REMEMBERED];
-	if (sodium_memcmp(warrant->digest, fresh.digest, sizeof fresh.digest) != 0) {
+	if (sodium_memcmp(verified->digest, fresh.digest, sizeof fresh.digest) != 0) {
 		const char *fault = verify(verifier, token, &fresh);
 		if (fault)
 			return fault;
-		*warrant = fresh;
+		*verified = fresh;
 	}
-	if (now < warrant->from)
+	if (now < verified->from)
 		return "the token is not valid yet";
-	if (now >= warrant->until)
+	if (now >= verified->until)
 		return "the token has expired";
-	*caller = warrant->caller;
+	*caller = verified->caller;
 	return NULL;
 }

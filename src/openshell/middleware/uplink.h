@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* The way to the daemon, which keeps the books. Never blocks, and connects whenever it needs to. */
+/* The way to the daemon, which keeps the accounts. Never blocks, and connects whenever it needs to. */
 #pragma once
 
 #include "base/json.h"

@@ -17,13 +17,13 @@ static struct words name(unsigned number) {
 
 static struct binding *add(struct scene *scene, size_t sandbox, unsigned host, unsigned at) {
 	const struct address address = place(at);
-	return binding_add(&scene->world, scene->sandboxes[sandbox], name(host).text, &address,
-	                   scene->world.now_ms + BINDING_GRACE_MS);
+	return binding_add(&scene->state, scene->sandboxes[sandbox], name(host).text, &address,
+	                   scene->state.now_ms + BINDING_GRACE_MS);
 }
 
 static bool use(struct scene *scene, size_t sandbox, unsigned host, unsigned at) {
 	const struct address address = place(at);
-	return binding_use(&scene->world, scene->sandboxes[sandbox], name(host).text, &address);
+	return binding_use(&scene->state, scene->sandboxes[sandbox], name(host).text, &address);
 }
 
 static void count_name(const char *text, void *count) {
@@ -34,7 +34,7 @@ static void count_name(const char *text, void *count) {
 static size_t names_at(const struct scene *scene, unsigned at) {
 	const struct address address = place(at);
 	size_t count = 0;
-	bindings_visit(&scene->world, scene->sandboxes[0], &address, count_name, &count);
+	bindings_visit(&scene->state, scene->sandboxes[0], &address, count_name, &count);
 	return count;
 }
 
@@ -49,16 +49,16 @@ TEST(a_binding_ties_one_name_to_one_address_for_one_sandbox) {
 TEST(it_expires_on_time_even_before_it_is_swept) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	add(scene, 0, 1, 1)->record.row = 9;
-	scene->world.now_ms += BINDING_GRACE_MS - 1;
-	bindings_expire(&scene->world, scene->sandboxes[0]);
+	scene->state.now_ms += BINDING_GRACE_MS - 1;
+	bindings_expire(&scene->state, scene->sandboxes[0]);
 	assert_int_equal(names_at(scene, 1), 1);
-	scene->world.now_ms++;
+	scene->state.now_ms++;
 	assert_int_equal(names_at(scene, 1), 0);
 	assert_false(use(scene, 0, 1, 1));
-	bindings_expire(&scene->world, scene->sandboxes[0]);
+	bindings_expire(&scene->state, scene->sandboxes[0]);
 	assert_null(scene->sandboxes[0]->bound);
-	assert_int_equal(scene->world.dropped_count, 1);
-	assert_int_equal(scene->world.dropped[0].row, 9);
+	assert_int_equal(scene->state.dropped_count, 1);
+	assert_int_equal(scene->state.dropped[0].row, 9);
 }
 
 TEST(use_renews_it_and_seldom_reaches_the_disk) {
@@ -66,10 +66,10 @@ TEST(use_renews_it_and_seldom_reaches_the_disk) {
 	struct binding *binding = add(scene, 0, 1, 1);
 	size_t writes = 0;
 	for (int second = 0; second < 3 * 3600; second++) {
-		scene->world.now_ms += SECOND_MS;
+		scene->state.now_ms += SECOND_MS;
 		assert_true(use(scene, 0, 1, 1));
 		writes += binding->record.changed;
-		record_saved(&scene->world, &binding->record);
+		record_saved(&scene->state, &binding->record);
 	}
 	assert_in_range(writes, 3, 180);
 }
@@ -78,8 +78,8 @@ TEST(a_shorter_answer_does_not_shorten_it) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	const struct address address = place(1);
 	add(scene, 0, 1, 1);
-	binding_add(&scene->world, scene->sandboxes[0], name(1).text, &address, START_MS + 1);
-	scene->world.now_ms += MINUTE_MS * 30;
+	binding_add(&scene->state, scene->sandboxes[0], name(1).text, &address, START_MS + 1);
+	scene->state.now_ms += MINUTE_MS * 30;
 	assert_true(use(scene, 0, 1, 1));
 }
 
@@ -113,7 +113,7 @@ TEST(a_static_host_never_expires) {
 	struct static_host fixed = { host.text, place(1) };
 	scene->config.hosts = &fixed;
 	scene->config.host_count = 1;
-	scene->world.now_ms += 1000 * HOUR_MS;
+	scene->state.now_ms += 1000 * HOUR_MS;
 	assert_true(use(scene, 0, 1, 1) && use(scene, 1, 1, 1));
 	assert_false(use(scene, 0, 2, 1) || use(scene, 0, 1, 2));
 	assert_int_equal(names_at(scene, 1), 1);

@@ -12,13 +12,13 @@ static struct tuple from_port(unsigned port) {
 /* Returns the source port of the exchange that had to go, or 0. */
 static unsigned ask(struct scene *scene, size_t sandbox, unsigned port, const struct dns_question *asked) {
 	struct tuple tuple = from_port(port), evicted = { 0 };
-	exchange_begin(&scene->world, scene->sandboxes[sandbox], &tuple, asked, &evicted);
+	exchange_begin(&scene->state, scene->sandboxes[sandbox], &tuple, asked, &evicted);
 	return evicted.source_port;
 }
 
 static bool answer(struct scene *scene, size_t sandbox, unsigned port, const struct dns_question *asked) {
 	const struct tuple tuple = from_port(port);
-	return exchange_answer(&scene->world, scene->sandboxes[sandbox], &tuple, asked);
+	return exchange_answer(&scene->state, scene->sandboxes[sandbox], &tuple, asked);
 }
 
 TEST(an_answer_must_match_in_everything) {
@@ -47,13 +47,13 @@ TEST(a_late_answer_is_refused_and_old_exchanges_go) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	ask(scene, 0, 1, &question);
 	ask(scene, 0, 2, &question);
-	scene->world.now_ms += 30 * SECOND_MS;
-	exchanges_expire(&scene->world, scene->sandboxes[0]);
+	scene->state.now_ms += 30 * SECOND_MS;
+	exchanges_expire(&scene->state, scene->sandboxes[0]);
 	assert_true(answer(scene, 0, 1, &question));
-	scene->world.now_ms++;
+	scene->state.now_ms++;
 	assert_false(answer(scene, 0, 2, &question));
-	scene->world.now_ms += 2 * MINUTE_MS;
-	exchanges_expire(&scene->world, scene->sandboxes[0]);
+	scene->state.now_ms += 2 * MINUTE_MS;
+	exchanges_expire(&scene->state, scene->sandboxes[0]);
 	assert_null(scene->sandboxes[0]->exchanges);
 }
 

@@ -2,11 +2,11 @@
 #include "support.h"
 
 static enum spend asking(const struct scene *scene, const struct meter *meter, uint64_t bytes) {
-	return ledger_assess(&scene->world, meter, (struct cost){ .bytes = bytes }).spend;
+	return ledger_assess(&scene->state, meter, (struct cost){ .bytes = bytes }).spend;
 }
 
 static void spend_and_save(struct scene *scene, struct meter *meter, uint64_t bytes) {
-	ledger_charge(&scene->world, meter, (struct cost){ .bytes = bytes }, scene->world.now_ms);
+	ledger_charge(&scene->state, meter, (struct cost){ .bytes = bytes }, scene->state.now_ms);
 	ledger_saving(meter);
 	ledger_saved(meter);
 }
@@ -22,7 +22,7 @@ TEST(the_last_byte_fits_and_the_next_does_not) {
 		struct meter *meter = meter_of(scene, 0, "a.example");
 		spend_and_save(scene, meter, MIB - 100);
 		assert_int_equal(asking(scene, meter, 100), SPEND_OK);
-		struct assessment over = ledger_assess(&scene->world, meter, (struct cost){ .bytes = 101 });
+		struct assessment over = ledger_assess(&scene->state, meter, (struct cost){ .bytes = 101 });
 		assert_int_equal(over.spend, outcomes[on_exceed]);
 		assert_int_equal(over.finding.budget != NULL, on_exceed == ON_EXCEED_FINDING);
 	}
@@ -46,7 +46,7 @@ TEST(a_release_does_not_refill_the_node) {
 	add_budget(scene, SCOPE_NODE, LIMIT_BYTES_TOTAL, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
 	spend_and_save(scene, meter, MIB);
-	meters_reset(&scene->world, scene->sandboxes[0]);
+	meters_reset(&scene->state, scene->sandboxes[0]);
 	assert_int_equal(asking(scene, meter, 1), SPEND_DENY);
 }
 
@@ -55,8 +55,8 @@ TEST(a_release_does_not_return_the_credit_that_a_node_lost) {
 	add_budget(scene, SCOPE_NODE, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
 	spend_and_save(scene, meter, MIB / 2);
-	ledger_lose(&scene->world, meter, ACCOUNT_PAYLOAD, MIB / 2, START_MS);
-	meters_reset(&scene->world, scene->sandboxes[0]);
+	ledger_lose(&scene->state, meter, ACCOUNT_PAYLOAD, MIB / 2, START_MS);
+	meters_reset(&scene->state, scene->sandboxes[0]);
 	assert_int_equal(asking(scene, meter, 1), SPEND_DELAY);
 }
 
@@ -68,12 +68,12 @@ TEST(lost_credit_delays_for_one_window) {
 	meter->accounts[ACCOUNT_PAYLOAD].lent = MIB;
 	assert_int_equal(asking(scene, meter, 1), SPEND_RECLAIM);
 	meter->accounts[ACCOUNT_PAYLOAD].lent = 0;
-	ledger_lose(&scene->world, meter, ACCOUNT_PAYLOAD, MIB, START_MS);
+	ledger_lose(&scene->state, meter, ACCOUNT_PAYLOAD, MIB, START_MS);
 	for (int losses = 0; losses < 100; losses++) {
 		assert_int_equal(asking(scene, meter, MIB), SPEND_DELAY);
-		ledger_lose_reserve(&scene->world, scene->sandboxes[0], START_MS);
+		ledger_lose_reserve(&scene->state, scene->sandboxes[0], START_MS);
 	}
-	scene->world.now_ms += MINUTE_MS + SECOND_MS;
+	scene->state.now_ms += MINUTE_MS + SECOND_MS;
 	assert_int_equal(asking(scene, meter, 1500), SPEND_OK);
 }
 
@@ -81,7 +81,7 @@ TEST(spending_waits_for_the_disk) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
-	leases_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ MIB / 2, 1 });
+	leases_count(&scene->state, meter, ACCOUNT_PAYLOAD, (struct reading){ MIB / 2, 1 });
 	assert_int_equal(asking(scene, meter, 1), SPEND_AWAIT_DISK);
 	spend_and_save(scene, meter, 0);
 	assert_int_equal(asking(scene, meter, 1), SPEND_OK);
@@ -91,8 +91,8 @@ TEST(a_counter_that_was_reset_is_noticed_after_it_has_grown_again) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	add_budget(scene, SCOPE_HOST, LIMIT_BYTES_PER_MINUTE, MIB);
 	struct meter *meter = meter_of(scene, 0, "a.example");
-	assert_true(leases_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ 1000, 1000001 }));
-	assert_false(leases_count(&scene->world, meter, ACCOUNT_PAYLOAD, (struct reading){ 5000, 5 }));
+	assert_true(leases_count(&scene->state, meter, ACCOUNT_PAYLOAD, (struct reading){ 1000, 1000001 }));
+	assert_false(leases_count(&scene->state, meter, ACCOUNT_PAYLOAD, (struct reading){ 5000, 5 }));
 }
 
 TEST(connections_are_counted_apart_from_bytes) {
@@ -101,10 +101,10 @@ TEST(connections_are_counted_apart_from_bytes) {
 	struct meter *meter = meter_of(scene, 0, "a.example");
 	const struct cost one = { .connections = 1 };
 	for (int i = 0; i < 3; i++) {
-		assert_int_equal(ledger_assess(&scene->world, meter, one).spend, SPEND_OK);
-		ledger_charge(&scene->world, meter, one, START_MS);
+		assert_int_equal(ledger_assess(&scene->state, meter, one).spend, SPEND_OK);
+		ledger_charge(&scene->state, meter, one, START_MS);
 	}
-	assert_int_equal(ledger_assess(&scene->world, meter, one).spend, SPEND_DENY);
+	assert_int_equal(ledger_assess(&scene->state, meter, one).spend, SPEND_DENY);
 	assert_int_equal(asking(scene, meter, MIB), SPEND_OK);
 }
 

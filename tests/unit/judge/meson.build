@@ -2,7 +2,9 @@ foreach name : ['history', 'ledger', 'bindings', 'exchanges']
   test('judge-' + name, executable('test-' + name, name + '.c', dependencies: [judge, cmocka]), suite: 'judge',
        timeout: 120)
 endforeach
-test('judge-spending',
-     executable('test-spending', 'spending.c', 'model.c', dependencies: [store, parse, cmocka],
-                link_args: '-Wl,--wrap=file_read,--wrap=store_put'),
-     suite: 'judge', timeout: 120)
+foreach name : ['decisions', 'spending']
+  test('judge-' + name,
+       executable('test-' + name, name + '.c', 'model.c', dependencies: [store, parse, cmocka],
+                  link_args: '-Wl,--wrap=file_read,--wrap=store_put'),
+       suite: 'judge', timeout: 120)
+endforeach

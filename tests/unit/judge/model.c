@@ -37,7 +37,7 @@ struct machinery {
 	} streams[CHANNELS][STREAMS];
 	uint16_t last_port;
 	struct sent *queued; /* by id */
-	size_t queued_count;
+	size_t queued_count, first_alive;
 
 	json_t *disk, *batch; /* rows by table and key; `batch` is NULL unless a commit is running */
 	uint64_t disk_table, batch_table, *saving;
@@ -142,7 +142,7 @@ static bool is_sound(void *context) {
 static bool read_counter(void *context, struct meter *meter, enum account account) {
 	struct model *model = context;
 	const struct object *object = must(object_of(model, meter->id, account));
-	model->machinery->broken |= !leases_count(&model->world, meter, account, object->counter);
+	model->machinery->broken |= !leases_count(&model->state, meter, account, object->counter);
 	return is_sound(model);
 }
 
@@ -153,6 +153,8 @@ static bool read_quota(void *context, const struct meter *meter, enum account ac
 
 static void verdict(void *context, uint32_t id, enum passage passage, uint32_t tag) {
 	struct model *model = context;
+	if (id < model->machinery->first_alive)
+		return;
 	if (passage == PASSAGE_GRANT)
 		leave(model, model->machinery->queued[id], &model->machinery->objects[tag - 1]);
 	else if (passage == PASSAGE_RETRY)
@@ -160,12 +162,12 @@ static void verdict(void *context, uint32_t id, enum passage passage, uint32_t t
 }
 
 static struct stream_state *state_of(struct model *model, const struct flow *flow) {
-	EACH(state,
+	EACH(link,
 	     &model->machinery->streams[flow->tuple.destination.bytes[3] +
 	                                HOSTS * (flow->tuple.source.bytes[3] - 10)][0],
 	     STREAMS)
-		if (state->port == flow->tuple.source_port)
-			return state;
+		if (link->port == flow->tuple.source_port)
+			return link;
 	fail_msg("a flow that the model never opened");
 	abort();
 }
@@ -173,8 +175,8 @@ static struct stream_state *state_of(struct model *model, const struct flow *flo
 static void end_flow(void *context, struct flow *flow) {
 	struct model *model = context;
 	state_of(model, flow)->meter = 0;
-	flow_close(&model->world, flow);
-	flow_free(&model->world, flow);
+	flow_close(&model->state, flow);
+	flow_free(&model->state, flow);
 }
 
 static void hear(void *listener, const struct event *event) {
@@ -188,26 +190,26 @@ static void finish_commit(struct model *model) {
 	disk->batch = NULL;
 	disk->disk_table = disk->batch_table;
 	EACH(id, disk->saving, disk->saving_count)
-		ledger_saved(meter_by_id(&model->world, *id));
-	leases_saved(&model->world);
-	backlog_hurry(&model->world);
+		ledger_saved(meter_by_id(&model->state, *id));
+	leases_saved(&model->state);
+	backlog_hurry(&model->state);
 }
 
 static void begin_commit(struct model *model) {
 	struct machinery *disk = model->machinery;
-	struct world *world = &model->world;
+	struct state *state = &model->state;
 	collecting = disk->batch = must(json_object());
 	disk->batch_table = disk->table;
 	disk->saving_count = 0;
-	world->save_due = false;
-	TAILQ_EACH_SAFE(record, &world->changed, link) {
+	state->save_due = false;
+	TAILQ_EACH_SAFE(record, &state->changed, link) {
 		if (record->kind == RECORD_METER) {
 			ledger_saving((struct meter *)record);
 			*APPEND(disk->saving, disk->saving_count) = ((struct meter *)record)->id;
 		}
 		if (record->kind == RECORD_METER || record->kind == RECORD_SANDBOX)
 			row_save(&model->saver, record);
-		record_saved(world, record);
+		record_saved(state, record);
 	}
 }
 
@@ -220,14 +222,14 @@ static void commit(struct model *model) {
 
 static void recover(struct model *model, struct recovery recovery) {
 	struct machinery *kernel = model->machinery;
-	struct world *world = &model->world;
+	struct state *state = &model->state;
 	bool witnessed = recovery.intact;
 	EACH(object, kernel->objects, witnessed ? kernel->object_count : 0)
-		recovery.intact &= leases_recover_counter(world, sandbox_get(world, object->sandbox),
-		                                          meter_by_id(world, object->meter), object->account,
+		recovery.intact &= leases_recover_counter(state, sandbox_get(state, object->sandbox),
+		                                          meter_by_id(state, object->meter), object->account,
 		                                          object->counter, recovery.leases_known);
 	recovery.lost_at_ms = model->now_ms;
-	leases_recover(world, &recovery);
+	leases_recover(state, &recovery);
 	kernel->object_count = 0;
 	kernel->broken = false;
 	kernel->table++;
@@ -235,18 +237,18 @@ static void recover(struct model *model, struct recovery recovery) {
 
 /* What the daemon's loop does before it sleeps. The operator lifts each quarantine with --keep-spent. */
 static void turn(struct model *model) {
-	struct world *world = &model->world;
+	struct state *state = &model->state;
 	if (model->machinery->broken)
 		recover(model, (struct recovery){ .intact = true, .touched = true, .leases_known = true });
-	if (model->disk_is_quick && world->save_due)
+	if (model->disk_is_quick && state->save_due)
 		commit(model);
-	model->machinery->next_run_ms = backlog_run(world);
-	leases_reopen(world, true);
-	HASH_EACH(sandbox, world->containment_pending ? world->sandboxes : NULL) {
+	model->machinery->next_run_ms = backlog_run(state);
+	leases_reopen(state, true);
+	HASH_EACH(sandbox, state->containment_pending ? state->sandboxes : NULL) {
 		model->quarantines += sandbox->containment.active;
 		containment_clear(&sandbox->containment);
 	}
-	world->containment_pending = false;
+	state->containment_pending = false;
 }
 
 void model_turn_disk(struct model *model) {
@@ -257,27 +259,27 @@ void model_turn_disk(struct model *model) {
 static void start(struct model *model, bool intact, bool leases_known) {
 	static const struct kernel kernel = { add_counter, set_quota, is_sound, read_counter,
 		                              read_quota,  is_sound,  verdict,  end_flow };
-	struct world *world = &model->world;
+	struct state *state = &model->state;
 	const char *key;
 	json_t *row;
 	model->config = model_config(&model->machinery->settings);
-	model->saver = (struct saver){ .world = world };
-	world_init(world, hear, model);
-	world->kernel = &kernel;
-	world->kernel_context = model;
-	world->parser = parser_in_process;
-	world->now_ms = model->now_ms;
+	model->saver = (struct saver){ .state = state };
+	state_init(state, hear, model);
+	state->kernel = &kernel;
+	state->kernel_context = model;
+	state->parser = parser_in_process;
+	state->now_ms = model->now_ms;
 	for (enum record_kind kind = RECORD_SANDBOX; kind <= RECORD_METER; kind++)
 		json_object_foreach(model->machinery->disk, key, row)
 			if (*key == '0' + (int)kind)
 				assert_true(row_loaders[kind](row, &model->saver));
-	world_configure(world, model->config);
+	state_configure(state, model->config);
 	recover(model, (struct recovery){ .intact = intact, .leases_known = leases_known });
 	commit(model);
 }
 
 static void stop(struct model *model) {
-	world_free(&model->world);
+	state_free(&model->state);
 	config_free(model->config);
 	json_decref(model->machinery->batch);
 	model->machinery->batch = NULL;
@@ -315,23 +317,24 @@ static struct tuple tuple_of(const struct model *model, size_t channel, size_t s
 
 static struct flow *flow_of(struct model *model, size_t channel, size_t stream) {
 	const struct tuple tuple = tuple_of(model, channel, stream);
-	return flow_find(&model->world, &tuple);
+	return flow_find(&model->state, &tuple);
 }
 
 /* Returns whether it was accepted. One that has a tag has left. */
 static bool ask_judge(struct model *model, struct packet packet, struct sent sent) {
-	struct world *world = &model->world;
-	struct ruling ruling;
-	judge_packet(world, flow_find(world, &packet.tuple),
-	             &(struct arrival){ .packet = packet, .well_formed = true, .interface = "sb0" }, &ruling);
-	if (ruling.verdict == VERDICT_ACCEPT && ruling.tag)
-		leave(model, sent, &model->machinery->objects[ruling.tag - 1]);
-	return ruling.verdict == VERDICT_ACCEPT;
+	struct state *state = &model->state;
+	struct decision decision;
+	judge_packet(state, flow_find(state, &packet.tuple),
+	             &(struct arrival){ .packet = packet, .well_formed = true, .interface = "sb0" },
+	             &decision);
+	if (decision.verdict == VERDICT_ACCEPT && decision.tag)
+		leave(model, sent, &model->machinery->objects[decision.tag - 1]);
+	return decision.verdict == VERDICT_ACCEPT;
 }
 
 static bool open_stream(struct model *model, size_t channel, size_t stream) {
-	struct stream_state *state = &model->machinery->streams[channel][stream];
-	state->port = ++model->machinery->last_port;
+	struct stream_state *link = &model->machinery->streams[channel][stream];
+	link->port = ++model->machinery->last_port;
 	struct packet packet = { .tuple = tuple_of(model, channel, stream), .length = 40, .flags = TH_SYN };
 	if (!ask_judge(model, packet, (struct sent){ channel, stream, ACCOUNT_OVERHEAD, 40, 0 }))
 		return false;
@@ -349,8 +352,8 @@ static bool open_stream(struct model *model, size_t channel, size_t stream) {
 		end_flow(model, flow);
 		return false;
 	}
-	state->meter = flow->meter->id;
-	leases_offer(&model->world, flow->meter);
+	link->meter = flow->meter->id;
+	leases_offer(&model->state, flow->meter);
 	return true;
 }
 
@@ -366,22 +369,22 @@ static uint64_t left_since(const struct model *model, size_t first, size_t chann
 uint64_t model_send(struct model *model, size_t channel, size_t stream, enum account account,
                     uint32_t bytes) {
 	struct machinery *kernel = model->machinery;
-	struct stream_state *state = &kernel->streams[channel][stream];
+	struct stream_state *link = &kernel->streams[channel][stream];
 	const struct sent sent = { channel, stream, account, bytes, 0 };
 	size_t first = model->log_count;
-	if ((state->meter || open_stream(model, channel, stream)) && !pass_on_lease(model, sent)) {
+	if ((link->meter || open_stream(model, channel, stream)) && !pass_on_lease(model, sent)) {
 		const struct packet packet = { .tuple = tuple_of(model, channel, stream),
 			                       .length = bytes,
-			                       .seq = state->seq,
+			                       .seq = link->seq,
 			                       .payload_length = account == ACCOUNT_OVERHEAD ? 0 : bytes };
-		state->seq += packet.payload_length;
+		link->seq += packet.payload_length;
 		*APPEND(kernel->queued, kernel->queued_count) = sent;
-		backlog_add(&model->world, flow_of(model, channel, stream),
+		backlog_add(&model->state, flow_of(model, channel, stream),
 		            (uint32_t)kernel->queued_count - 1, &packet, false,
 		            account == ACCOUNT_FLOW_CONTROL);
 		turn(model);
 	}
-	if (model->world.save_due || model->world.containment_pending)
+	if (model->state.save_due || model->state.containment_pending)
 		turn(model);
 	return left_since(model, first, channel, account);
 }
@@ -421,10 +424,10 @@ bool model_is_waiting(struct model *model, size_t channel, size_t stream) {
 }
 
 static void each_second(struct model *model) {
-	struct world *world = &model->world;
+	struct state *state = &model->state;
 	EACH(object, model->machinery->objects, model->machinery->object_count)
-		read_counter(model, meter_by_id(world, object->meter), object->account);
-	leases_tend(world);
+		read_counter(model, meter_by_id(state, object->meter), object->account);
+	leases_tick(state);
 	if (model->disk_is_quick)
 		commit(model);
 }
@@ -437,7 +440,7 @@ void model_wait(struct model *model, uint64_t ms) {
 		uint64_t next_ms = model->now_ms >= jump_ms
 		                           ? end_ms
 		                           : MIN(end_ms, MIN(clock->next_second_ms, clock->next_run_ms));
-		model->world.now_ms = model->now_ms = MAX(next_ms, model->now_ms + 1);
+		model->state.now_ms = model->now_ms = MAX(next_ms, model->now_ms + 1);
 		if (model->now_ms >= clock->next_second_ms) {
 			clock->next_second_ms = model->now_ms + SECOND_MS;
 			each_second(model);
@@ -447,24 +450,28 @@ void model_wait(struct model *model, uint64_t ms) {
 }
 
 void model_reload(struct model *model, const struct settings *settings) {
-	struct world *world = &model->world;
+	struct state *state = &model->state;
 	struct config *old = model->config;
 	model->machinery->settings = *settings;
-	world_configure(world, model->config = model_config(settings));
+	state_configure(state, model->config = model_config(settings));
 	config_free(old);
-	HASH_EACH(sandbox, world->sandboxes)
-		leases_review(world, &sandbox, 1);
-	HASH_EACH(flow, world->flows) {
-		assert_int_equal(judge_review(world, flow, flow->host, false), REASON_NONE);
+	HASH_EACH(sandbox, state->sandboxes)
+		leases_review(state, &sandbox, 1);
+	HASH_EACH(flow, state->flows) {
+		assert_int_equal(judge_review(state, flow, flow->host, false), REASON_NONE);
 		state_of(model, flow)->meter = flow->meter->id;
 	}
-	backlog_hurry(world);
+	backlog_hurry(state);
 	turn(model);
 }
 
 void model_flush(struct model *model) {
 	recover(model, (struct recovery){ .touched = true, .leases_known = true });
 	turn(model);
+}
+
+void model_empty_queue(struct model *model) {
+	model->machinery->first_alive = model->machinery->queued_count;
 }
 
 void model_reset_counter(struct model *model, size_t which) {

@@ -29,7 +29,7 @@ struct model {
 	size_t log_count, quarantines;
 	bool disk_is_quick; /* every commit ends at once */
 	struct config *config;
-	struct world world;
+	struct state state;
 	struct saver saver;
 	struct machinery *machinery;
 };
@@ -55,6 +55,8 @@ void model_wait(struct model *model, uint64_t ms);
 void model_turn_disk(struct model *model);
 void model_reload(struct model *model, const struct settings *settings);
 void model_flush(struct model *model);
+/* As when another program removes a table. The daemon is not told. */
+void model_empty_queue(struct model *model);
 void model_reset_counter(struct model *model, size_t which);
 /* Open connections go on sending while the daemon is down. */
 void model_crash(struct model *model, bool kernel_survives);

@@ -69,6 +69,8 @@ static void step(struct model *model, struct settings *settings) {
 		model_close(model, channel, stream);
 	} else if (roll < 310) {
 		model_turn_disk(model);
+	} else if (roll < 314) {
+		model_empty_queue(model);
 	} else if (roll < 380) {
 		model_wait(model, below(2 * SECOND_MS));
 	} else if (roll < 386) {
@@ -298,6 +300,21 @@ TEST(an_idle_sandbox_loses_nothing_to_power_cuts) {
 	assert_int_equal(send_all(model, 0, MIB), 4500);
 }
 
+TEST(grants_for_packets_that_the_kernel_dropped_are_not_kept) {
+	AUTO_MODEL struct model *model =
+		quick_model((struct settings){ .budget = "bytes_per_minute: 1MiB, on_exceed: throttle" });
+	for (size_t count = 0; count < 1200; count++)
+		model_send(model, 0, 0, ACCOUNT_PAYLOAD, SEGMENT);
+	model_empty_queue(model);
+	for (size_t second = 0; second < 200; second++)
+		model_wait(model, SECOND_MS);
+	for (size_t tick = 0; tick < 1200; tick++) {
+		send_until_it_waits(model, 0, ACCOUNT_PAYLOAD, SEGMENT);
+		model_wait(model, 50);
+	}
+	assert_in_range(model_busiest(model, 1, PAYLOAD, MINUTE_MS), MIB / 2, MIB);
+}
+
 TEST(no_edit_gives_spending_back) {
 	for (size_t edit = 0; edit < COUNT(edits) * COUNT(edits); edit++)
 		for (size_t restarts = 0; restarts < 2; restarts++) {
@@ -327,6 +344,7 @@ int main(void) {
 		cmocka_unit_test(flow_control_takes_half_and_brings_no_quarantine_closer),
 		cmocka_unit_test(acks_never_run_dry_and_never_quarantine),
 		cmocka_unit_test(an_idle_sandbox_loses_nothing_to_power_cuts),
+		cmocka_unit_test(grants_for_packets_that_the_kernel_dropped_are_not_kept),
 		cmocka_unit_test(no_edit_gives_spending_back),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* A world with one node and two sandboxes. Tests fill in the budgets before they make a meter. */
+/* A state with one node and two sandboxes. Tests fill in the budgets before they make a meter. */
 #pragma once
 
 #include "../policy/support.h"
@@ -10,7 +10,7 @@
 #define START_MS (100 * HOUR_MS)
 
 struct scene {
-	struct world world;
+	struct state state;
 	struct sandbox *sandboxes[2], *node;
 	struct budget budgets[4], node_budget;
 	struct config config;
@@ -27,20 +27,20 @@ static inline struct scene *scene_new(void) {
 	scene->node_config.self = (struct sandbox_config){ .name = "box",
 		                                           .node = &scene->node_config,
 		                                           .policy = scene->policy };
-	world_init(&scene->world, NULL, NULL);
-	scene->world.now_ms = START_MS;
-	scene->world.config = &scene->config;
-	scene->node = world_attach(&scene->world, &scene->node_config.self);
+	state_init(&scene->state, NULL, NULL);
+	scene->state.now_ms = START_MS;
+	scene->state.config = &scene->config;
+	scene->node = state_attach(&scene->state, &scene->node_config.self);
 	for (size_t i = 0; i < COUNT(scene->sandboxes); i++) {
 		scene->sandbox_configs[i] = scene->node_config.self;
 		snprintf(scene->sandbox_configs[i].name, NAME_SIZE, "agent-%zu", i + 1);
-		scene->sandboxes[i] = world_attach(&scene->world, &scene->sandbox_configs[i]);
+		scene->sandboxes[i] = state_attach(&scene->state, &scene->sandbox_configs[i]);
 	}
 	return scene;
 }
 
 static inline void scene_free(struct scene **scene) {
-	world_free(&(*scene)->world);
+	state_free(&(*scene)->state);
 	policy_free((*scene)->policy);
 	free(*scene);
 }
@@ -59,6 +59,6 @@ static inline struct budget *add_budget(struct scene *scene, enum scope scope, e
 
 static inline struct meter *meter_of(struct scene *scene, size_t sandbox, const char *host) {
 	struct meter *meter;
-	assert_true(meter_for(&scene->world, scene->sandboxes[sandbox], host, &meter));
+	assert_true(meter_for(&scene->state, scene->sandboxes[sandbox], host, &meter));
 	return must(meter);
 }

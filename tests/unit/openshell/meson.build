@@ -1,4 +1,4 @@
-foreach name : ['crowd', 'message']
+foreach name : ['fair_pool', 'message']
   test('middleware-' + name, executable('test-' + name, name + '.c', dependencies: [middleware_reading, cmocka]),
        suite: 'openshell')
 endforeach

@@ -2,7 +2,7 @@
 /* Real clients' traffic, read the way the daemon reads it. */
 #include "../wire/support.h"
 #include "parse/dns.h"
-#include "parse/greeting.h"
+#include "parse/first_payload.h"
 #include "wire/packet.h"
 #include "wire/stream.h"
 
@@ -49,18 +49,18 @@ static bool is_dns(const struct tuple *tuple) {
 
 static void read_flow(struct reading *reading, const struct flow *flow) {
 	struct cursor start = stream_start(&flow->stream), message;
-	struct greeting greeting;
+	struct first_payload first_payload;
 	if (is_dns(&flow->tuple)) {
 		while (cursor_take_vec16(&start, &message))
 			read_dns(reading, &flow->tuple, message);
 	} else if (flow->from_client && start.left) {
-		enum greeting_result result = greeting_read(start, &greeting);
-		assert_true(result == GREETING_NAMED || result == GREETING_NAMELESS);
-		assert_int_not_equal(greeting.kind, GREETING_OTHER);
-		fprintf(reading->facts, strchr(greeting.host, ':') ? "%s [%s]\n" : "%s %s\n",
-		        greeting.kind == GREETING_TLS ? "tls" : "http",
-		        greeting.host[0] ? greeting.host : "(no name)");
-		fprintf(reading->facts, "%s\n", greeting.encrypted_hello ? "ECH" : "no ECH");
+		enum first_payload_result result = first_payload_read(start, &first_payload);
+		assert_true(result == FIRST_PAYLOAD_NAMED || result == FIRST_PAYLOAD_NAMELESS);
+		assert_int_not_equal(first_payload.kind, FIRST_PAYLOAD_OTHER);
+		fprintf(reading->facts, strchr(first_payload.host, ':') ? "%s [%s]\n" : "%s %s\n",
+		        first_payload.kind == FIRST_PAYLOAD_TLS ? "tls" : "http",
+		        first_payload.host[0] ? first_payload.host : "(no name)");
+		fprintf(reading->facts, "%s\n", first_payload.encrypted_hello ? "ECH" : "no ECH");
 	}
 }
 

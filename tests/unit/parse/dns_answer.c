@@ -85,25 +85,25 @@ TEST(some_messages_are_no_answers) {
 		EXPECT(rows[i], !dns_read_answer(from_hex(rows[i]), &answer));
 }
 
-static struct pen begin_answer(size_t records) {
+static struct writer begin_answer(size_t records) {
 	static uint8_t room[UINT16_MAX];
-	struct pen pen = PEN(room);
-	pen_hex(&pen, "1234 8180 0001");
-	pen_u16(&pen, (uint16_t)records);
-	pen_hex(&pen, "0000 0000" QUESTION);
-	return pen;
+	struct writer writer = WRITER(room);
+	writer_hex(&writer, "1234 8180 0001");
+	writer_u16(&writer, (uint16_t)records);
+	writer_hex(&writer, "0000 0000" QUESTION);
+	return writer;
 }
 
 TEST(large_answers_give_all_the_addresses_that_fit) {
 	static const uint32_t counts[] = { 40, DNS_ADDRESSES, DNS_ADDRESSES + 1, 4094 };
 	EACH(count, counts, COUNT(counts)) {
-		struct pen pen = begin_answer(*count);
+		struct writer writer = begin_answer(*count);
 		struct dns_answer answer;
 		for (uint32_t i = 0; i < *count; i++) {
-			pen_hex(&pen, ASKED "0001 0001 0000003c 0004 c63364");
-			pen_u8(&pen, (uint8_t)i);
+			writer_hex(&writer, ASKED "0001 0001 0000003c 0004 c63364");
+			writer_u8(&writer, (uint8_t)i);
 		}
-		assert_true(dns_read_answer(exactly(pen_written(&pen)), &answer));
+		assert_true(dns_read_answer(exactly(writer_written(&writer)), &answer));
 		assert_int_equal(answer.count, MIN(*count, DNS_ADDRESSES));
 		for (size_t i = 0; i < answer.count; i++)
 			assert_int_equal(answer.records[i].address.bytes[3], i);
@@ -112,26 +112,26 @@ TEST(large_answers_give_all_the_addresses_that_fit) {
 
 /* Given this record, ldns would ask for 4 GiB. */
 TEST(a_huge_text_record_is_passed_over) {
-	struct pen pen = begin_answer(2);
-	pen_hex(&pen, ASKED A("01") ASKED "0010 0001 0000003c");
-	pen_u16(&pen, (uint16_t)(pen.size - pen.used - 2));
-	while (pen.used < pen.size)
-		pen_u8(&pen, 0);
-	expect_addresses("TXT", exactly(pen_written(&pen)), "198.51.100.1/60");
+	struct writer writer = begin_answer(2);
+	writer_hex(&writer, ASKED A("01") ASKED "0010 0001 0000003c");
+	writer_u16(&writer, (uint16_t)(writer.size - writer.used - 2));
+	while (writer.used < writer.size)
+		writer_u8(&writer, 0);
+	expect_addresses("TXT", exactly(writer_written(&writer)), "198.51.100.1/60");
 }
 
 TEST(a_chain_may_have_32_links) {
 	for (uint8_t links = 32; links <= 33; links++) {
-		struct pen pen = begin_answer(links + 1U);
-		pen_hex(&pen, ASKED);
+		struct writer writer = begin_answer(links + 1U);
+		writer_hex(&writer, ASKED);
 		for (uint8_t i = 0; i < links; i++) {
 			uint32_t name = 0x0100c00eU | (uint32_t)i << 16;
-			pen_hex(&pen, CNAME);
-			pen_u32(&pen, name);
-			pen_u32(&pen, name);
+			writer_hex(&writer, CNAME);
+			writer_u32(&writer, name);
+			writer_u32(&writer, name);
 		}
-		pen_hex(&pen, A("01"));
-		expect_addresses("chain", pen_written(&pen), links == 32 ? "198.51.100.1/30" : "");
+		writer_hex(&writer, A("01"));
+		expect_addresses("chain", writer_written(&writer), links == 32 ? "198.51.100.1/30" : "");
 	}
 }
 

@@ -64,12 +64,12 @@ TEST(only_what_stubs_send_is_a_query) {
 TEST(padding_stops_at_the_size_limit) {
 	for (size_t size = DNS_QUERY_SIZE; size <= DNS_QUERY_SIZE + 1; size++) {
 		uint8_t room[DNS_QUERY_SIZE + 1] = { 0 };
-		struct pen pen = PEN(room);
+		struct writer writer = WRITER(room);
 		struct dns_question question;
-		pen_hex(&pen, WITH_OPT "00000000");
-		pen_u16(&pen, (uint16_t)(size - pen.used - 2));
-		pen_hex(&pen, "000c");
-		pen_u16(&pen, (uint16_t)(size - pen.used - 2));
+		writer_hex(&writer, WITH_OPT "00000000");
+		writer_u16(&writer, (uint16_t)(size - writer.used - 2));
+		writer_hex(&writer, "000c");
+		writer_u16(&writer, (uint16_t)(size - writer.used - 2));
 		assert_int_equal(dns_read_query((struct cursor){ room, size }, &question),
 		                 size == DNS_QUERY_SIZE);
 	}
@@ -93,12 +93,13 @@ TEST(names_are_read_label_by_label) {
 	};
 	EACH(row, rows, COUNT(rows)) {
 		uint8_t room[DNS_QUERY_SIZE];
-		struct pen pen = PEN(room);
+		struct writer writer = WRITER(room);
 		struct dns_question question;
-		pen_hex(&pen, PLAIN);
-		pen_bytes(&pen, row->labels);
-		pen_hex(&pen, "00 0001 0001");
-		assert_int_equal(dns_read_query(exactly(pen_written(&pen)), &question), row->name != NULL);
+		writer_hex(&writer, PLAIN);
+		writer_bytes(&writer, row->labels);
+		writer_hex(&writer, "00 0001 0001");
+		assert_int_equal(dns_read_query(exactly(writer_written(&writer)), &question),
+		                 row->name != NULL);
 		if (row->name)
 			EXPECT(row->name,
 			       strcmp(question.name, row->name) == 0 && question.is_host == row->is_host);

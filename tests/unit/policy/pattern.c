@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "policy/pattern.h"
+#include "policy/address_class.h"
 #include "policy/number.h"
-#include "policy/reach.h"
 #include "support.h"
 
 TEST(patterns_match_label_by_label) {
@@ -148,18 +148,19 @@ TEST(no_host_contradicts_contains_or_overlap) {
 
 TEST(addresses_fall_into_classes) {
 	static const char *const rows[][16] = {
-		[REACH_PUBLIC] = { "192.0.2.1", "198.51.100.1", "203.0.113.1", "2001:db8::1",
-		                   "::ffff:192.0.2.1", "172.32.0.0", "100.128.0.0", "223.255.255.255" },
-		[REACH_INTERNAL] = { "10.0.0.0", "172.31.255.255", "192.168.0.1", "100.64.0.1", "192.0.0.9",
-		                     "198.19.255.255", "fd00::1", "::ffff:10.0.0.1" },
-		[REACH_NEVER] = { "127.9.9.9", "169.254.0.1", "0.0.0.0", "::", "::1", "febf::1", "224.0.0.1",
-		                  "240.0.0.1", "255.255.255.255", "ff02::1", "::ffff:127.0.0.1",
-		                  "64:ff9b::169.254.0.1" },
+		[ADDRESS_CLASS_PUBLIC] = { "192.0.2.1", "198.51.100.1", "203.0.113.1", "2001:db8::1",
+		                           "::ffff:192.0.2.1", "172.32.0.0", "100.128.0.0",
+		                           "223.255.255.255" },
+		[ADDRESS_CLASS_INTERNAL] = { "10.0.0.0", "172.31.255.255", "192.168.0.1", "100.64.0.1",
+		                             "192.0.0.9", "198.19.255.255", "fd00::1", "::ffff:10.0.0.1" },
+		[ADDRESS_CLASS_NEVER] = { "127.9.9.9", "169.254.0.1", "0.0.0.0", "::", "::1", "febf::1",
+		                          "224.0.0.1", "240.0.0.1", "255.255.255.255", "ff02::1",
+		                          "::ffff:127.0.0.1", "64:ff9b::169.254.0.1" },
 	};
-	for (enum reach reach = 0; reach < COUNT(rows); reach++) {
-		for (const char *const *text = rows[reach]; *text; text++) {
+	for (enum address_class address_class = 0; address_class < COUNT(rows); address_class++) {
+		for (const char *const *text = rows[address_class]; *text; text++) {
 			struct address address = address_of(*text);
-			if (address_reach(&address) != reach)
+			if (address_class_of(&address) != address_class)
 				fail_msg("%s", *text);
 		}
 	}

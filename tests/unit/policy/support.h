@@ -10,7 +10,7 @@
 
 #include <cmocka.h>
 
-#define TEST(name) static void name(void **state __attribute__((unused)))
+#define TEST(name) static void name(void **fixture __attribute__((unused)))
 #define AUTO_POLICY AUTO(release_policy)
 
 /* What the latest report said. */

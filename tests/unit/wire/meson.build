@@ -1,3 +1,3 @@
-foreach name : ['packet', 'forge', 'stream']
+foreach name : ['packet', 'reply', 'stream']
   test('wire-' + name, executable('test-' + name, name + '.c', dependencies: [wire, cmocka]), suite: 'wire')
 endforeach

@@ -58,16 +58,16 @@ static enum stream_result model_add(struct model *model, size_t offset, struct c
 static void play(uint64_t seed, unsigned outcomes[static 3]) {
 	static struct model model;
 	struct stream stream = { .first_seq = UINT32_MAX - random_below(&seed, 2 * STREAM_SIZE) };
-	size_t reach = seed % 3 ? 200 : STREAM_SIZE + 500,
-	       longest = reach / (12 + random_below(&seed, 60)) + 1;
+	size_t address_class = seed % 3 ? 200 : STREAM_SIZE + 500,
+	       longest = address_class / (12 + random_below(&seed, 60)) + 1;
 	memset(model.arrived, 0, sizeof model.arrived);
 	for (size_t i = 0; i < sizeof model.sent; i++)
 		model.sent[i] = (uint8_t)random_below(&seed, 256);
 
 	for (int step = 0; step < 120; step++) {
 		uint8_t bytes[1500];
-		size_t offset =
-			random_below(&seed, 8) ? random_below(&seed, reach) : stream_start(&stream).left;
+		size_t offset = random_below(&seed, 8) ? random_below(&seed, address_class)
+		                                       : stream_start(&stream).left;
 		struct cursor data = { bytes, 1 + random_below(&seed, longest) };
 		memcpy(bytes, model.sent + offset, data.left);
 		if (random_below(&seed, 8) == 0)

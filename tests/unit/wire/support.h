@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #pragma once
 
-#include "base/pen.h"
+#include "base/writer.h"
 
 #include <setjmp.h>
 #include <stdarg.h>
@@ -9,11 +9,11 @@
 
 #include <cmocka.h>
 
-#define TEST(name) static void name(void **state __attribute__((unused)))
+#define TEST(name) static void name(void **fixture __attribute__((unused)))
 #define LITERAL(text)                                                                                        \
 	{ (const uint8_t *)(text), sizeof(text) - 1 }
 #define BYTES(text) ((struct cursor)LITERAL(text))
-#define PEN(array) ((struct pen){ .start = (array), .size = sizeof(array) })
+#define WRITER(array) ((struct writer){ .start = (array), .size = sizeof(array) })
 
 static inline void expect(bool holds, const char *row, const char *what) {
 	if (!holds)
@@ -30,9 +30,9 @@ static inline bool same_bytes(struct cursor a, struct cursor b) {
 }
 
 /* Spaces are skipped. */
-static inline void pen_hex(struct pen *pen, const char *hex) {
+static inline void writer_hex(struct writer *writer, const char *hex) {
 	for (hex += strspn(hex, " "); hex[0] && hex[1]; hex += 2 + strspn(hex + 2, " "))
-		pen_u8(pen, (uint8_t)strtoul((char[]){ hex[0], hex[1], '\0' }, NULL, 16));
+		writer_u8(writer, (uint8_t)strtoul((char[]){ hex[0], hex[1], '\0' }, NULL, 16));
 }
 
 /* Valid until the next call. Allocated to the byte, so that the sanitizers see a read beyond it. */
@@ -48,9 +48,9 @@ static inline struct cursor exactly(struct cursor bytes) {
 
 static inline struct cursor from_hex(const char *hex) {
 	uint8_t room[2048];
-	struct pen pen = PEN(room);
-	pen_hex(&pen, hex);
-	return exactly(pen_written(&pen));
+	struct writer writer = WRITER(room);
+	writer_hex(&writer, hex);
+	return exactly(writer_written(&writer));
 }
 
 /* The same series on every machine. */

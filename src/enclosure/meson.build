@@ -1,1 +1,0 @@
-enclosure = declare_dependency(sources: files('enclosure.c', 'invoker.c', 'names.c', 'sockets.c'), dependencies: [control, kernel])

@@ -1,0 +1,51 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* What the parts of the judge share while they rule on one packet. */
+#pragma once
+
+#include "judge/access.h"
+#include "judge/containment.h"
+#include "judge/judge.h"
+
+struct packet_context {
+	struct state *state;
+	struct route route;
+	struct flow *flow;
+	const struct arrival *arrival;
+	const struct packet *packet;
+	struct decision *decision;
+};
+
+/* refusal.c */
+/*
+ * Announces the refusal, ends the flow if there is one, and resets or turns away the sender. In audit mode it
+ * accepts the packet after all, and returns false.
+ */
+bool refuse(const struct packet_context *ctx, enum reason reason, const char *host);
+bool refuse_as(const struct packet_context *ctx, struct event event);
+/* Whether the packet is an attempt at something new, which a healthy node would not make. */
+bool starts_flow(const struct packet_context *ctx);
+
+/* charges.c */
+/* Charges the host. On failure `refusal` is set, unless the packet is only to be dropped and sent again. */
+bool charge(const struct packet_context *ctx, const char *host, struct cost cost, enum reason *refusal);
+/* For a segment that goes to the host before it is admitted. A SYN also pays for the ACK that follows it. */
+bool charge_overhead(const struct packet_context *ctx, const char *host, uint64_t bytes,
+                     enum reason *refusal);
+/* For segments to a resolver. Refuses them if the sandbox has no name to look up. */
+bool charge_resolver(const struct packet_context *ctx, uint64_t bytes);
+
+/* tcp.c */
+void judge_tcp(struct packet_context *ctx);
+void note_syn_ack(const struct packet_context *ctx);
+void judge_server_ack(const struct packet_context *ctx);
+
+/* admission.c */
+/* Admits a pending flow. Fails if the sandbox has no meter left. */
+bool let_in(const struct packet_context *ctx, const char *host);
+/* Holds the packet, or refuses its flow if there is no room. */
+void hold(const struct packet_context *ctx);
+
+/* dns.c */
+void judge_udp_query(const struct packet_context *ctx);
+void judge_tcp_queries(const struct packet_context *ctx);
+void judge_answer(const struct packet_context *ctx);

@@ -1,0 +1,105 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "judge/state.h"
+
+#include "judge/requests.h"
+
+struct source {
+	UT_hash_handle hh;
+	struct address address;
+	struct sandbox *sandbox;
+};
+
+void state_init(struct state *state, void (*tell)(void *, const struct event *), void *listener) {
+	*state = (struct state){ .tell = tell, .listener = listener };
+	TAILQ_INIT(&state->changed);
+	TAILQ_INIT(&state->backlog);
+	EACH(slot, state->wheel, WHEEL_SLOTS)
+		TAILQ_INIT(slot);
+}
+
+void record_change(struct state *state, struct record *record) {
+	if (!record->changed)
+		TAILQ_INSERT_TAIL(&state->changed, record, link);
+	record->changed = true;
+}
+
+void record_saved(struct state *state, struct record *record) {
+	if (record->changed)
+		TAILQ_REMOVE(&state->changed, record, link);
+	record->changed = false;
+}
+
+void record_drop(struct state *state, struct record *record) {
+	record_saved(state, record);
+	if (record->row)
+		*APPEND(state->dropped, state->dropped_count) =
+			(struct dropped_row){ record->kind, record->row };
+	*record = (struct record){ .kind = record->kind };
+}
+
+struct sandbox *sandbox_named(const struct state *state, const char *name) {
+	struct sandbox *sandbox;
+	HASH_FIND_STR(state->sandboxes, name, sandbox);
+	return sandbox;
+}
+
+const char *sandbox_alias(const struct sandbox *sandbox) {
+	if (sandbox->config && sandbox->config->alias[0])
+		return sandbox->config->alias;
+	return sandbox->requests ? sandbox->requests->alias : "";
+}
+
+struct sandbox *sandbox_called(const struct state *state, const char *name) {
+	struct sandbox *found = sandbox_named(state, name);
+	if (found || !*name)
+		return found;
+	HASH_EACH(sandbox, state->sandboxes) {
+		if (strcmp(sandbox_alias(sandbox), name) != 0)
+			continue;
+		if (found)
+			return NULL;
+		found = sandbox;
+	}
+	return found;
+}
+
+struct sandbox *sandbox_get(struct state *state, const char *name) {
+	struct sandbox *sandbox = sandbox_named(state, name);
+	if (sandbox)
+		return sandbox;
+	sandbox = must_alloc(sizeof *sandbox);
+	sandbox->record.kind = RECORD_SANDBOX;
+	text_copy(sandbox->name, sizeof sandbox->name, name);
+	TAILQ_INIT(&sandbox->members);
+	TAILQ_INIT(&sandbox->bindings);
+	TAILQ_INIT(&sandbox->open);
+	TAILQ_INIT(&sandbox->closed);
+	TAILQ_INIT(&sandbox->meters);
+	TAILQ_INIT(&sandbox->queues);
+	HASH_ADD_STR(state->sandboxes, name, sandbox);
+	record_change(state, &sandbox->record);
+	return sandbox;
+}
+
+static struct source *find_source(const struct state *state, const struct address *address) {
+	struct source *source;
+	HASH_FIND(hh, state->sources, address, sizeof *address, source);
+	return source;
+}
+
+struct sandbox *sandbox_at(const struct state *state, const struct address *address) {
+	const struct source *source = find_source(state, address);
+	return source ? source->sandbox : NULL;
+}
+
+void state_add_source(struct state *state, struct sandbox *sandbox, const struct address *address) {
+	struct source *source = must_alloc(sizeof *source);
+	*source = (struct source){ .address = *address, .sandbox = sandbox };
+	HASH_ADD(hh, state->sources, address, sizeof *address, source);
+}
+
+void state_remove_source(struct state *state, const struct address *address) {
+	struct source *source = find_source(state, address);
+	HASH_DEL(state->sources, source);
+	free(source);
+}

@@ -1,0 +1,225 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * Everything that the judge knows. Nothing in judge/ does I/O or reads a clock: `now_ms` is set from outside,
+ * and what must happen in the kernel or on disk is left here for the daemon to pick up.
+ */
+#pragma once
+
+#include "base/hash.h"
+#include "judge/history.h"
+#include "parse/facts.h"
+#include "policy/config.h"
+
+#include <sys/queue.h>
+
+/* NOLINTBEGIN(bugprone-macro-parentheses): `item` is being declared. The body may delete it. */
+#define TAILQ_EACH_SAFE(item, list, link)                                                                    \
+	for (__typeof__(&*TAILQ_FIRST(list)) item = TAILQ_FIRST(list), next_##item;                          \
+	     item && (next_##item = TAILQ_NEXT(item, link), true); item = next_##item)
+/* In the order of insertion. */
+#define HASH_EACH(item, table)                                                                               \
+	for (__typeof__(&*(table)) item = (table), next_##item; item && (next_##item = item->hh.next, true); \
+	     item = next_##item)
+/* NOLINTEND(bugprone-macro-parentheses) */
+
+#define WHEEL_TICK_MS UINT64_C(125)
+#define WHEEL_SLOTS 256
+
+/* The first member of whatever outlives the daemon. */
+struct record {
+	TAILQ_ENTRY(record) link;
+	int64_t row; /* 0 until it is first saved */
+	enum record_kind {
+		RECORD_SANDBOX,
+		RECORD_METER,
+		RECORD_BINDING,
+		RECORD_FLOW,
+		RECORD_HOST_STATS,
+		RECORD_KINDS
+	} kind;
+	bool changed;
+};
+
+/* A sandbox's quarantine, or a node's cut. */
+struct containment {
+	bool active;
+	bool lifting;   /* the operator has lifted it, but it holds until the disk agrees */
+	uint64_t since; /* Unix time, for people only; 0 until the daemon has enacted it */
+	enum reason code;
+	char *by, *reason, *host; /* `host` may be NULL */
+};
+
+TAILQ_HEAD(flow_list, flow);
+
+/* Every byte that leaves is in one of these. */
+enum account {
+	ACCOUNT_PAYLOAD,
+	ACCOUNT_FLOW_CONTROL, /* payload too: small segments of a connection that mostly receives */
+	ACCOUNT_OVERHEAD,     /* whatever has no payload */
+	ACCOUNT_COUNT
+};
+
+static inline const char *account_key(enum account account) {
+	static const char *const keys[] = { "payload", "flow_control", "overhead" };
+	return keys[account];
+}
+
+/* An identity, whose state stays with it whatever its addresses. A node has one for what it sends itself. */
+struct sandbox {
+	struct record record;
+	UT_hash_handle hh;
+	char name[NAME_SIZE];
+	const struct sandbox_config *config; /* NULL while it is absent */
+	uint64_t absent_since_ms;
+	struct sandbox *node; /* NULL on a bridge; a node's is itself */
+	TAILQ_HEAD(, sandbox) members;
+	TAILQ_ENTRY(sandbox) membership;
+	struct containment containment;
+
+	struct bound_address *bound;
+	TAILQ_HEAD(, binding) bindings; /* least recently used first */
+	size_t binding_count;
+	struct exchange *exchanges; /* oldest first */
+
+	struct flow_list open, closed; /* oldest first */
+	bool review_due;               /* a reload has left it in place, and has yet to look at it */
+	size_t saved_flows;            /* from before the start, and not yet matched with conntrack */
+	size_t flow_count, dns_flow_count, held_packets, stream_bytes;
+
+	TAILQ_HEAD(, flow_queue) queues; /* that hold packets */
+	TAILQ_ENTRY(sandbox) in_backlog;
+	size_t queued_packets;
+	uint64_t retry_ms, next_split_ms, throttled_until_ms;
+	uint64_t barred_until_ms; /* from the parser, which failed on its bytes */
+
+	TAILQ_HEAD(, meter) meters;
+	size_t meter_count;
+	struct history losses, idle_losses; /* times that the kernel's counters went unread; see ledger.h */
+	uint64_t busy_since_ms, active_ms;  /* the first is 0 while it is idle */
+	bool busy_on_disk;
+	struct history pooled[ACCOUNT_COUNT]; /* a node's: all that was spent behind its link, while it had a
+	                                         budget */
+	struct host_stats *stats_by_host;
+	struct requests *requests; /* NULL unless the request layer has spoken of it */
+
+	uint64_t refusals[REASON_COUNT];
+	uint64_t quiet_until_ms, trips_quiet_until_ms; /* pace its refusal and tripwire events */
+	uint64_t replies_quiet_until_ms;
+	struct recent *recent; /* for evidence */
+};
+
+enum event_kind {
+	EVENT_DNS,
+	EVENT_FLOW,
+	EVENT_FLOW_END,
+	EVENT_FINDING,
+	EVENT_THROTTLE,
+	EVENT_WARNING,
+	EVENT_FLEET,
+	EVENT_TRIPWIRE
+};
+
+struct overrun {
+	const struct budget *budget;
+	enum limit limit;
+	uint64_t value, used;
+	uint64_t withheld;        /* what may have been used as well */
+	enum on_exceed on_exceed; /* as it applies here; so does `value` */
+	bool backstop;            /* packets behind a supervisor */
+	enum account account;
+};
+
+struct event {
+	enum event_kind kind;
+	struct sandbox *sandbox; /* NULL for an unknown source */
+	const char *interface, *host;
+	const struct tuple *tuple;
+	enum reason refusal;
+	uint16_t dns_type;
+	bool encrypted_hello;
+	bool nameless;      /* the stream began, and gave no SNI or Host that it was judged by */
+	bool audit;         /* the refusal was only reported */
+	uint64_t sandboxes; /* in a crowd */
+	uint64_t bytes_out, bytes_in;
+	const struct overrun *overrun;
+};
+
+/* What one run of the daemon leaves for the next, beside the records. */
+struct run_facts {
+	uint64_t clock_offset_ms; /* from CLOCK_BOOTTIME to `now_ms` */
+	bool rebooted;
+	struct words epoch_counter; /* a counter in the kernel, which shows that the others there are the
+	                               records' */
+	bool leases_known;          /* the records tell every open lease */
+};
+
+struct state {
+	const struct config *config;
+	uint64_t now_ms;
+	void (*tell)(void *listener, const struct event *event);
+	void *listener;
+	const struct kernel *kernel; /* see leases.h; NULL where nothing is enforced */
+	void *kernel_context;
+	struct run_facts run;
+	struct parser parser;
+	uint64_t unknown_barred_until_ms;
+
+	struct sandbox *sandboxes;
+	struct source *sources;
+	struct departure *departures; /* the longest silent first */
+	struct flow *flows;
+	struct saved_flow *saved_flows; /* from the store, and not yet matched with conntrack */
+	struct meter *meters;           /* by id */
+	uint64_t last_meter_id;
+	struct fleet_host *fleet_hosts;
+
+	TAILQ_HEAD(, sandbox) backlog; /* those with packets that wait for room */
+	size_t queued_packets;
+	struct meter_ids {
+		uint64_t *ids;
+		size_t count;
+	} draining, short_of_disk; /* meters to be lent more once the queue is empty, or after a commit */
+
+	struct flow_list wheel[WHEEL_SLOTS]; /* flows by when they next need a look */
+	uint64_t wheel_tick;
+
+	uint64_t refusals[REASON_COUNT];
+	uint64_t quiet_until_ms, trips_quiet_until_ms, events_suppressed;
+
+	bool containment_pending; /* some containment has yet to be enacted */
+	bool save_due;            /* traffic may soon wait for the next commit */
+	bool checkpoint_due;      /* the next commit must not stay in a log that could be damaged unnoticed */
+	TAILQ_HEAD(, record) changed;
+	struct dropped_row {
+		enum record_kind kind;
+		int64_t row;
+	} * dropped;
+	size_t dropped_count;
+};
+
+void state_init(struct state *state, void (*tell)(void *, const struct event *), void *listener);
+void state_add_source(struct state *state, struct sandbox *sandbox, const struct address *address);
+void state_remove_source(struct state *state, const struct address *address);
+
+struct sandbox *sandbox_named(const struct state *state, const char *name);
+/* Absent, if it is new. */
+struct sandbox *sandbox_get(struct state *state, const char *name);
+struct sandbox *sandbox_at(const struct state *state, const struct address *address);
+
+/* "" if it has none. */
+const char *sandbox_alias(const struct sandbox *sandbox);
+/* By its name, or else by an alias that no other has. */
+struct sandbox *sandbox_called(const struct state *state, const char *name);
+
+/* Whether an operator has reason to see it. */
+static inline bool sandbox_is_known(const struct sandbox *sandbox) {
+	return sandbox->config || sandbox->containment.active || sandbox->requests;
+}
+
+static inline bool sandbox_is_node(const struct sandbox *sandbox) {
+	return sandbox->node == sandbox;
+}
+
+void record_change(struct state *state, struct record *record);
+void record_saved(struct state *state, struct record *record);
+void record_drop(struct state *state, struct record *record);

@@ -1,0 +1,24 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/* What counts against one limit of one budget, summed over the meters that share it. */
+#pragma once
+
+#include "judge/meters.h"
+
+struct usage {
+	uint64_t spent;        /* payload that surely counts; only this can exceed a limit */
+	uint64_t flow_control; /* the rest of what is known to have left */
+	uint64_t other;        /* lost credit, and spending that may have been another host's */
+	uint64_t open, unsaved;
+	size_t sharers;
+	uint64_t reserve; /* how much may be open or unsaved */
+};
+
+static inline uint64_t usage_in_all(const struct usage *is) {
+	return is->spent + is->flow_control + is->other;
+}
+
+/* For payload, flow control is part of it. If `by_age` is given, what is used is also spread over that. */
+struct usage usage_of(const struct state *state, const struct meter *meter, const struct overrun *terms,
+                      uint64_t *by_age);
+/* The sandbox or node whose row says whether the budget was in use. */
+struct sandbox *usage_owner(const struct meter *meter, const struct budget *budget);
