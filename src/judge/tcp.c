@@ -17,6 +17,8 @@
 #define READ_REFUSAL_MS 100
 #define KEEP_JUDGED_BYTES_MS (10 * SECOND_MS)
 
+_Static_assert(STREAM_SIZE == FIRST_PAYLOAD_SIZE, "the parser reads all that is kept");
+
 static bool before(uint32_t a, uint32_t b) {
 	return (int32_t)(a - b) < 0;
 }

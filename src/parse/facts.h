@@ -5,6 +5,7 @@
 #include "base/address.h"
 #include "base/cursor.h"
 
+#define FIRST_PAYLOAD_SIZE 16384 /* a name must lie within so many bytes */
 #define DNS_QUERY_SIZE 512
 #define DNS_ADDRESSES 256
 #define PARSE_SIZE 65535 /* the most bytes that it is given at once */

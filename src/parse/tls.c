@@ -6,7 +6,6 @@
 #include "base/name.h"
 #include "base/writer.h"
 #include "parse/protocols.h"
-#include "wire/stream.h"
 
 enum { TLS_MAJOR = 3, RECORD_MAX = 16384, CLIENT_HELLO = 1, HANDSHAKE_HEADER = 4, VERSION_AND_RANDOM = 34 };
 enum { EXTENSION_SERVER_NAME = 0, EXTENSION_ECH = 0xfe0d, NAME_TYPE_HOST = 0 };
@@ -132,7 +131,7 @@ enum first_payload_result first_payload_read_tls(struct cursor start, struct fir
 	if (result != FIRST_PAYLOAD_PARTIAL)
 		return result;
 
-	uint8_t joined[STREAM_SIZE];
+	uint8_t joined[FIRST_PAYLOAD_SIZE];
 	struct writer writer = { .start = joined, .size = sizeof joined };
 	if (!join_records(cursor_take_up_to(&start, sizeof joined), &writer))
 		return FIRST_PAYLOAD_MALFORMED;

@@ -15,6 +15,8 @@ from faults import (ECHO, METERED, MIB, assert_shut, flood, flood_anew, limited,
 from lab import wait_until
 from lab.client import echoes, offer
 from lab.lab import to_yaml
+from lab.policies import DEFAULT
+from lab.lab import to_yaml
 from lab.servers import SINK
 from stored import digest_of, edit_store, run_sql
 
@@ -157,7 +159,8 @@ def refuse_writes(lab, refuse=True):
 
 
 def test_full_disk_is_named_and_loses_no_quarantine(lab, fill_disk):
-    agent = lab.start()
+    """The policy goes into the evidence, and is larger than any room that SQLite's log has."""
+    agent = lab.start(to_yaml(DEFAULT) + f"#{'.' * 98}\n" * 1300)
     agent.resolve("sink.example.com")
     filler = fill_disk()
     result = lab.egwd("quarantine", "agent-1", check=False)
