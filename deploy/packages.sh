@@ -19,7 +19,8 @@ packages_for() {
 	lab) echo curl dnsmasq-base iproute2 nginx openssl python3 python3-dnspython python3-yaml \
 		python3-cryptography python3-grpcio python3-jwt python3-protobuf ;;
 	lint) echo clang-format clang-tidy flake8 groff-base libcmocka-dev mypy python3-typeshed shellcheck ;;
-	unit) echo libcmocka-dev libpcap-dev ;;
+	unit) echo libcmocka-dev libpcap-dev python3-pytest python3-pytest-timeout python3-pytest-xdist ;;
+	quick) packages_for unit && packages_for e2e ;;
 	fuzz) echo clang libclang-rt-dev ;;
 	e2e) echo bash-completion iputils-ping slirp4netns fish prometheus tmux zsh \
 		systemd conntrack etcd-server git musl-tools nodejs openssh-client openssh-server procps \

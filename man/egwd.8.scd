@@ -420,6 +420,10 @@ remedy. Payloads and URL queries are never logged.
 *policy_faulty*
 	The policy could not be read, so the sandbox or node is closed.
 
+*parser_failed*
+	The parser crashed, was late or gave an impossible answer, on these bytes or
+	just before them. See PROCESSES.
+
 # FAULTS
 
 While the daemon is stopped, dead or overloaded, no new connection leaves. Open

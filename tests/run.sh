@@ -7,6 +7,7 @@ usage() {
 		usage: tests/run.sh [--all | STAGE...]
 
 		Installs what is missing, then runs the stages lint, unit, fuzz and e2e, or only those named.
+		quick is a short stage for use between edits: the unit tests and a few end-to-end tests.
 		--all adds vm, which boots a stock kernel in QEMU; cluster, which runs egwd on a Kubernetes cluster
 		of two QEMU guests; package, which builds the Debian package and installs it in a throwaway root;
 		arm64, which cross-compiles and runs the unit tests in qemu-user; and bench, which checks that the
@@ -99,15 +100,27 @@ stage_lint() {
 	check mypy each -name '*.py' \( ! -path './tests/*' -o -path './tests/lab/*' \) -- \
 		$python -m mypy --strict --cache-dir "$out/mypy"
 	check "man pages" man_pages_render
-	build plain && check clang-tidy each -name '*.c' -- -n 4 -P "$(nproc)" clang-tidy --quiet -p "$out/plain"
+	build plain || return
+	check layers $python tests/lint/layers.py "$out/plain"
+	check clang-tidy each -name '*.c' -- -n 4 -P "$(nproc)" clang-tidy --quiet -p "$out/plain"
+}
+
+# unit_tests plain|sanitized: all that needs no lab.
+unit_tests() {
+	build "$1" || return
+	CMOCKA_MESSAGE_OUTPUT=TAP suite "unit, $1" "$out/$1/meson-logs/testlog.json" \
+		meson test -C "$out/$1" --no-rebuild --print-errorlogs --timeout-multiplier 10
+	pytest_suite "cli, $1" "$1" tests/cli -n "$(nproc)"
 }
 
 stage_unit() {
-	local kind
-	for kind in plain sanitized; do
-		build $kind && CMOCKA_MESSAGE_OUTPUT=TAP suite "unit, $kind" "$out/$kind/meson-logs/testlog.json" \
-			meson test -C "$out/$kind" --no-rebuild --print-errorlogs --timeout-multiplier 10
-	done
+	unit_tests plain
+	unit_tests sanitized
+}
+
+stage_quick() {
+	unit_tests plain
+	pytest_suite "e2e, quick" plain -n "$(nproc)" tests/e2e/test_{refusals,quarantine}.py
 }
 
 stage_fuzz() {
@@ -193,7 +206,7 @@ summarize() {
 stages=()
 for argument; do
 	case $argument in
-	lint | unit | fuzz | e2e | vm | cluster | package | arm64 | bench) stages+=("$argument") ;;
+	quick | lint | unit | fuzz | e2e | vm | cluster | package | arm64 | bench) stages+=("$argument") ;;
 	--all) stages+=(lint unit fuzz e2e vm cluster package arm64 bench) ;;
 	-h | --help) usage && exit ;;
 	*) usage >&2 && exit 2 ;;

@@ -2,6 +2,7 @@
 """Prometheus metrics, and the example alerts."""
 
 import json
+import re
 import select
 import signal
 import subprocess
@@ -10,6 +11,7 @@ import pytest
 
 from lab import ROOT, budget, policy, wait_until
 from lab.client import exchange, offer
+from offline import not_in_man_pages
 
 ALERTS = ROOT / "deploy/prometheus/alerts.yml"
 ADDRESS = "127.0.0.1:9471"
@@ -23,6 +25,17 @@ def scrape(lab, address=ADDRESS):
 
 def wait_metric(lab, text):
     return wait_until(lambda: text in (page := scrape(lab)) and page, text)
+
+
+def test_the_manual_has_every_metric_and_reason_code(lab):
+    lab.start(metrics=ADDRESS)
+    page = wait_metric(lab, "egwd_store_failing")
+    metrics = re.findall(r"^# TYPE (\w+)", page, re.M)
+    reasons = re.findall(r'^egwd_refusals_total{reason="(\w+)"', page, re.M)
+    events = re.findall(r'^egwd_events_total{event="(\w+)"', page, re.M)
+    assert "egwd_budget_used" in metrics and "node_cut" in reasons and "budget_warning" in events
+    assert [name for name in metrics if f"`{name}`" not in (ROOT / "docs/watching.md").read_text()] == []
+    assert not_in_man_pages(reasons + events) == []
 
 
 def test_real_prometheus_scrapes_and_alerts(lab):

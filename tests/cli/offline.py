@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""For the commands that need no daemon: running them, and making captures for them."""
+"""For the commands that need no daemon: running them, making captures, and reading the man pages."""
 
+import re
 import socket
 import struct
 import subprocess
 
+from lab import ROOT
 from lab.daemon import SANITIZER_OPTIONS, SANITIZER_REPORT
 from lab.lab import EGWD
 
@@ -19,6 +21,12 @@ def egwd(*arguments, input=b"", status=0):
     assert not SANITIZER_REPORT.search(result.stderr), result.stderr
     assert result.returncode in (status if isinstance(status, tuple) else [status]), result
     return result
+
+
+def not_in_man_pages(names):
+    """Those of the names that no man page has in bold."""
+    text = "".join(page.read_text() for page in ROOT.glob("man/*.scd")).replace("\\*", "")
+    return sorted(set(names) - set(re.findall(r"[\w-]+", " ".join(re.findall(r"\*([^*\n]+)\*", text)))))
 
 
 def segment(source, target, seq, flags, data=b""):
