@@ -19,6 +19,7 @@ cd "$(dirname "$(readlink -f "$0")")/.." || exit
 out=$(realpath -m "${EGWD_TEST_DIR:-build-test}")
 results=$out/results.tsv
 python=/usr/bin/python3
+lane=
 export EGWD_SHARED=${EGWD_SHARED:-$(realpath -m ../shared)}
 export PYTHONDONTWRITEBYTECODE=1 UBSAN_OPTIONS=halt_on_error=1:print_stacktrace=1
 
@@ -31,8 +32,8 @@ check() {
 	local name=$1
 	shift
 	echo "== $name"
-	"$@" >"$out/check.log" 2>&1 && record pass "$name" && return
-	cat "$out/check.log"
+	"$@" >"$out/check$lane.log" 2>&1 && record pass "$name" && return
+	cat "$out/check$lane.log"
 	record fail "$name"
 	return 1
 }
@@ -131,8 +132,8 @@ stage_fuzz() {
 pytest_suite() {
 	local name=$1 kind=$2
 	shift 2
-	build "$kind" && EGWD=$out/$kind/egwd suite "$name" "$out/pytest.xml" \
-		timeout --foreground 45m $python -m pytest -q -p no:cacheprovider --junitxml "$out/pytest.xml" "$@"
+	build "$kind" && EGWD=$out/$kind/egwd suite "$name" "$out/pytest$lane.xml" \
+		timeout --foreground 45m $python -m pytest -q -p no:cacheprovider --junitxml "$out/pytest$lane.xml" "$@"
 }
 
 # install_from_conda FOLDER PROGRAM PACKAGE...: for what Debian lacks, unless the program is here already. This
@@ -219,7 +220,42 @@ done
 install_packages build run lab "${stages[@]}" || exit
 mkdir -p "$out" && : >"$results" || exit
 trap 'exit 130' INT
+
+run_stages() {
+	local stage began
+	for stage; do
+		began=$SECONDS
+		"stage_$stage" </dev/null
+		echo "== $stage took $((SECONDS - began)) s"
+	done
+}
+
+# A guest keeps one core busy, so the stages that only compute run beside it, and yield to it.
+guests=() computing=() others=()
 for stage in "${stages[@]}"; do
-	"stage_$stage" </dev/null
+	case $stage in
+	vm | cluster) guests+=("$stage") ;;
+	lint | unit | fuzz | package | arm64) computing+=("$stage") ;;
+	*) others+=("$stage") ;;
+	esac
 done
+if ((${#guests[@]} && ${#computing[@]})); then
+	build plain
+	set -m
+	(
+		renice -n 19 -p $BASHPID >/dev/null
+		lane=-beside
+		run_stages "${computing[@]}"
+	) >"$out/beside.log" 2>&1 &
+	beside=$!
+	set +m
+	trap 'kill -- -$beside; exit 130' INT TERM
+	run_stages "${guests[@]}"
+	wait "$beside"
+	trap 'exit 130' INT TERM
+	cat "$out/beside.log"
+else
+	run_stages "${computing[@]}" "${guests[@]}"
+fi
+run_stages "${others[@]}"
 summarize

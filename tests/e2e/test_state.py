@@ -16,7 +16,6 @@ from lab import wait_until
 from lab.client import echoes, offer
 from lab.lab import to_yaml
 from lab.policies import DEFAULT
-from lab.lab import to_yaml
 from lab.servers import SINK
 from stored import digest_of, edit_store, run_sql
 
