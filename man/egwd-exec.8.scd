@@ -18,16 +18,16 @@ egwd-exec - confine one command's network, and learn, replay and check policies
 
 Runs _COMMAND_ in a new network namespace, behind a daemon of its own. It needs
 root, *ip*(8), *nft*(8) and *slirp4netns*(1), but no configuration. It adds no
-interface, rule or sysctl to this machine, so it works beside a running egwd
-and leaves nothing behind, even after SIGKILL, which also ends _COMMAND_.
+interface, rule or sysctl to this machine, so it works beside a running egwd and
+leaves nothing behind. That holds even after SIGKILL, which also ends _COMMAND_.
 Its daemon runs as the user *nobody*, with CAP_NET_ADMIN and CAP_NET_RAW alone.
 
 The command runs as the user in SUDO_UID, with that account's groups and home.
 It has no capabilities, and set-user-ID programs give it none. It keeps the
 terminal, gets the signals sent to *egwd exec*, and looks names up through this
-machine's resolvers and _/etc/hosts_. The resolver may be on loopback; nothing
-else there can be reached. When the command ends, stderr gets the bytes sent to
-each host, what was refused, and the cause of any quarantine.
+machine's resolvers and _/etc/hosts_. The resolver may be on loopback, but the
+command can reach nothing else there. When the command ends, stderr gets the
+bytes sent to each host, what was refused, and the cause of any quarantine.
 
 *--policy* _FILE_
 	May be repeated; the files add up. Budgets start afresh with each run. Hosts
@@ -35,11 +35,11 @@ each host, what was refused, and the cause of any quarantine.
 
 *--learn* [_OUT_]
 	Refuses nothing, and at the end writes a policy as *learn* does, to _OUT_ or
-	stdout. It has every host reached, including those that *--policy* grants.
-	A file that holds something is never changed: the policy then goes to
-	_OUT_.new, or _OUT_.new2 and so on. If no host was reached, and either the
-	command failed or _OUT_ holds something, no file is written. If the file
-	cannot be written, the policy goes to stderr.
+	stdout. That policy has every host that the command reached, including those
+	that *--policy* grants. A file that holds something is never changed: the
+	policy then goes to _OUT_.new, or _OUT_.new2 and so on. If no host was
+	reached, and either the command failed or _OUT_ holds something, no file is
+	written. If the file cannot be written, the policy goes to stderr.
 
 # LEARN
 
@@ -49,9 +49,7 @@ wildcard. Comments list what was refused, only looked up, or cannot be granted.
 
 Each host gets *bytes_per_minute* and *connections_per_minute* of twice the
 busiest minute of any one sandbox, rounded up to a multiple of 256 KiB and of
-60. Input that spans an hour adds *bytes_per_hour*. OpenShell takes ten budgets,
-so the nine busiest hosts have their own and the rest share one limit, each
-with its own meter.
+60. Input that spans an hour adds *bytes_per_hour*. OpenShell takes at most ten budgets. So the nine busiest hosts get their own, and the tenth budget applies to each of the other hosts separately.
 
 *--sandbox* _NAME_
 	Takes only the events of that sandbox or node. The default is every sandbox
@@ -70,7 +68,8 @@ called *capture*, and any peer on port 53 is a resolver.
 # DOCTOR
 
 Prints *ok*, *warning* or *fault* for each check, with a remedy. It needs root,
-and changes no rule or setting. Without a configuration it makes the first three.
+and changes no rule or setting. Without a configuration it runs only the first
+three checks.
 
 *kernel*
 	The rules load and the queue opens, in a namespace made for the trial. The
@@ -91,7 +90,8 @@ and changes no rule or setting. Without a configuration it makes the first three
 	or have used addresses with no lookup.
 
 *lockout*
-	Starting would take neither the default route nor an SSH session.
+	Starting the daemon would block neither the default route nor an SSH
+	session.
 
 *daemon*
 	It runs, has its rules, can save its state, and enforces. No fault in a
@@ -102,10 +102,11 @@ and changes no rule or setting. Without a configuration it makes the first three
 
 # EXIT STATUS
 
-All four give 2 for bad usage or input. *exec* otherwise ends as the command
-did, or with 125 if the namespace could not be set up, 126 if the command could
-not be run, and 127 if it was not found. *learn* gives 1 if there was nothing to
-grant, and *doctor* 1 for a fault. *replay* gives 0 whatever the rulings.
+All four commands exit with 2 for bad usage or input. Otherwise *exec* ends as
+the command did. It exits with 125 if the namespace could not be set up, 126 if
+the command could not be run, and 127 if it was not found. *learn* gives 1 if
+there was nothing to grant, and *doctor* 1 for a fault. *replay* gives 0
+whatever the policy decides.
 
 # EXAMPLES
 
@@ -122,17 +123,18 @@ egwd replay --policy agent.yaml agent.pcap
 # CAVEATS
 
 *exec* confines only the network. The command keeps the user's files, terminal,
-display and processes, so one that sets out to can still have an unconfined
-program send for it, for example through a shell's start-up file or _/proc_. Run
-by root itself, it still owns root's files.
+display and processes. A hostile command can therefore have an unconfined
+program send for it, for example through a shell's start-up file or _/proc_. If
+root runs *exec* without sudo, the command still owns root's files.
 
-The usual ways to run something outside are hidden, so *docker run* and
-*systemd-run*(1) fail. The command sees no socket directly in _/run_,
-_/run/systemd_ or a user's runtime folder, except the one in SSH_AUTH_SOCK. Nor
-does it see those of Docker, Podman, containerd, CRI-O, BuildKit, LXD, Incus,
-libvirt, D-Bus, nscd, systemd-resolved, Avahi, tmux and screen, in their usual
-places or where variables such as DOCKER_HOST point. What it makes directly in
-those three folders goes when it ends.
+*exec* hides the usual ways to run a program outside the namespace, so
+*docker run* and *systemd-run*(1) fail. The command sees no socket directly in
+_/run_, _/run/systemd_ or a user's runtime folder, except the one in
+SSH_AUTH_SOCK. Nor does it see those of Docker, Podman, containerd, CRI-O,
+BuildKit, LXD, Incus, libvirt, D-Bus, nscd, systemd-resolved, Avahi, tmux and
+screen, in their usual places or where variables such as DOCKER_HOST point.
+Files that the command makes directly in those three folders disappear when it
+ends.
 
 Under *exec*, this machine's addresses other than loopback count as any other
 host's, nothing can connect in, and 192.0.0.128/25 and fd00::/64 are out of

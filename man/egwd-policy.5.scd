@@ -6,14 +6,15 @@ egwd-policy - the hosts that a sandbox may reach, and how much it may send
 
 # DESCRIPTION
 
-A policy is an OpenShell sandbox policy in YAML or JSON, read unchanged. What
-it does not allow is refused. Several files add up. *egwd check* validates one,
-and *egwd explain* shows what it says about a host.
+A policy is an OpenShell sandbox policy in YAML or JSON, read unchanged. What it
+does not allow is refused. If a sandbox has several files, all their grants and
+budgets apply. *egwd check* validates one, and *egwd explain* shows what it says
+about a host.
 
 egwd reads *network_policies*, *network_middlewares* and *version* (1, and
-optional). It passes over *filesystem_policy*, *landlock*, *process*, *preset*
-and *metadata*. Keys and choices match in any letter case, numbers may be
-quoted, and one value may stand for a list of one.
+optional). It ignores *filesystem_policy*, *landlock*, *process*, *preset* and
+*metadata*. Keys and choices match in any letter case, numbers may be quoted,
+and one value may stand for a list of one.
 
 An unknown key may have been meant to restrict, as *action: deny* or a misspelt
 *allowed_ips* would. So an endpoint or a rule that has one grants nothing, and
@@ -41,15 +42,16 @@ TCP. There is no way to deny. An endpoint has these keys:
 	voids the endpoint, with a warning.
 
 *protocol*
-	On ports 80 and 443 a connection must give its name as a TLS server name
-	or an HTTP Host. *tcp* lifts that. Other values change nothing.
+	On ports 80 and 443 a connection must give its name as a TLS server name or
+	an HTTP Host. *protocol: tcp* lifts that requirement. Other values change
+	nothing.
 
 Packets cannot enforce *binaries*, *access*, *rules*, *deny_rules*, *path* or
 the GraphQL, JSON-RPC and MCP settings. The hosts of a file that has them are
-granted to every program, and only *egwd check* warns of that. A host that
-they limit to reading does get a smaller default budget. *enforcement* and the
-credential settings are passed over, and so is *tls* except behind a supervisor;
-see *egwd-cluster*(8).
+granted to every program, and only *egwd check* warns of that. A host that they
+limit to reading does get a smaller default budget. *enforcement* and the
+credential settings are ignored, and so is *tls* except behind a supervisor; see
+*egwd-cluster*(8).
 
 ## Wildcards
 
@@ -69,15 +71,17 @@ a wildcard only a public one: not in 10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16,
 are public. IPv4-mapped and 64:ff9b::/96 addresses have the class of the IPv4
 address inside. No wildcard reaches the control node.
 
-Ports 2379, 2380, 6443, 10250 and 10255 stay closed, except to a wildcard with
-no *allowed_ips*.
+Ports 2379, 2380, 6443, 10250 and 10255 belong to etcd and Kubernetes. Only a
+wildcard with no *allowed_ips* can grant them, and such a wildcard reaches only
+public addresses.
 
 # BUDGETS
 
 *network_middlewares* is a map of entries, or a list of entries that each have a
 *name*. An entry grants no access. egwd reads those whose *middleware* is
-exactly *egress-watchdog* or *egwd*; a near miss is an error. It passes over
-*order*. Packets fail closed whatever *on_error* says.
+exactly *egress-watchdog* or *egwd*; a name that looks like a misspelling of
+those is an error. It ignores *order*. Packets fail closed whatever *on_error*
+says.
 
 *endpoints.include* (required) and *endpoints.exclude* list the hosts that the
 entry covers. These patterns may be short, have \*\* as any label, and use ?
@@ -87,8 +91,8 @@ and [a-z]. A lone \*\* is every host. All the entries that cover a host apply.
 
 *bytes_per_minute*, *bytes_per_hour*, *bytes_per_day*
 	Payload sent in any 60 seconds, hour or 24 hours, with its IP, TCP and TLS
-	framing. What is received does not count. Handshakes and ACKs get the same
-	figures again; see BUDGETS in *egwd*(8).
+	framing. What is received does not count. Handshakes and ACKs have a
+	separate limit of the same size; see BUDGETS in *egwd*(8).
 
 *bytes_total*
 	Payload sent until *egwd release* starts the budgets afresh.

@@ -12,30 +12,101 @@ egwd - egress watchdog for AI agents
 # DESCRIPTION
 
 *egwd* runs on a machine through which sandboxes send their traffic. It lets
-each reach only the hosts in its policy, counts what it sends, and slows or
-quarantines one that reaches its budget. The sandboxes' own machine, the node, is not
-trusted. *egwd.yaml*(5) describes the nodes and sandboxes, and *egwd-policy*(5)
-their policies.
+each sandbox reach only the hosts in its policy, and counts what the sandbox
+sends. When a sandbox reaches its budget, egwd slows or quarantines it.
+*egwd.yaml*(5) describes the nodes and sandboxes, and *egwd-policy*(5) their
+policies.
 
 A connection goes through these steps, over IPv4 or IPv6:
 
 . The sandbox looks a name up, at one of the configured resolvers. A name outside
-  its policy gets NXDOMAIN and never leaves. The addresses in an answer, at the
-  end of any CNAME chain or in HTTPS hints, are bound to the name that was asked,
-  for that sandbox, until an hour past their TTL or their last use. A CNAME's
-  target is not granted by this.
+  its policy gets NXDOMAIN and never leaves. egwd binds the addresses in the
+  answer to the name that was asked, for that sandbox alone. That includes those
+  at the end of a CNAME chain and in HTTPS hints, but does not grant a CNAME's
+  target. A binding lasts until an hour past its TTL or its last use.
 . The SYN passes if its address is bound to a name that is allowed on that port,
-  or the policy grants the address. It loses any data and unusual options.
+  or the policy grants the address. egwd strips any data and unusual options from it.
 . The first payload waits until its TLS server name or HTTP Host is known. That
-  name must be allowed and bound to that address. Ports 80 and 443 need one;
-  elsewhere a stream without one is judged by the binding.
-. The rest stays in the kernel, under quotas that the host's budgets allow.
+  name must be allowed and bound to that address. Ports 80 and 443 need a name.
+  On other ports, a stream with no name is judged by its address's binding.
+. The kernel forwards the rest, under quotas that the host's budgets allow.
 
-A refusal is a 403 with a JSON reason for HTTP, an access_denied alert for TLS,
-and otherwise a reset. Other UDP, QUIC included, gets port-unreachable. An
-unknown source gets no answer, and one whose policy has no host gets a reset for
-DNS over TCP. Nothing outside may open a connection to a
-sandbox; the control node may.
+When egwd refuses a connection, an HTTP client gets a 403 with the reason in
+JSON, a TLS client gets an access_denied alert, and any other gets a reset. UDP
+other than DNS, QUIC included, gets port-unreachable. An unknown source gets no
+answer. A sandbox whose policy has no host gets a reset for DNS over TCP. The
+control node may open a connection to a sandbox, but nothing else outside may.
+
+# TERMS
+
+These words appear in the configuration, in commands and in events.
+
+*sandbox*
+	Where one agent runs. egwd knows it by its addresses.
+
+*node*, *link*
+	A machine that holds sandboxes, and the interface on which its traffic
+	arrives. egwd does not trust a node.
+
+*control node*
+	The machine that runs egwd.
+
+*governed*
+	Subject to egwd's rules. An *unknown source* is an address on a governed
+	interface that belongs to no sandbox or node.
+
+*flow*
+	A connection.
+
+*binding*
+	egwd's record that a sandbox looked up a name and got an address.
+
+*budget*
+	Limits on what a sandbox may send to some hosts. A *meter* holds the count
+	for one host or wildcard.
+
+*lease*
+	The part of a budget that the kernel may spend without asking the daemon. It
+	is an nftables quota.
+
+*bound*
+	The most that can leave under all the budgets together.
+
+*throttle*
+	To slow traffic so that it stays within a budget.
+
+*finding*
+	A report that a limit was exceeded. It stops nothing by itself.
+
+*quarantine*, *release*
+	To stop all that a sandbox sends, and to lift that.
+
+*cut*, *restore*
+	To stop all traffic on a node's link, and to lift that. A sandbox or node
+	that is quarantined or cut is *contained*.
+
+*closed*
+	Letting nothing new out, because the daemon is down or something is faulty,
+	such as a policy that cannot be read.
+
+*tripwire*
+	The check that trips when a node itself starts a connection that it was not
+	granted. By default it cuts the node.
+
+*guard*
+	The nftables table that survives a flush of the ruleset, and drops governed
+	traffic while egwd's other rules are missing.
+
+*fleet*
+	All the sandboxes together, watched for many of them sending to one host.
+
+*supervisor*, *lifeline*
+	OpenShell's proxy in front of one sandbox, and a host that the supervisor
+	must always reach, such as OpenShell's gateway.
+
+*request layer*, *backstop*
+	*egwd-middleware*(8), which counts the HTTP requests that a supervisor shows
+	it, and the budget on that supervisor's packets, which catches the rest.
 
 # COMMANDS
 
@@ -45,12 +116,12 @@ sandbox; the control node may.
 	Runs the daemon in the foreground, with events on standard output. SIGHUP
 	reloads. SIGTERM stops it and leaves the rules in place.
 
-	A fault in the configuration keeps it from starting. A policy that is faulty,
-	missing or unreadable only closes the sandboxes that have it, in audit mode
-	too. Nothing leaves a closed sandbox, *status* shows the fault, and its
-	spending and any quarantine are kept. Mend the policy and *reload*; until
-	then, each *reload* fails. A node that is closed keeps its *control_ports*
-	and its sandboxes, and its own refused connections do not trip the tripwire.
+	A fault in the configuration keeps it from starting. A policy that is
+	faulty, missing or unreadable only closes the sandboxes that have it, in
+	audit mode too. Nothing leaves a closed sandbox, *status* shows the fault,
+	and its spending and any quarantine are kept. Each *reload* fails until you
+	mend the policy. A node that is closed keeps its *control_ports* and its
+	sandboxes, and its own refused connections do not trip the tripwire.
 
 *status* [_NAME_] [*--json*]
 	Shows sandboxes and nodes. See STATUS.
@@ -61,15 +132,17 @@ sandbox; the control node may.
 	the output is not a terminal, prints one frame.
 
 *log* [*--follow*] [*--sandbox* _NAME_] [*--decision* *allow*|*deny*] [*--json*]
-	Shows the events that the daemon still has: the last 2,048 refusals, 2,048
-	other lookups, connections and requests, and 2,048 of the rest. _NAME_ may be
-	an alias, or a node with all its sandboxes. *--follow* waits for more, over
-	restarts too; events that it was too slow for become *dropped_events*.
+	Shows the events that the daemon still has in memory. It keeps the last
+	2,048 of each of three kinds: refusals; other lookups, connections and
+	requests; and everything else. _NAME_ may be a sandbox, its alias, or a node
+	with all its sandboxes. *--follow* waits for more events, even across a
+	restart. If it falls behind, it prints *dropped_events* with the number that
+	it missed.
 
 *check* [_POLICY_...]
-	Validates policies, or with none the configuration. Warns of keys that
-	packets cannot enforce, of hosts that fall under the default budget or under
-	no limit at all, and of a *deny* that comes before a *throttle*.
+	Validates the policies, or the configuration if you name none. Warns of keys
+	that packets cannot enforce, of hosts that fall under the default budget or
+	under no limit at all, and of a *deny* that comes before a *throttle*.
 
 *explain --policy* _FILE_... [*--address* _ADDRESS_] _HOST_:_PORT_
 	Shows the rule and budgets that apply, or why none does. With an address,
@@ -95,11 +168,12 @@ sandbox; the control node may.
 *restore* _NODE_ [*--keep-spent*] [*--reason* _TEXT_]
 	Lifts a cut, and starts the node's own budgets afresh.
 
-These four return once the kernel and the disk agree, log who acted, and also
-work while the daemon is down, when their event goes to syslog. If the store is
-damaged, full or read-only, *quarantine* and *cut* still take effect in the
-kernel, say that they were not saved, and exit 1. The next daemon saves them,
-unless a reboot or a flush of the rules comes first.
+These four commands log who acted, and return once the change is in the kernel
+and on the disk. They also work while the daemon is down, provided that
+_egwd.yaml_ is valid. Their event then goes to syslog. If the store is damaged,
+full or read-only, *quarantine* and *cut* still take effect in the kernel, say
+that they were not saved, and exit 1. The next daemon saves them, unless a
+reboot or a flush of the rules comes first.
 
 *report* _NAME_ [*--json*]
 	Shows the evidence saved at a quarantine or cut: the cause, the policy, what
@@ -110,10 +184,10 @@ unless a reboot or a flush of the rules comes first.
 	configuration. The policy is copied; a reload does not read it again.
 
 *detach* _NAME_
-	Removes an attached sandbox. Its spending and bindings wait a day for it to
-	return, at any address; its quarantine waits for a release. The same holds
-	for one that is removed from the configuration. Its address is then refused,
-	and does not trip the tripwire.
+	Removes an attached sandbox. egwd keeps its spending and bindings for a day,
+	in case it returns at any address, and keeps its quarantine until a release.
+	The same holds for a sandbox that is removed from the configuration. FAULTS
+	says what becomes of its address.
 
 *reload*
 	Reads the configuration and policies again, all or nothing. Connections that
@@ -145,38 +219,41 @@ of two accounts. *egwd-policy*(5) describes the limits.
 	POSTs of 64 KiB through, not 16. At the limit, *on_exceed* applies.
 
 *overhead*
-	All else: handshakes, ACKs, FINs, resets and ICMP. It has each byte limit
-	again, but at least 16 KiB, and *bytes_total* counts as a day's. Overhead only
-	ever waits. Receiving earns none, since the host may collude. The policy's
-	first host pays for the segments of TCP connections to a resolver.
+	Everything else: handshakes, ACKs, FINs, resets and ICMP. For each byte
+	limit, overhead has a separate limit of the same size, but at least 16 KiB.
+	Here *bytes_total* counts as a daily limit. Overhead that reaches its limit
+	waits, and never causes a quarantine. Receiving data does not raise the
+	limit, since the host may collude. The segments of TCP connections to a
+	resolver are charged to the policy's first host.
 
 A throttle lets three quarters of a limit go at full speed, and spreads the rest
-evenly over the limit's period, so a window does not run dry. A thirty-second of
-the limit is kept for lookups and handshakes. The connection that has sent the
-least lately goes first, so a small request overtakes an upload. A total has no
-period, and is not paced.
+evenly over the limit's period, so traffic never stops altogether. A
+thirty-second of the limit is kept for lookups and handshakes. The connection
+that has sent the least lately goes first, so a small request overtakes an
+upload. A total has no period, and is not paced.
 
-Overhead is paced likewise, with half of a limit at full speed. ACKs also get at
-most a quarter of an hour's or a day's limit in one minute. Only the latest ACK
-of a connection waits, and it stands for the earlier ones. A download therefore
-goes on under any budget, but a tiny one slows it.
+Overhead is slowed in the same way, but only half of a limit goes at full speed.
+ACKs also get at most a quarter of an hour's or a day's limit in one minute.
+Only the latest ACK of a connection waits, and it stands for the earlier ones. A
+download therefore goes on under any budget, but a tiny one slows it.
 
 HTTP/2 and SSH send small messages to keep a download going. egwd takes a packet
-under 576 bytes for such *flow_control* if its connection has received over
-32 KiB, in packets that average over 256 bytes. These packets are payload, but
-they only ever wait, take at most half of a limit, and bring no quarantine
-closer. A small budget therefore slows such a download more than a plain one.
+under 576 bytes for such *flow_control* if its connection has received over 32
+KiB, in packets that average over 256 bytes. These packets count as payload, but
+may take at most half of a limit. Beyond that they wait, and they never bring
+the sandbox closer to a quarantine. A small budget therefore slows such a
+download more than a plain one.
 
 Spending belongs to the sandbox and the host. A reload or a restart gives none
 back, whatever was edited. After an edit to a wildcard, what was sent under it
-counts against each host that may have received it. Spending leaves a window at
-most a sixtieth of its length late, plus a second.
+counts against each host that may have received it. Old spending stops counting
+slightly late, by at most a sixtieth of the limit's period plus a second.
 
 # THE BOUND
 
-The bound is the payload and the overhead that the budgets allow, together. In
-no span of a minute, an hour or a day does more than that leave, unless an
-operator starts the budgets afresh or raises them.
+The bound is the payload and the overhead that the budgets allow, together. No
+more than that leaves in any minute, hour or day, unless an operator starts the
+budgets afresh or raises them.
 
 ```
 $ egwd bound --policy httpbin.yaml
@@ -224,10 +301,15 @@ The bound leaves out what a node sends to its *control_ports*, and a supervisor
 to its lifelines. Behind a supervisor, *wire_factor* multiplies the limits; *status*
 includes that, and *bound --policy* does not.
 
-A packet counts as the control node's kernel sees it. Where it has joined
-segments or fragments, the copies of the header that they get on the way out are not counted.
-They carry nothing new, and add about 4% to ordinary traffic. On a physical
-link, *ethtool -K* _LINK_ *gro off* makes the count exact.
+egwd counts a packet as the control node's kernel sees it. That kernel may hold
+many segments or fragments as one packet, and split it on the way out. Each
+piece then gets a copy of the headers, and egwd does not count the copies. They
+add about 4% to ordinary traffic.
+
+Root on a node can ask for segments as small as 8 bytes. The repeated headers
+then make the bytes on the wire several times the bound; six times was measured
+on a virtual link. They carry no further data. On a physical link, *ethtool -K*
+_LINK_ *gro off* makes the count exact.
 
 # STATUS
 
@@ -250,38 +332,54 @@ link, *ethtool -K* _LINK_ *gro off* makes the count exact.
 	Its *bytes_per_day*, or null and a *reason*. A node's is for its own traffic.
 
 *shared*, *missing_label*
-	For a node: true if only its addresses are governed, and not its whole
-	link; and the label for want of which a cluster's node is closed.
+	For a node, *shared* is true if egwd governs only its addresses and not its
+	whole link. *missing_label* names the label that a cluster's node lacks, if
+	it is closed for that reason.
 
 *policy_fault*
 	The first error in that policy.
 
 *flows*, *refusals*
-	Open connections; and refusals by reason code since the daemon started.
+	The number of open connections, and of refusals for each reason code since
+	the daemon started.
 
 *hosts*
-	For each *host*: *bytes_out* and *bytes_in*, as conntrack counted them,
-	with headers, and with the packets that a budget then stopped and the ACKs
-	that it thinned out (among thousands
-	of connections, an open one's may be 5 minutes old); *window_bytes*, the
-	payload charged in the last minute, or 0 if no budget covers it;
-	*overhead_window_bytes* and *request_window_bytes*, the same for overhead
-	and at the request layer;
-	*meter*, the name that it is charged under; and *budgets*, each with *name*,
-	*limit*, *limit_value*, *used* and *on_exceed*. In audit mode, hosts outside
-	the policy have the meter _(unlisted)_, which counts against nothing once the
-	policy is enforced.
+	A list with an entry for each *host*.
+
+	*bytes_out* and *bytes_in* are what conntrack counted, with headers. They
+	include packets that a budget then stopped, and ACKs that egwd thinned out.
+	With thousands of connections, the count of an open one may be 5 minutes
+	old.
+
+	*window_bytes* is the payload charged in the last minute, or 0 if no budget
+	covers the host. *overhead_window_bytes* is the same for overhead, and
+	*request_window_bytes* for the request layer.
+
+	*meter* is the name that the host is charged under. In audit mode, hosts
+	outside the policy have the meter _(unlisted)_, which counts against nothing
+	once the policy is enforced.
+
+	*budgets* is a list. Each item has *name*, *limit*, *limit_value*, *used*
+	and *on_exceed*.
 
 The counters:
 
 *packet_malformed*, *source_unknown*
 	Packets that the daemon refused for that reason.
 
-*invalid_packets*, *odd_tcp_options*, *chatter*, *rate_limited*
-	Packets that the rules dropped: invalid to conntrack or a fragment of under
-	1,200 bytes that is not the last, with TCP options other
-	than timestamps and SACK, broadcast or multicast, or beyond a sender's share
-	of a queue. They start again when the rules are loaded.
+*invalid_packets*
+	Packets that conntrack found invalid, and fragments of under 1,200 bytes
+	that were not the last of their packet. The rules drop these and the next
+	three kinds, and the four counts start again when the rules are loaded.
+
+*odd_tcp_options*
+	Packets with TCP options other than timestamps and SACK.
+
+*chatter*
+	Broadcast and multicast packets.
+
+*rate_limited*
+	Packets beyond a sender's share of a queue.
 
 *queue_overflows*, *queue_drops*
 	Times that a queue's socket overflowed, and packets lost to a full queue.
@@ -306,7 +404,8 @@ remedy. Payloads and URL queries are never logged.
 
 *ready*
 	The daemon is enforcing, has taken over the open connections, and takes
-	commands. Where those are many, it rules on new ones before this.
+	commands. If there are many to take over, it judges new connections before
+	this event.
 
 *dns*
 	A query, with its numeric *type*.
@@ -317,18 +416,23 @@ remedy. Payloads and URL queries are never logged.
 	has *bytes_out* and *bytes_in*.
 
 *request*
-	A ruling of the request layer, with *method*, *path*, *request_bytes* and
+	A decision of the request layer, with *method*, *path*, *request_bytes* and
 	*window_bytes*.
 
 *budget_warning*, *throttle*, *finding*
-	A limit is 80% used; is making traffic wait; or is exceeded. They have
-	*budget*, *limit*, *limit_value* and *used*, and come at most once a minute
-	for a meter; a warning about a longer limit comes once an hour. *type* is
-	*egress_budget*, or *fleet* with a count of *sandboxes*. *account* is
-	*flow_control* or *overhead* if the limit is theirs. Thinning ACKs raises no
-	event. *withheld* is what else holds traffic back: credit that was lost (see
-	FAULTS), or spending that an edit may have moved to this host.
-	*backstop* marks packets behind an OpenShell supervisor.
+	*budget_warning* means that a limit is 80% used, *throttle* that it is
+	making traffic wait, and *finding* that it is exceeded. Each has *budget*,
+	*limit*, *limit_value* and *used*. Each comes at most once a minute for a
+	meter, and a warning about a longer limit comes once an hour. Thinning ACKs
+	raises no event.
+
+	*type* is *egress_budget*, or *fleet* with a count of *sandboxes*. *account*
+	is *flow_control* or *overhead* if the limit is that account's. *backstop*
+	marks packets behind an OpenShell supervisor.
+
+	*withheld* is an amount that also holds traffic back, besides *used*. It is
+	either credit that was lost (see FAULTS), or spending that an edit may have
+	moved to this host.
 
 *quarantine*, *release*, *cut*, *restore*, *attach*, *detach*
 	With *by*: an operator, *budget* or *tripwire*.
@@ -347,7 +451,7 @@ remedy. Payloads and URL queries are never logged.
 	With a *reason*.
 
 *hook_failed*
-	The *command* did not take an *alert*, with the *reason* of the last try.
+	The hook's *command* failed on an *alert*. *reason* is that of the last try.
 
 *dropped_events*
 	The reader fell 4 MiB behind, and *count* events were lost.
@@ -358,7 +462,7 @@ remedy. Payloads and URL queries are never logged.
 	The policy does not list the name.
 
 *port_not_allowed*
-	It does, but not on this port.
+	The policy lists the name, but not on this port.
 
 *address_not_allowed*
 	The name may not have this address.
@@ -438,17 +542,25 @@ systemd, _egwd-guard.socket_ keeps it from the service's first start until
 *egwd teardown*, also while the service is stopped. *systemctl stop egwd* warns
 that this socket can activate the service, but nothing sends to it.
 
-A link is closed when it is renamed or put into a bridge or a bond. So is a VLAN
-or a macvlan on top of it, unless that is governed too. The kernel does this by
-itself, and counts the packets in its counter *wrong_interface*. It holds for every source
-on a link that was up while egwd last ran or closed. On other links, and on
-shared ones, it holds for the configured addresses. To open a renamed link,
-rename it back, or put its new name in the configuration and reload.
+egwd follows a link by its device as well as by its name. The kernel does this
+by itself, so the daemon need not be running. It counts the packets that it
+drops in the counter *wrong_interface*.
 
-An address that a detach, a reload or a restart took from a sandbox or a node is
-refused as an unknown source, but does not trip the tripwire. egwd remembers up
-to 65,536 of them, each until it has tried nothing for a day. On a shared
-interface such an address is no longer governed.
+- A link that is renamed is closed. To open it, rename it back, or put its new
+  name in the configuration and reload.
+- A link that is put into a bridge or a bond is closed. Take it out, or name the
+  bridge or bond instead and reload.
+- A VLAN or a macvlan on top of a link is closed, unless you govern it too.
+
+That holds for every source on a link that was up when *egwd run* or
+*egwd close* last ran. On any other link, and on a shared one, it holds only for
+the configured addresses.
+
+A detach, a reload or a restart can take an address away from a sandbox or a
+node. egwd then refuses that address as an unknown source, but it does not trip
+the tripwire. egwd remembers up to 65,536 such addresses, each until it has
+tried nothing for a day. On a shared interface the address is no longer governed
+at all, so stop the sandbox first.
 
 Quarantines and cuts are saved before a command returns, and the rest within a
 second. If the kernel's counters are lost, by a flush or a reboot, open quotas
@@ -465,14 +577,20 @@ what was open, and a reserve of each limit counts as used:
 :  a sixteenth, or if more, an eighth up to 256 KiB
 :  a 1,024th
 
-The first reserve is at least 64 KiB, or the whole of a smaller limit. The second
-is at least 4 KiB, or 1 KiB of a total, but no more than a sixteenth; a total has
-it back after a day. Such credit delays traffic, even lookups, but never causes a
-quarantine; *egwd release* returns it. Budgets follow the boot clock: setting the time
-refills nothing, and neither does time spent switched off.
+For a sandbox that was sending, the reserve is at least 64 KiB, or the whole
+limit if that is smaller. For an idle sandbox it is at least 4 KiB, or 1 KiB of
+a *bytes_total*, but never more than a sixteenth of the limit. An idle sandbox
+gets the reserve of its *bytes_total* back after a day.
 
-With a full disk the daemon goes on, and traffic waits once that same reserve is
-unsaved. It does not start if its store is unwritable, damaged or from a newer
+Credit that is lost in this way delays traffic, even lookups, but never causes a
+quarantine. *egwd release* gives it back. Budgets follow the boot clock, so
+neither setting the time nor switching the machine off refills them.
+
+The daemon never lets more than that reserve be unsaved. Traffic beyond it waits
+for the next commit, and so does a lookup or a handshake. With a full disk the
+daemon goes on, but traffic stops once the reserve is used.
+
+The daemon does not start if its store is unwritable, damaged or from a newer
 version, and the rules stay closed. The store holds a digest of its rows, so an
 edit by another program counts as damage. The daemon converts a store in an
 earlier format when it starts, after which the earlier egwd cannot open it.
@@ -482,8 +600,8 @@ runs, the daemon writes the store again within about a second. Evidence is lost
 only if the file itself was overwritten. A file that had taken the store's place
 is kept as _state.db.replaced_. To restore a backup, stop the daemon first.
 Under _egwd.service_ the daemon may not make the folder again. It then reports
-*store_failed*, and a restart keeps only the quarantines and cuts that are in
-the kernel.
+*store_failed*. A restart makes a new store with the quarantines and cuts that
+are in the kernel, but spending, attached sandboxes and evidence are lost.
 
 The daemon also puts back a control socket that was removed. If the sockets'
 folder is gone and only systemd can make it, the daemon exits to be restarted.
@@ -501,6 +619,16 @@ _egwd.service_. If it could not then reach its own files, as in a private home,
 it also keeps the capabilities to read or to write any file, and warns. It
 decides that at the start, so a reload cannot add a policy that only those
 capabilities would reach.
+
+The parser, *egwd-parser*, is a child of the daemon that reads the sandboxes'
+TLS, HTTP and DNS. It keeps no state and has no capabilities, and a seccomp
+filter denies it files and the network. The daemon checks its answers, and does
+not start without it.
+
+If the parser crashes, takes more than a second or gives an impossible answer,
+the daemon replaces it. The sandbox whose bytes it was reading then has its
+lookups and new connections refused for 10 seconds, with the reason code
+*parser_failed*. _docs/security.md_ says what a subverted parser can still do.
 
 The notifier, *egwd-notify*, runs hooks and serves metrics. It has no
 capabilities, and can ask the daemon for nothing but the metrics. It goes on
@@ -531,7 +659,7 @@ for a wildcard. egwd notices *nft reset counters* and *nft reset quotas*, and
 open quotas then count as used.
 
 Another table's flowtable does not take the connections that egwd admits. The
-guard's *ct expectation* sees to that; it matches no packet.
+guard prevents that with a *ct expectation*, which matches no packet.
 
 With nft 1.0.6, *nft --json list ruleset* misprints any table that has the owner
 flag, as the guard does. List *table inet egwd* instead.
@@ -544,27 +672,38 @@ forwarding or NAT.
 
 # LIMITS
 
-Each sandbox has these shares. Beyond one, it alone is refused.
+These limits apply to each sandbox, so one that reaches a limit affects only
+itself.
 
-- Connections: *flows_per_sandbox*; the one closed longest ago makes way.
-- DNS connections: 64, with 16 KiB of queries each and 512 bytes in a query.
-- Bytes before the name: 16 KiB in 16 pieces, and in practice the client's first
-  window, about 14 kB; 8 MiB over all connections.
-- Packets held for a name: 64 for a connection, 256 in all, for 5 seconds.
-- Packets held for a budget: a quarter as many as are left of the 16,384 that all
-  sandboxes share. A connection's first 48 may take as many places again.
-- Packets to the daemon: 40,000 a second for an address; 1,000 for an interface's unknown sources.
-- Bindings: 8,192, 128 for an address, 256 from an answer; the least used goes.
-- Recent queries: 4,096; the oldest goes.
-- Metered hosts: 4,096 (2,048 at the request layer). 124 may have connections
-  open at once; more may if they have only the pooled budgets of one of those.
-- Hosts in status: 1,024 with their address; the rest under their wildcard.
-- Refusal events: 100 a second after a burst of 200.
+- It may have *flows_per_sandbox* connections. To make room, egwd forgets the one
+  that closed longest ago.
+- It may have 64 DNS connections, each with 16 KiB of queries. A query may have
+  512 bytes.
+- A connection may send 16 KiB, in 16 pieces, before its name is known. All its
+  connections together may send 8 MiB. In practice the name must lie in the
+  client's first congestion window, about 14 kB on Linux, because the server
+  acknowledges nothing while egwd holds the bytes.
+- While egwd waits for a name, it holds 64 packets of a connection and 256 in all,
+  for up to 5 seconds.
+- All sandboxes share 16,384 places for packets that wait for a budget. One sandbox
+  may hold a quarter as many as are still free. The first 48 packets of each
+  connection may take as many places again.
+- Each address may send 40,000 packets a second to the daemon. The unknown sources
+  on an interface share 1,000 a second.
+- It may have 8,192 bindings, 128 for one address, and 256 from one answer. To make
+  room, egwd forgets the least used.
+- egwd remembers its last 4,096 queries.
+- It may have 4,096 metered hosts, and 2,048 at the request layer. Of those, 124
+  may have connections open at once. A further host may too, if its only budgets
+  are pooled ones that one of the 124 has.
+- *status* lists 1,024 of its hosts with their addresses, and the rest under their
+  wildcard.
+- egwd logs 100 of its refusals a second, after a burst of 200.
 
 The control socket serves 64 clients at a time, and others wait their turn. It
-takes requests of 8 MiB and reasons of 1,024 bytes. It hangs up after 10 idle
-seconds, or after one while others wait. The store
-keeps the last 8 pieces of evidence for a name, and 1,000 in all.
+takes requests of 8 MiB and reasons of 1,024 bytes. It hangs up on a client that
+is idle for 10 seconds, or for one second while others wait. The store keeps the
+last 8 pieces of evidence for a name, and 1,000 in all.
 
 # FILES
 
@@ -598,8 +737,5 @@ egwd check && egwd reload && egwd status agent-1
 
 # CAVEATS
 
-Packets do not show anything inside TLS (paths, methods, domain fronting, the
-real name behind Encrypted Client Hello), a second name later in an admitted
-connection, which program sent them, or which of its own sandboxes a compromised
-node is speaking for. The bound covers all of these. It does not cover what the
-timing of packets tells a colluding host.
+egwd does not see inside TLS, and does not meter the timing of packets.
+_docs/security.md_ lists all that it cannot see or stop.

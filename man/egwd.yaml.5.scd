@@ -9,7 +9,7 @@ egwd.yaml - the nodes and sandboxes that egwd governs
 _/etc/egwd/egwd.yaml_ says where sandboxes' traffic arrives and which policy
 each has. *egwd check* validates it. An unknown key is an error. Relative paths
 start at the file's folder. Keys, numbers and lists are read as in
-*egwd-policy*(5).
+*egwd-policy*(5). TERMS in *egwd*(8) defines the words used here.
 
 # SETTINGS
 
@@ -33,12 +33,12 @@ start at the file's folder. Keys, numbers and lists are read as in
 	(default every host) and *exclude*.
 
 *default_budget*
-	For each sandbox's or node's hosts that no other byte limit covers, whether
-	in its policy, in *budgets* or in its node's *budget*. It takes the byte
-	limits, *scope* (default *sandbox*) and *on_exceed* (default *throttle*), and
-	replaces the whole default budget of *egwd-policy*(5). The smaller one for
-	hosts that are limited to reading stays. *none* turns both off, and leaves
-	those hosts unlimited.
+	The budget for those hosts of a sandbox or node that have no other byte
+	limit, whether from its policy, from *budgets* or from its node's *budget*.
+	It takes the byte limits, *scope* (default *sandbox*) and *on_exceed*
+	(default *throttle*), and replaces the whole default budget of
+	*egwd-policy*(5). The smaller one for hosts that are limited to reading
+	stays. *none* turns both off, and leaves those hosts unlimited.
 
 *hook*
 	*command* is a list of a program and its arguments, 256 at most. It gets
@@ -85,13 +85,17 @@ start at the file's folder. Keys, numbers and lists are read as in
 	not multiplied. 1 to 1000, default 2.
 
 *fleet*
-	Watches for many sandboxes writing to one host. A writer has sent it more
-	than *bytes_per_minute* (required) in the last minute, and more than it
-	received. *sandboxes* writers (default 10) raise a finding. With
-	*on_exceed: throttle* they are also each held to that rate; the default is
-	*finding*. *include* and *exclude* choose the hosts. Hosts under one
-	wildcard count as one. Writers are counted once a second, so until a crowd is
-	noticed only their own budgets hold them. Default off.
+	Watches for many sandboxes sending to one host. Default off.
+
+	A sandbox counts as a writer if, in the last minute, it sent the host more
+	than *bytes_per_minute* (required) and more than it received. When the
+	number of writers reaches *sandboxes* (default 10), egwd raises a finding.
+	With *on_exceed: throttle* it also holds each writer to that rate; the
+	default is *finding*.
+
+	*include* and *exclude* choose the hosts. Hosts under one wildcard count as
+	one. egwd counts writers once a second, and until then only their own
+	budgets limit them.
 
 A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 
@@ -133,21 +137,24 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 
 *budget*
 	*bytes_per_minute*, *bytes_per_hour*, *bytes_per_day*, *bytes_total* and
-	*on_exceed* for everything behind the link. Here *deny* cuts the node. Default none.
+	*on_exceed*, for the node and all its sandboxes together. Here *deny* cuts
+	the node. Default none.
 
 *on_trip*
-	When the node starts a connection that it was not granted: *cut* (default)
-	or *finding*.
+	What egwd does when the node starts a connection that it was not granted:
+	*cut* (default) or *finding*.
 
 *on_quarantine*
-	When one of its sandboxes is quarantined: *none* (default) or *cut*.
+	What egwd does to the node when one of its sandboxes is quarantined: *none*
+	(default) or *cut*.
 
 # SANDBOXES
 
 *sandboxes* maps a name to a sandbox.
 
 *node*, *interface*
-	Exactly one: the node that it runs on, or a bridge on the control node.
+	Give exactly one of these. *node* is the node that the sandbox runs on, and
+	*interface* is a bridge on the control node.
 
 *addresses*
 	The 1 to 16 addresses that it sends from. Required.

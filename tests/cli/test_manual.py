@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Every command, option and key that egwd offers is in the man pages. test_metrics.py has the reason codes."""
+"""Every command, option and key that egwd offers is in the man pages."""
 
 import re
 
