@@ -21,29 +21,33 @@ Its client certificate lets it run commands in any sandbox and set any policy.
 Its Kubernetes token lets it change any node's labels and taints. The daemon
 takes its word for which pods are exempt and what each supervisor may reach.
 
-While it is stopped, what is governed stays so. New pods reach only their
-lifelines, and policy changes, the audit log and the steps below wait. *egwd
-status* shows whether it runs and what it cannot do, and so does *egwd doctor*.
+While it is stopped, the daemon goes on governing the nodes and pods that it
+knows. New pods reach only their lifelines, and policy changes, the audit log
+and the steps below wait. *egwd status* shows whether it runs and what it cannot
+do, and so does *egwd doctor*.
 
 It supports OpenShell 0.1.4 and later 0.1 releases. With any other gateway it
 goes on working, and reports the version as a fault.
 
 ## Nodes
 
-A node with the label becomes a node of egwd's, with its first InternalIP of
-each family, the interface that the route to it uses, and the settings under
-*node*. One of the same name under *nodes* in *egwd.yaml*(5) is used as it is.
+egwd governs each Kubernetes node that has the label in *node_label*. It takes
+the node's first InternalIP of each family, the interface that the route to that
+address uses, and the settings under *node*. If *nodes* in *egwd.yaml*(5) has an
+entry of the same name, egwd uses that entry instead.
 
 A node without the label is governed too, but closed: it may reach only its
-control ports. What else it tries is refused and reported, and does not cut it.
-It gets the settings under *node* when it gets the label. egwd leaves a node
-alone only if it has the label node-role.kubernetes.io/control-plane or
+control ports. egwd refuses and reports anything else that it tries, but does
+not cut it. It gets the settings under *node* when it gets the label. egwd
+leaves a node alone only if it has the label
+node-role.kubernetes.io/control-plane or
 node-restriction.kubernetes.io/egwd=trusted, which no node can give itself.
 
-A node can edit its own Node object, so a later change of address, the loss of
-its label, or its deletion changes nothing. *egwd detach* _NODE_ forgets a node
-that is not cut; if it is still in the cluster, it is looked at afresh. So to
-trust a node that is governed already, label it and then detach it.
+A node can edit its own Node object, so egwd ignores a later change of its
+address, the loss of its label, and its deletion. *egwd detach* _NODE_ forgets a
+node that is not cut. If that node is still in the cluster, egwd then treats it
+as new. So to trust a node that is governed already, label it and then detach
+it.
 
 An address is refused if it is outside *networks*, is routed to a bridge or an
 overlay, or belongs to the control node, a resolver, a router of the default
@@ -59,11 +63,11 @@ Only pods bound to the control node count, and never mirror pods.
 
 A supervisor pod becomes a sandbox. Its name is the sandbox id, and commands
 also take _WORKSPACE_--_NAME_. It has the effective policy that *openshell*
-reports. It has an empty one until that is known, or if egwd cannot read it, or
-if the policy has a section that egwd does not know.
-Its lifelines are those under *lifelines* and port 5500 of its os-boundary
-Service. Once the gateway no longer lists a sandbox, only its evidence is kept,
-and its quarantine if it has one.
+reports. Its policy is empty until egwd has read that. It is also empty if egwd
+cannot read the policy, or does not know one of its sections. Its lifelines are
+those under *lifelines* and port 5500 of its os-boundary Service. Once the
+gateway no longer lists a sandbox, only its evidence is kept, and its quarantine
+if it has one.
 
 Every other pod is exempted, except OpenShell's workloads.
 
@@ -95,17 +99,19 @@ It trips when a node's credential
 A healthy kubelet is refused its own pods' secrets as they come and go, secrets
 with an empty name, and other kinds of object. Those do not trip it.
 
-The daemon emits a *tripwire* event with the *reason_code* credential_probe,
-and cuts the node unless it has *on_trip: finding* or egwd is in audit mode.
-If the credential names no governed node, the node that the request came from is
-taken. The log is followed through rotation, and what was logged while *egwd
-cluster* was stopped is read when it starts.
+The daemon emits a *tripwire* event with the *reason_code* credential_probe, and
+cuts the node unless it has *on_trip: finding* or egwd is in audit mode. If the
+credential names no governed node, egwd blames the node that the request came
+from. The log is followed through rotation, and what was logged while
+*egwd cluster* was stopped is read when it starts.
 
 ## Steps
 
-Each step is retried until it is done, and *egwd status* lists them, with the
-reason for any that is pending or skipped. A step that keeps failing is tried
-less often, down to once a minute. A stop is always retried after 2 seconds.
+After a quarantine, a cut or the lifting of either, *egwd cluster* takes steps
+in OpenShell and Kubernetes. Each step is retried until it is done, and
+*egwd status* lists them, with the reason for any that is pending or skipped. A
+step that keeps failing is tried less often, down to once a minute. A stop is
+always retried after 2 seconds.
 
 After a quarantine
 	*save_policy* adds the live policy to the evidence. *deny_all* sets that
@@ -174,7 +180,8 @@ reload*. For the others, also restart *egwd cluster*.
 *links*
 	Up to 64 names or shell patterns for interfaces that lead to one node and
 	nothing else. Those are governed whole, unless the default route or an SSH
-	session uses them. On any other the node is *shared*. Default none.
+	session uses them. On any other interface, the node is *shared*. Default
+	none.
 
 	An interface that is named in full is governed even before its node
 	registers. Until then it lets through only TCP to the control ports. One
@@ -262,6 +269,5 @@ address stays exempt until they are back.
 
 The API server needs the NodeRestriction admission plugin, which k3s enables.
 
-This has been tested on a real Kubernetes cluster with a stand-in for
-*openshell*, never with the real gateway or with k3s. _docs/openshell.md_ says
-what has met the real thing.
+This has never run with the real gateway or with k3s. _docs/openshell.md_ says
+what has been tested.

@@ -17,7 +17,7 @@ host. It counts the request against the budget, and has the supervisor answer
 403 once that is spent. It takes the flags of the Python watchdog in OpenShell's
 containment example, and writes the same log.
 
-It keeps no state. The daemon rules on each request, so a quarantine holds for
+It keeps no state. The daemon judges each request, so a quarantine holds for
 requests and packets alike, and outlasts both processes. A sandbox is known by
 its _sandbox_id_, whether or not it is in the configuration. The middleware can
 neither release nor restore, and gives up every capability before it serves.
@@ -64,11 +64,11 @@ supervisor's. Its times are checked with no leeway.
 	without the daemon.
 
 *EvaluateHttpRequest*
-	Rules on one request. Its size is that of its body, or its
-	_content-length_ if that is larger. Any method but GET, HEAD and OPTIONS
-	is a write. The *budgets* of *egwd.yaml*(5) apply too.
+	Judges one request. Its size is that of its body, or its _content-length_ if
+	that is larger. Any method but GET, HEAD and OPTIONS is a write. The
+	*budgets* of *egwd.yaml*(5) apply too.
 
-A ruling may carry a reason code:
+A decision may carry a reason code:
 
 _egress_budget_exceeded_
 	The request does not fit. Under *on_exceed: deny* it is denied and the
@@ -112,7 +112,7 @@ an outage. Standard error tells when one begins and ends.
 
 # OUTPUT
 
-Each ruling of the daemon's is one line of JSON on standard output:
+Each decision that the daemon makes is one line of JSON on standard output:
 
 ```
 {"ts": 1798180642.518, "sandbox_id": "sb-1", "sandbox": "demo",
@@ -126,8 +126,9 @@ the supervisor knows it. _request_bytes_ is the request's size. _window_bytes_
 is what the host was sent in the last minute, with this request if it is
 allowed. Text is cut at 2047 bytes. Queries and bodies are never logged.
 
-A ruling never waits for the reader. 4 MiB of lines are held for it; the
-rest are lost, and counted on standard error.
+A decision never waits for whoever reads this output. The middleware holds up to
+4 MiB of lines for a slow reader. It drops the rest, and counts them on standard
+error.
 
 # LIMITS
 
@@ -136,11 +137,13 @@ of the message 320 KiB. Calls that are still arriving share 32 MiB. A connection
 may have 128 calls open, each with 16 KiB of metadata, and 10 s for its TLS
 handshake. 2048 requests may wait for the daemon, 256 of them for one sandbox.
 
-There may be 256 connections that have shown no valid token, and 4096 that have;
-fewer if descriptors are short. The first kind is served only while the second
-is idle, and is closed after 64 refused calls. When connections or memory run
-out, the address or sandbox that holds the most loses its oldest. Being idle or
-sending PINGs never ends a connection.
+The middleware keeps up to 256 connections that have shown no valid token, and
+4096 that have shown one. It keeps fewer if it is short of file descriptors. It
+serves a connection with no valid token only while the others are idle, and
+closes it after 64 refused calls.
+
+When connections or memory run out, the address or sandbox that holds the most
+loses its oldest. Being idle or sending PINGs never ends a connection.
 
 # FILES
 
@@ -162,9 +165,9 @@ _/etc/egwd/middleware/environment_
 
 # CAVEATS
 
-URLs, headers and WebSocket frames cost nothing here; the packet budget bounds
-them. Under *on_error: fail_open* a failed call lets its request through
-uncounted. A request that timed out may still be counted once the daemon
+The middleware does not count URLs, headers or WebSocket frames. The budget on
+packets limits those. Under *on_error: fail_open* a failed call lets its request
+through uncounted. A request that timed out may still be counted once the daemon
 catches up.
 
 The port is closed to sandbox nodes unless *control_ports* lists it. Other
