@@ -20,7 +20,8 @@ SET_UPS: dict[str, Callable[[Lab], object]] = {
     TIGHT: lambda lab: lab.start(policy(f"{NAME}:{PORT}", budget(NAME, bytes_per_minute="1MiB"))),
 }
 # wirefilter's options, for each direction.
-PATHS = {"no delay": [], "20 ms": ["--delay", "10"], "20 ms and 1% loss": ["--delay", "10", "--loss", "1"]}
+PATHS: dict[str, list[str]] = {"no delay": [], "20 ms": ["--delay", "10"],
+                               "20 ms and 1% loss": ["--delay", "10", "--loss", "1"]}
 NEAR, FAR = "198.51.100.249", "198.51.100.250"
 
 

@@ -44,10 +44,30 @@ static bool is_only_reported(const struct sandbox *sandbox, enum reason reason) 
 	       reason != REASON_NODE_CUT;
 }
 
+static void reject(const struct packet_context *ctx, struct event event) {
+	struct decision *decision = ctx->decision;
+	struct flow *flow = ctx->flow;
+	/* What the policy would have granted is unknown, so this must not trip the tripwire either. */
+	if (sandbox_is_closed(event.sandbox->config) && was_not_granted(event.refusal))
+		event.refusal = REASON_POLICY_FAULTY;
+	announce(ctx->state, &event);
+	if (sandbox_is_node(event.sandbox) && event.kind == EVENT_FLOW && was_not_granted(event.refusal) &&
+	    ((flow && flow->state == FLOW_PENDING) || starts_flow(ctx)))
+		tripwire(ctx->state, event.sandbox, &event);
+	decision->verdict = VERDICT_DROP;
+	decision->flow = flow;
+	decision->end = flow && flow->state != FLOW_REFUSED;
+	if (event.tuple->protocol == IPPROTO_TCP)
+		reply_reset(&decision->reply, ctx->packet);
+	else
+		reply_unreachable(&decision->reply, ctx->packet);
+}
+
 static void admit_anyway(const struct packet_context *ctx, const char *host) {
 	const struct words address = address_text(&ctx->route.tuple->destination);
 	if (!let_in(ctx, host && *host ? host : address.text))
-		refuse(ctx, REASON_LIMIT_REACHED, host);
+		reject(ctx, (struct event){ EVENT_FLOW, ctx->route.sandbox, .host = host,
+		                            .tuple = ctx->route.tuple, .refusal = REASON_LIMIT_REACHED });
 }
 
 /* What comes through here packet by packet is reported once. */
@@ -70,29 +90,14 @@ static void only_report(const struct packet_context *ctx, struct event *event) {
 }
 
 bool refuse_as(const struct packet_context *ctx, struct event event) {
-	struct decision *decision = ctx->decision;
-	struct flow *flow = ctx->flow;
+	bool refused = !is_only_reported(ctx->route.sandbox, event.refusal);
 	event.sandbox = ctx->route.sandbox;
 	event.tuple = ctx->route.tuple;
-	if (is_only_reported(event.sandbox, event.refusal)) {
-		only_report(ctx, &event);
-		return false;
-	}
-	/* What the policy would have granted is unknown, so this must not trip the tripwire either. */
-	if (sandbox_is_closed(event.sandbox->config) && was_not_granted(event.refusal))
-		event.refusal = REASON_POLICY_FAULTY;
-	announce(ctx->state, &event);
-	if (sandbox_is_node(event.sandbox) && event.kind == EVENT_FLOW && was_not_granted(event.refusal) &&
-	    ((flow && flow->state == FLOW_PENDING) || starts_flow(ctx)))
-		tripwire(ctx->state, event.sandbox, &event);
-	decision->verdict = VERDICT_DROP;
-	decision->flow = flow;
-	decision->end = flow && flow->state != FLOW_REFUSED;
-	if (event.tuple->protocol == IPPROTO_TCP)
-		reply_reset(&decision->reply, ctx->packet);
+	if (refused)
+		reject(ctx, event);
 	else
-		reply_unreachable(&decision->reply, ctx->packet);
-	return true;
+		only_report(ctx, &event);
+	return refused;
 }
 
 bool refuse(const struct packet_context *ctx, enum reason reason, const char *host) {

@@ -108,7 +108,8 @@ def test_log_line(lab, middleware):
                 "binary": "/usr/bin/curl", "method": "POST", "host": "httpbin.org",
                 "path": request.target.path, "request_bytes": 6, "window_bytes": 6, "decision": "allow",
                 "reason_code": ""}
-    assert middleware.log_file.read_text().replace("u001B", "u001b") == json.dumps(expected) + "\n"
+    line = json.dumps(expected).replace(str(expected["ts"]), f"{expected['ts']:.3f}")
+    assert middleware.log_file.read_text().replace("u001B", "u001b") == line + "\n"
     assert abs(record["ts"] - time.time()) < 60
     assert "secret" not in json.dumps(lab.wait_event("request", sandbox="agent-1", decision="allow"))
 

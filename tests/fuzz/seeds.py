@@ -79,11 +79,11 @@ def conversations():
 
     for source in range(3):
         lookup = step(udp, resolver + source, query) + step(udp_back, resolver + source, answer)
-        for route, first_payload in zip([https, looked_up, https] * 2 + [http] * 3 + [nameless] * 3, first_payloads()):
-            route, first_payload = route + source, first_payload[2:].replace(b" example.com", b" www.example.com")
-            first_payload = first_payload.replace(b"Api.", b"www.")
-            yield (lookup + step(tcp, route, seq=0, flags=2) + step(tcp, route, first_payload[9:], 10)
-                   + step(wait, seq=300) + step(tcp, route, first_payload[:9]) + step(tcp, route, first_payload)
+        for route, start in zip([https, looked_up, https] * 2 + [http] * 3 + [nameless] * 3, first_payloads()):
+            route, start = route + source, start[2:].replace(b" example.com", b" www.example.com")
+            start = start.replace(b"Api.", b"www.")
+            yield (lookup + step(tcp, route, seq=0, flags=2) + step(tcp, route, start[9:], 10)
+                   + step(wait, seq=300) + step(tcp, route, start[:9]) + step(tcp, route, start)
                    + step(count, route, seq=200, flags=2) + step(tcp, route) + step(tcp_back, route, seq=999)
                    + step(close, route) + step(wait, seq=6000) + step(forget, route) + step(release))
         route = resolver + source

@@ -60,7 +60,8 @@ def test_build_dependencies_agree():
 def test_installing_starts_nothing(lab, installed):
     assert "start" not in installed.run("cat /run/asked").stdout and "egwd" not in lab.ruleset()
     assert installed.run("find /etc/systemd/system -name 'egwd*'").stdout == ""
-    installed.run("id egwd; id egwd-notify; test -d /etc/egwd; egwd check /usr/share/egwd/policy/httpbin.yaml")
+    installed.run("id egwd; id egwd-notify; test -d /etc/egwd")
+    installed.run("egwd check /usr/share/egwd/policy/httpbin.yaml")
     files = installed.run("dpkg -L egwd").stdout
     for name in ("system/egwd.service", "system/egwd-guard.socket", "man8/egwd.8.gz", "completions/egwd",
                  "prometheus/alerts.yml", "system/egwd-notify@.service", "egwd/egwd-notify"):

@@ -42,11 +42,14 @@ static char *random_budget(uint64_t one_in, bool has_scope) {
 }
 
 /* Each moves hosts in or out of a wildcard. The last has all their names. */
-static const char *const edits[] = { "", "{host: x.w.example, port: 9000},",
-	                             "{host: y.w.example, port: 9000},",
-	                             "{host: '**.w.example', port: 9000},",
-	                             "{host: x.w.example, port: 9000}, {host: y.w.example, port: 9000}, "
-	                             "{host: '**.w.example', port: 9000}," };
+#define EXTRA(host) "{host: '" host "', port: 9000},"
+#define ALL_EXTRAS EXTRA("x.w.example") EXTRA("y.w.example") EXTRA("**.w.example")
+static const char *const edits[] = { "", (EXTRA("x.w.example")), (EXTRA("y.w.example")),
+	                             (EXTRA("**.w.example")), (ALL_EXTRAS) };
+
+static uint64_t long_pause_ms(void) {
+	return below(below(4) ? MINUTE_MS : below(4) ? HOUR_MS : DAY_MS);
+}
 
 static void step(struct model *model, struct settings *settings) {
 	size_t channel = below(1 + below(CHANNELS)), stream = below(STREAMS);
@@ -74,7 +77,7 @@ static void step(struct model *model, struct settings *settings) {
 	} else if (roll < 380) {
 		model_wait(model, below(2 * SECOND_MS));
 	} else if (roll < 386) {
-		model_wait(model, below(below(4) ? MINUTE_MS : below(4) ? HOUR_MS : DAY_MS));
+		model_wait(model, long_pause_ms());
 	} else if (roll < 394) {
 		settings->more_endpoints = edits[below(COUNT(edits))];
 		model_reload(model, settings);
