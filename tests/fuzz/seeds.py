@@ -79,7 +79,8 @@ def conversations():
 
     for source in range(3):
         lookup = step(udp, resolver + source, query) + step(udp_back, resolver + source, answer)
-        for route, start in zip([https, looked_up, https] * 2 + [http] * 3 + [nameless] * 3, first_payloads()):
+        routes = [https, looked_up, https] * 2 + [http] * 3 + [nameless] * 3
+        for route, start in zip(routes, first_payloads()):
             route, start = route + source, start[2:].replace(b" example.com", b" www.example.com")
             start = start.replace(b"Api.", b"www.")
             yield (lookup + step(tcp, route, seq=0, flags=2) + step(tcp, route, start[9:], 10)
