@@ -633,7 +633,9 @@ lookups and new connections refused for 10 seconds, with the reason code
 The notifier, *egwd-notify*, runs hooks and serves metrics. It has no
 capabilities, and can ask the daemon for nothing but the metrics. It goes on
 after the daemon has stopped, until its hooks have finished, and then reports
-failures on its standard error. A notifier that crashes is replaced.
+failures on its standard error. A notifier that crashes is replaced. A hook runs
+as the notifier's user, so it can stop the notifier, and with it later alerts and
+the metrics.
 
 - Under _egwd.service_, the daemon connects to the socket that EGWD_NOTIFIER
   names, and systemd starts a notifier as the user *egwd-notify*.
@@ -688,8 +690,8 @@ itself.
 - All sandboxes share 16,384 places for packets that wait for a budget. One sandbox
   may hold a quarter as many as are still free. The first 48 packets of each
   connection may take as many places again.
-- Each address may send 40,000 packets a second to the daemon. The unknown sources
-  on an interface share 1,000 a second.
+- Each address may send 40,000 packets a second to the daemon, and a lookup over
+  UDP counts as two. The unknown sources on an interface share 1,000 a second.
 - It may have 8,192 bindings, 128 for one address, and 256 from one answer. To make
   room, egwd forgets the least used.
 - egwd remembers its last 4,096 queries.

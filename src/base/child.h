@@ -5,7 +5,8 @@
 
 #include <sys/types.h>
 
-/* Starts a program in a process group of its own, with only these three files. Returns 0 or -errno. */
+/* Starts a program in a session of its own, so without a terminal, and with only these three files. Returns 0
+ * or -errno. */
 int child_start(const char *const *argv, int input_fd, int output_fd, int error_fd, pid_t *pid);
 
 /*

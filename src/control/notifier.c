@@ -14,6 +14,9 @@
 #define UNSENT_ALERTS 1024 /* of each rank */
 #define MESSAGE_SIZE (64 * KIB)
 #define PAGE_EVERY_MS (SECOND_MS / 2) /* the notifier asks once a second at most */
+#define TEXT_SIZE 512
+#define WARNING_EVERY_MS SECOND_MS
+#define HOOK_PAUSES_MS (2 * MINUTE_MS) /* between the tries of one hook, together */
 #define STOP_PATIENCE_MS SECOND_MS
 
 struct notifier {
@@ -24,7 +27,8 @@ struct notifier {
 	int fd;
 	pid_t child;
 	bool irreplaceable, warned;
-	uint64_t next_start_ms, next_page_ms;
+	uint64_t next_start_ms, next_page_ms, next_warning_ms;
+	uint64_t failures_due; /* it may report one for each alert, and no more */
 	sd_event_source *source;
 	struct inbox inbox;
 	/* What the socket has not taken yet. The counts start again once it has taken all of it. */
@@ -87,10 +91,13 @@ static void tell(struct notifier *notifier, const json_t *message) {
 static void report_failure(struct notifier *notifier, const json_t *failure) {
 	static const char *const keys[] = { "alert", "sandbox", "node", "command", "reason" };
 	struct event_line event = event_begin("hook_failed", NULL, unix_time());
-	EACH(key, keys, COUNT(keys))
-		line_text(&event.line, *key, get_text(failure, *key));
+	EACH(key, keys, COUNT(keys)) {
+		char text[TEXT_SIZE];
+		text_copy(text, sizeof text, get_text(failure, *key));
+		line_text(&event.line, *key, text);
+	}
 	if (!notifier->loop)
-		log_warning(notifier->log, "the hook %s failed: %s", get_text(failure, "command"),
+		log_warning(notifier->log, "the hook %.512s failed: %.512s", get_text(failure, "command"),
 		            get_text(failure, "reason"));
 	log_event(notifier->log, &event, WEIGHT_NOTICE);
 }
@@ -109,12 +116,15 @@ static void send_page(struct notifier *notifier) {
 
 static void on_message(void *context, const char *type, const json_t *message) {
 	struct notifier *notifier = context;
-	if (strcmp(type, "scrape") == 0)
+	if (strcmp(type, "scrape") == 0) {
 		send_page(notifier);
-	else if (strcmp(type, "failure") == 0)
+	} else if (strcmp(type, "failure") == 0 && notifier->failures_due) {
+		notifier->failures_due--;
 		report_failure(notifier, message);
-	else if (strcmp(type, "warning") == 0)
-		log_warning(notifier->log, "%s", get_text(message, "text"));
+	} else if (strcmp(type, "warning") == 0 && boot_clock_ms() >= notifier->next_warning_ms) {
+		notifier->next_warning_ms = boot_clock_ms() + WARNING_EVERY_MS;
+		log_warning(notifier->log, "%.512s", get_text(message, "text"));
+	}
 }
 
 static bool hear(struct notifier *notifier) {
@@ -216,6 +226,7 @@ void notifier_alert(struct notifier *notifier, const char *line, enum hook_rank 
 	put_number(alert, "rank", rank);
 	put_text(alert, "event", line);
 	notifier->out.alerts[rank]++;
+	notifier->failures_due++;
 	tell(notifier, alert);
 }
 
@@ -232,6 +243,18 @@ void notifier_tick(struct notifier *notifier) {
 	tell(notifier, listen);
 }
 
+/* Not for ever, since a hook can stop the notifier. */
+static void await_hooks(struct notifier *notifier) {
+	const struct config *config = *notifier->log->config;
+	uint64_t until_ms =
+		boot_clock_ms() + config->hook_timeout_ms * (config->hook_retries + 1) + HOOK_PAUSES_MS;
+	while (boot_clock_ms() < until_ms &&
+	       poll(&(struct pollfd){ notifier->fd, POLLIN, 0 }, 1,
+	            (int)less_or_zero(until_ms, boot_clock_ms())) > 0 &&
+	       hear(notifier))
+		continue;
+}
+
 void notifier_close(struct notifier *notifier) {
 	notifier->source = sd_event_source_disable_unref(notifier->source);
 	uint64_t until_ms = boot_clock_ms() + STOP_PATIENCE_MS;
@@ -239,8 +262,7 @@ void notifier_close(struct notifier *notifier) {
 	                                  (int)less_or_zero(until_ms, boot_clock_ms())) > 0)
 		send_some(notifier);
 	if (!notifier->loop && !notifier->irreplaceable && shutdown(notifier->fd, SHUT_WR) == 0)
-		while (poll(&(struct pollfd){ notifier->fd, POLLIN, 0 }, 1, -1) > 0 && hear(notifier))
-			continue;
+		await_hooks(notifier);
 	disconnect(notifier);
 	free(notifier);
 }

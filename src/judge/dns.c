@@ -171,7 +171,7 @@ void judge_tcp_queries(const struct packet_context *ctx) {
 static bool may_bind(const struct state *state, const struct sandbox_config *sandbox,
                      const struct dns_question *question, const struct address *address) {
 	const struct cluster_config *cluster = state->config->cluster;
-	if (!cluster || !lists(sandbox->lifelines, question) || !strstr(question->name, ".svc"))
+	if (!cluster || !lists(sandbox->lifelines, question) || !is_service_name(question->name))
 		return question->is_host;
 	return range_holds(&cluster->service_network, address) ||
 	       policy_spells_out(sandbox->lifelines, address_text(address).text) ||

@@ -37,7 +37,7 @@ static enum pod_verdict judge_lookup(const struct cluster_config *cluster, const
 	enum pod_verdict verdict = POD_WAIT;
 	EACH(lifeline, cluster->services, cluster->service_count) {
 		size_t length = strcspn(*lifeline, ":");
-		if (!strstr(*lifeline, ".svc") || strncasecmp(name, *lifeline, length) != 0)
+		if (!is_service_name(*lifeline) || strncasecmp(name, *lifeline, length) != 0)
 			continue;
 		if (!name[length])
 			return POD_PASS;

@@ -62,6 +62,11 @@ static void read_identities(struct cluster_config *cluster, const struct value *
 		report_error(&map_get(map, "node_label")->at, "write KEY=VALUE", "the label has no value");
 }
 
+bool is_service_name(const char *name) {
+	const char *space = strchr(name, '.'), *rest = space ? strchr(space + 1, '.') : NULL;
+	return rest && strncmp(rest, ".svc", 4) == 0 && strchr(".:", rest[4]);
+}
+
 static void read_lifelines(struct cluster_config *cluster, const struct value *map) {
 	const struct value *list = map_get(map, "lifelines");
 	cluster->lifelines = list_or(map, "lifelines", LIFELINES,
@@ -72,7 +77,7 @@ static void read_lifelines(struct cluster_config *cluster, const struct value *m
 	struct policy *trial = must(policy_parse(NULL, 0, list->at.report));
 	for (char **lifeline = cluster->lifelines; *lifeline; lifeline++) {
 		endpoint_add(trial, &list->at, *lifeline, false);
-		if (!strstr(*lifeline, ".svc"))
+		if (!is_service_name(*lifeline))
 			report_warning(&list->at,
 			               "unless it is the gateway or egwd's middleware, move it to "
 			               "supervisor_endpoints or upstream_proxy",

@@ -35,6 +35,8 @@ struct cluster_config {
 void cluster_config_read(struct config *config, const char *folder, const struct value *map);
 void cluster_config_free(struct cluster_config *cluster);
 void cluster_clear_services(struct cluster_config *cluster);
+/* Whether a name, with or without a port, is SERVICE.NAMESPACE.svc or lies under that. */
+bool is_service_name(const char *name);
 bool matches_any(char *const *patterns, const char *text);
 /* The upstream proxy's host, if this is a supervisor and that is the proxy's port; or else NULL. */
 const char *upstream_proxy_at(const struct config *config, const struct sandbox_config *sandbox,

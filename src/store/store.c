@@ -346,7 +346,8 @@ static int install(const struct store *store, const char *draft) {
 	struct stat owner, found = look_at(store, FILE_MAIN);
 	/* Root may come first, but the daemon's user owns the folder. */
 	if (fstat(store->lock_fd, &owner) < 0 ||
-	    (geteuid() == 0 && owner.st_uid != 0 && lchown(draft, owner.st_uid, owner.st_gid) < 0))
+	    (geteuid() == 0 && owner.st_uid != 0 && lchown(draft, owner.st_uid, owner.st_gid) < 0 &&
+	     errno != EPERM))
 		return -1;
 	AUTO_FREE char *aside = must_format("%s.replaced", store->path);
 	if (found.st_ino && !is_same_file(&found, &store->files[FILE_MAIN]) && rename(store->path, aside) < 0)

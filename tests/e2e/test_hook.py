@@ -147,7 +147,7 @@ def test_failure_is_shown_with_the_daemon_down(lab):
 @pytest.mark.parametrize("also", [[], ["throttle"], ["budget_warning", "throttle"]], ids=len)
 def test_warnings_and_throttles_reach_only_a_hook_that_asks(lab, also):
     lab.sink()
-    limit = budget("sink.example.com", bytes_per_minute="100KiB", on_exceed="throttle")
+    limit = budget("**", bytes_per_minute="100KiB", connections_per_minute=1, on_exceed="throttle")
     agent = lab.start(policy("sink.example.com:9000", limit), hook=hook(RECORD, also=also))
     agent.connect("sink.example.com", 9000).sendall(bytes(120_000))
     lab.wait_event("budget_warning")

@@ -120,7 +120,7 @@ static void sort_pods(json_t *pods, json_t *supervisors, json_t *exempt) {
 static void add_lifeline(json_t *lifelines, const json_t *services, const char *lifeline) {
 	const char *space = strchr(lifeline, '.'), *rest = space ? strchr(space + 1, '.') : NULL;
 	json_array_append_new(lifelines, json_text(lifeline));
-	if (!rest || (strncmp(rest, ".svc.", 5) != 0 && strncmp(rest, ".svc:", 5) != 0))
+	if (!rest || !is_service_name(lifeline))
 		return;
 	AUTO_FREE char *key = must_format("%.*s/%.*s", (int)(rest - space - 1), space + 1,
 	                                  (int)(space - lifeline), lifeline);
