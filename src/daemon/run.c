@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Start, loop, stop. Being killed at any point of the start leaves the rules closed and the accounts right.
  */
+#include "base/privilege.h"
 #include "control/notifier.h"
 #include "core/offline.h"
 #include "core/sources.h"
@@ -269,6 +270,10 @@ static int start(struct daemon *daemon) {
 	struct enforcer *enforcer = &core->enforcer;
 	if (need_capabilities())
 		return EXIT_FAILURE;
+	/* Root may run it by hand after `systemctl stop egwd`, and only root can have systemd drop the guard.
+	 */
+	if (privilege_held() & CAPABILITY(CAP_SETUID))
+		guard_release();
 	notifier_start_early(core->log.notifier);
 	if (!confine_daemon(core->config) || open_nft(enforcer) || enforcer_listen(enforcer, core->config))
 		return EXIT_FAILURE;

@@ -133,7 +133,7 @@ static void prevent_offload(struct nft *nft, uint32_t packet_bit) {
 	nft_add_rule(nft, rule, NLM_F_APPEND);
 }
 
-static int install(struct nft *nft, uint32_t packet_bit, const struct elements *layout) {
+int guard_install(struct nft *nft, uint32_t packet_bit, const struct elements *layout) {
 	nft_remove_table(nft, NFPROTO_INET, NFT_GUARD_TABLE);
 	nft_add_table(nft, NFPROTO_INET, NFT_GUARD_TABLE, NFT_TABLE_F_OWNER);
 	nft_add_chain(nft, &(struct base_chain){ NFPROTO_INET, NFT_GUARD_TABLE, CHAIN, NULL,
@@ -150,10 +150,4 @@ static int install(struct nft *nft, uint32_t packet_bit, const struct elements *
 	keep_conntrack(nft);
 	elements_guard(nft, layout);
 	return nft_commit(nft);
-}
-
-int guard_install(struct nft *nft, uint32_t packet_bit, const struct elements *layout) {
-	int error = install(nft, packet_bit, layout);
-	/* For a daemon that is run by hand after `systemctl stop egwd`. */
-	return error == -EPERM && guard_release() ? install(nft, packet_bit, layout) : error;
 }

@@ -36,10 +36,11 @@ static char *column_list(enum table table, const char *prefix) {
 	char *list = NULL;
 	size_t size;
 	FILE *out = must(open_memstream(&list, &size));
-	for (const char *at = tables[table].columns; at; at = strchr(at, ',')) {
-		const char *comma = *at == ',' ? ", " : "";
-		at += strspn(at, ", ");
-		fprintf(out, "%s%s%.*s", comma, prefix, (int)strcspn(at, ", "), at);
+	AUTO_FREE char *columns = must_copy(tables[table].columns);
+	const char *comma = "";
+	for (char *rest = columns, *column; (column = strsep(&rest, ",")); comma = ", ") {
+		char *name = strtok_r(column, " ", &column);
+		fprintf(out, "%s%s%s", comma, prefix, (char *)must(name));
 	}
 	fclose(out);
 	return must(list);

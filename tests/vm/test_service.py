@@ -183,7 +183,8 @@ def test_commands_work_while_systemd_holds_the_guard(control):
     control.run(ping)
     assert not control.succeeds("ping -c1 -W2 203.0.113.2")
     control.run("""timeout 120 egwd run >/tmp/by-hand 2>&1 &
-        until grep -q '"ready"' /tmp/by-hand; do kill -0 $! || exit 1; sleep 0.5; done; kill $!; wait $!""")
+        until grep -q '"ready"' /tmp/by-hand; do kill -0 $! || { cat /tmp/by-hand; exit 1; }; sleep 0.5; done
+        kill $!; wait $!""")
 
 
 def test_quarantine_without_a_state_folder_is_not_acknowledged(control):
