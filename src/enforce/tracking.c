@@ -98,9 +98,9 @@ void tracking_read_events(struct enforcer *enforcer) {
 }
 
 static void send_segment(const struct enforcer *enforcer, const struct tuple *tuple, uint32_t seq,
-                         uint8_t flags) {
+                         uint8_t flags, size_t size) {
 	struct reply segment;
-	reply_tcp(&segment, tuple, seq, 0, flags, (struct cursor){ 0 });
+	reply_tcp(&segment, tuple, seq, 0, flags, (struct cursor){ (const uint8_t *)"", size });
 	if (segment.length)
 		inject(&enforcer->injector, &segment.to, segment.bytes, segment.length);
 }
@@ -110,7 +110,8 @@ static void send_segment(const struct enforcer *enforcer, const struct tuple *tu
  * one that has it, and once the entry is gone, that is answered with a reset.
  */
 void tracking_provoke_reset(const struct enforcer *enforcer, const struct tuple *tuple) {
-	send_segment(enforcer, tuple, 0, TH_ACK);
+	/* With a byte in it, since Linux answers empty strays only twice a second. */
+	send_segment(enforcer, tuple, 0, TH_ACK, 1);
 }
 
 static uint64_t segment_size(const struct tuple *tuple) {
@@ -122,7 +123,7 @@ void tracking_provoke_server(struct enforcer *enforcer, const struct connection 
 	const struct tuple to_server = tuple_reversed(&connection->reply);
 	struct sandbox *sandbox = sandbox_at(enforcer->state, &connection->tuple.source);
 	if (judge_injection(enforcer->state, sandbox, flow, 2 * segment_size(&to_server)))
-		tracking_provoke_reset(enforcer, &to_server);
+		send_segment(enforcer, &to_server, 0, TH_ACK, 0);
 }
 
 void tracking_refuse(struct enforcer *enforcer, struct flow *flow) {
@@ -134,7 +135,8 @@ void tracking_refuse(struct enforcer *enforcer, struct flow *flow) {
 		bool unsent = flow->state != FLOW_ADMITTED && flow->handshake;
 		if (unsent && judge_injection(enforcer->state, flow->sandbox, flow, segment_size(&to_server)))
 			send_segment(enforcer, &to_server,
-			             flow->handshake->stream.first_seq + flow->handshake->released, TH_RST);
+			             flow->handshake->stream.first_seq + flow->handshake->released, TH_RST,
+			             0);
 		else if (!unsent && !flow->closed)
 			tracking_provoke_server(enforcer, &connection, flow);
 	}

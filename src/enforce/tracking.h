@@ -26,7 +26,7 @@ void tracking_review(struct enforcer *enforcer, struct sandbox *sandbox);
 /* The same for one, whose conntrack mark is `mark`. `host` is NULL until it is admitted. False if it ended.
  */
 bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const char *host, uint8_t mark);
-/* Has the tuple's destination reset a connection that conntrack has forgotten. */
+/* Has a client, the tuple's destination, reset a connection that conntrack has forgotten. */
 void tracking_provoke_reset(const struct enforcer *enforcer, const struct tuple *tuple);
 /* The same for the server, if the sandbox's overhead account has room. `flow` may be NULL. */
 void tracking_provoke_server(struct enforcer *enforcer, const struct connection *connection,

@@ -140,7 +140,7 @@ def test_reload_returns_only_after_the_last_of_many_flows(lab):
 def test_flow_that_awaits_review_is_lent_nothing(lab):
     sink = lab.sink()
     lab.write_policy("agent-1", policy("sink.example.com:9002"))
-    lab.write_policy("agent-2", limited(bytes_per_minute=MIB, on_exceed="throttle"))
+    lab.write_policy("agent-2", limited(bytes_total=MIB, on_exceed="throttle"))
     delay_review(lab, lab.start())
     flood(lab.sandbox("agent-2").connect("sink.example.com", 9000))
     lab.wait_event("throttle")

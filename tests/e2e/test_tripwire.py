@@ -268,7 +268,7 @@ def test_node_budget_stays_spent_over_a_restart_and_with_keep_spent(lab):
 
 def test_node_budget_can_throttle_instead(lab):
     sink = lab.sink()
-    arm(lab, budget={"bytes_per_minute": "1MiB", "on_exceed": "throttle"})
+    arm(lab, budget={"bytes_total": "1MiB", "on_exceed": "throttle"})
     for host in lab.sandboxes.values():
         upload(host, MIB)
     assert 0 < sink.settled() <= MIB
