@@ -71,7 +71,7 @@ def test_old_mark_does_not_reach_another_hosts_lease(lab, fill):
     sink = lab.sink()
     lab.sink(ECHO, echo=True, addresses=list(WEB.values()))
     agent = lab.start(policy(f"sink.example.com:{METERED}", f"allowed.example.com:{ECHO}",
-                             budget("sink.example.com", bytes_per_minute=MIB, on_exceed="throttle"),
+                             budget("sink.example.com", bytes_total=MIB, on_exceed="throttle"),
                              budget("allowed.example.com", bytes_per_minute="1GiB")))
     narrow = [agent.connect(*STREAM) for _ in range(4)]
     for sock in narrow:
