@@ -72,7 +72,9 @@ def test_latecomer_to_a_throttled_crowd_is_held_too(lab):
     lab.status()
     before = sink.received
     offer(sandboxes[3], SINK, 9000, bytes(8 * MIB))
-    assert sink.settled(quiet=2, at_least=before + 1) - before <= 100 * KIB
+    sink.wait_received(before + 1)
+    time.sleep(2)  # a throttle never falls silent
+    assert sink.received - before <= 100 * KIB
 
 
 @pytest.mark.parametrize("on_exceed", ["finding", "throttle"])
