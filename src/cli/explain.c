@@ -36,9 +36,10 @@ static void print_budget(const struct budget *budget) {
 	       on_exceed_key(budget->on_exceed));
 }
 
-static void print_allowed(const struct policy *policy, const struct destination *to, struct grant grant) {
-	print_endpoint("rule", grant.endpoint);
-	if (grant.needs_name)
+static void print_allowed(const struct policy *policy, const struct destination *to,
+                          struct policy_answer answer) {
+	print_endpoint("rule", answer.endpoint);
+	if (answer.needs_name)
 		puts("  needs: this name as the TLS server name or HTTP Host");
 	printf("  meter: %s\n", policy_meter_name(policy, to->host));
 	const struct sandbox_config sandbox = { .policy = policy };
@@ -92,17 +93,17 @@ int command_explain(const struct arguments *arguments) {
 	struct policy *policy = load_policy(arguments, &report);
 	if (!policy)
 		return EXIT_USAGE;
-	struct grant grant = policy_grant(policy, &to);
+	struct policy_answer answer = policy_ask(policy, &to);
 	printf(strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, to.port);
 	if (arguments->address_count)
 		printf(" at %s", address_text(&address).text);
-	puts(grant.refusal ? ": refused" : ": allowed");
-	if (grant.refusal)
-		print_refused(policy, &to, grant.refusal);
+	puts(answer.refusal ? ": refused" : ": allowed");
+	if (answer.refusal)
+		print_refused(policy, &to, answer.refusal);
 	else
-		print_allowed(policy, &to, grant);
-	if (grant.refusal && report.warnings)
+		print_allowed(policy, &to, answer);
+	if (answer.refusal && report.warnings)
 		puts("  see also: the warnings of egwd check");
 	policy_free(policy);
-	return grant.refusal ? EXIT_FAILURE : EXIT_SUCCESS;
+	return answer.refusal ? EXIT_FAILURE : EXIT_SUCCESS;
 }

@@ -4,15 +4,15 @@
 #include "judge/bindings.h"
 #include "judge/ledger.h"
 
-static struct grant ask(const struct route *route, const char *host) {
+static struct policy_answer ask(const struct route *route, const char *host) {
 	const struct tuple *tuple = route->tuple;
 	const struct sandbox_config *config = route->sandbox->config;
-	return policy_grant(route->lifeline ? config->lifelines : config->policy,
-	                    &(struct destination){ .host = host,
-	                                           .address = &tuple->destination,
-	                                           .port = tuple->destination_port,
-	                                           .udp = tuple->protocol == IPPROTO_UDP,
-	                                           .control_node = route->to_control_node });
+	return policy_ask(route->lifeline ? config->lifelines : config->policy,
+	                  &(struct destination){ .host = host,
+	                                         .address = &tuple->destination,
+	                                         .port = tuple->destination_port,
+	                                         .udp = tuple->protocol == IPPROTO_UDP,
+	                                         .control_node = route->to_control_node });
 }
 
 struct search {
@@ -27,13 +27,13 @@ struct search {
 
 static void consider(const char *name, void *context) {
 	struct search *search = context;
-	struct grant grant = ask(search->route, name);
-	if (!grant.refusal && grant.needs_name && search->nameless)
-		grant.refusal = REASON_NAME_MISSING;
-	if (grant.refusal) {
-		if (!search->missed || grant.refusal == REASON_NAME_MISSING) {
+	struct policy_answer answer = ask(search->route, name);
+	if (!answer.refusal && answer.needs_name && search->nameless)
+		answer.refusal = REASON_NAME_MISSING;
+	if (answer.refusal) {
+		if (!search->missed || answer.refusal == REASON_NAME_MISSING) {
 			search->missed = name;
-			search->miss = grant.refusal;
+			search->miss = answer.refusal;
 		}
 		return;
 	}
@@ -98,13 +98,17 @@ struct access access_by_name(struct state *state, const struct route *route, con
 		access.refusal = REASON_ADDRESS_NOT_RESOLVED;
 		return access;
 	}
-	/* The address is granted under any name, but a made-up one must not be a way round a budget. */
+	/* The address is allowed under any name, but a made-up one must not be a way round a budget. */
 	return has_own_budget(state->config, route->sandbox->config, name) ? access
 	                                                                   : access_by_binding(state, route);
 }
 
 enum reason access_review(const struct route *route, const char *host, bool named) {
 	struct address literal;
-	struct grant grant = ask(route, address_parse(host, &literal) ? NULL : host);
-	return !grant.refusal && grant.needs_name && !named ? REASON_NAME_MISSING : grant.refusal;
+	struct policy_answer answer = ask(route, address_parse(host, &literal) ? NULL : host);
+	return !answer.refusal && answer.needs_name && !named ? REASON_NAME_MISSING : answer.refusal;
+}
+
+enum reason access_lookup(const struct sandbox *sandbox, const char *name) {
+	return policy_lists(sandbox->config->policy, name) ? REASON_NONE : REASON_HOST_NOT_ALLOWED;
 }

@@ -26,3 +26,6 @@ struct access access_by_name(struct state *state, const struct route *route, con
 enum reason access_review(const struct route *route, const char *host, bool named);
 /* Whether the address has just one possible name, or none with a budget of its own. */
 bool access_is_plain(struct state *state, const struct route *route);
+
+/* REASON_NONE if the sandbox may look the host name up, or else why not. Lifelines are not asked. */
+enum reason access_lookup(const struct sandbox *sandbox, const char *name);

@@ -43,14 +43,14 @@ static bool lists(const struct policy *policy, const struct dns_question *questi
 	return policy && question->is_host && policy_lists(policy, question->name);
 }
 
-static bool extends_listed_name(const struct sandbox_config *sandbox, const char *name, const char *domain) {
+static bool extends_listed_name(const struct sandbox *sandbox, const char *name, const char *domain) {
 	char stem[HOST_SIZE];
 	size_t length = strlen(name), suffix = strlen(domain);
 	if (length <= suffix + 1 || name[length - suffix - 1] != '.' ||
 	    strcmp(name + length - suffix, domain) != 0)
 		return false;
 	text_copy(stem, length - suffix, name);
-	for (int labels = 0; !policy_lists(sandbox->policy, stem) && !policy_lists(sandbox->lifelines, stem);
+	for (int labels = 0; access_lookup(sandbox, stem) && !policy_lists(sandbox->config->lifelines, stem);
 	     labels++) {
 		char *dot = strrchr(stem, '.');
 		if (!dot || labels == SEARCH_LABELS)
@@ -66,7 +66,7 @@ static bool is_search_attempt(const struct packet_context *ctx, const struct dns
 	const struct sandbox_config *sandbox = ctx->route.sandbox->config;
 	if (cluster && sandbox->lifelines && question->is_host)
 		for (char **domain = cluster->search_domains; *domain; domain++)
-			if (extends_listed_name(sandbox, question->name, *domain))
+			if (extends_listed_name(ctx->route.sandbox, question->name, *domain))
 				return true;
 	return false;
 }
@@ -101,9 +101,9 @@ static bool judge_query(const struct packet_context *given, struct cursor messag
 	if (readable) {
 		event.host = question->name;
 		event.dns_type = question->type;
-		event.refusal = ctx.route.lifeline || lists(sandbox->config->policy, question)
-		                        ? REASON_NONE
-		                        : REASON_HOST_NOT_ALLOWED;
+		event.refusal = ctx.route.lifeline  ? REASON_NONE
+		                : question->is_host ? access_lookup(sandbox, question->name)
+		                                    : REASON_HOST_NOT_ALLOWED;
 	}
 	/* A supervisor may try its search domains on the way to a lifeline, and those need their NXDOMAIN. */
 	if (!ctx.route.lifeline && containment_refusal(sandbox) &&

@@ -71,7 +71,7 @@ struct policy *policy_parse(const struct policy_file *files, size_t count, struc
 void policy_free(struct policy *policy);
 
 struct destination {
-	const char *host;              /* NULL asks whether the policy grants the address itself */
+	const char *host;              /* NULL asks whether the policy allows the address itself */
 	const struct address *address; /* NULL leaves the address checks out */
 	uint16_t port;
 	bool udp;
@@ -79,13 +79,13 @@ struct destination {
 	bool control_node;
 };
 
-struct grant {
+struct policy_answer {
 	enum reason refusal;             /* REASON_NONE if allowed; otherwise that of the nearest miss */
 	const struct endpoint *endpoint; /* set if allowed */
 	bool needs_name;                 /* a stream with no SNI or Host must be refused */
 };
 
-struct grant policy_grant(const struct policy *policy, const struct destination *destination);
+struct policy_answer policy_ask(const struct policy *policy, const struct destination *destination);
 
 /* Whether the name may be looked up: some endpoint matches it, on whatever port. */
 bool policy_lists(const struct policy *policy, const char *host);

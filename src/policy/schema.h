@@ -36,7 +36,7 @@ void rules_read(struct policy *policy, const struct policy_file *file, const str
 void udp_read(struct policy *policy, const struct value *list);
 /* Adds a "HOST:PORT" that no file has. The caller indexes the policy. */
 void endpoint_add(struct policy *policy, const struct place *at, const char *text, bool udp);
-/* Leaves only what OpenShell would grant. */
+/* Leaves only what OpenShell would allow. */
 void endpoints_require_binaries(struct policy *policy);
 bool read_host(const struct value *value, enum pattern_kind kind, char out[HOST_SIZE]);
 void endpoint_release(struct endpoint *endpoint);
@@ -56,7 +56,7 @@ void refuse_buried_budget(const struct value *value);
 /* The first key, at any depth, that only a budget would have; or NULL. */
 const struct value *find_budget_key(const struct value *value);
 
-/* grant.c */
+/* allow.c */
 
 bool endpoint_is_wild(const struct endpoint *endpoint); /* a pattern, or no host at all */
 bool endpoint_is_open(const struct endpoint *endpoint); /* "*", or no host at all */

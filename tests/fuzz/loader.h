@@ -42,9 +42,9 @@ static inline void consult(const struct policy *policy) {
 	struct address address;
 	REQUIRE(address_parse("198.51.100.1", &address));
 	for (size_t i = 0; i < COUNT(hosts); i++) {
-		struct grant grant = policy_grant(
+		struct policy_answer answer = policy_ask(
 			policy, &(struct destination){ .host = hosts[i], .address = &address, .port = 443 });
-		REQUIRE(grant.refusal != REASON_NONE || grant.endpoint);
+		REQUIRE(answer.refusal != REASON_NONE || answer.endpoint);
 		if (!hosts[i])
 			continue;
 		REQUIRE(policy_meter_name(policy, hosts[i])[0]);

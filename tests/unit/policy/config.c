@@ -99,12 +99,12 @@ TEST(values_arrive) {
 	assert_true(node->cut_on_trip && sandbox->cut_on_quarantine && node->budget->scope == SCOPE_NODE);
 	assert_string_equal(sandbox->interface.name, "sb0");
 	struct destination ntp = { .host = "0.ntp.example", .port = 123, .udp = true };
-	assert_non_null(policy_grant(node->self.policy, &ntp).endpoint);
-	assert_null(policy_grant(sandbox->policy, &ntp).endpoint);
+	assert_non_null(policy_ask(node->self.policy, &ntp).endpoint);
+	assert_null(policy_ask(sandbox->policy, &ntp).endpoint);
 	assert_true(policy_lists(node->self.policy, ntp.host) &&
 	            policy_lists(node->self.policy, "a.example"));
 	ntp.udp = false;
-	assert_null(policy_grant(node->self.policy, &ntp).endpoint);
+	assert_null(policy_ask(node->self.policy, &ntp).endpoint);
 	assert_null(strstr((char *)must(strstr(messages, "cannot enforce")) + 1, "cannot enforce"));
 	config_free(config);
 }

@@ -18,19 +18,19 @@ struct row {
 	bool needs_name, control_node;
 };
 
-static void expect_grants(const char *source, const struct row *rows, size_t count) {
+static void expect_answers(const char *source, const struct row *rows, size_t count) {
 	AUTO_POLICY struct policy *policy = parse(source);
 	assert_non_null(policy);
 	EACH(row, rows, count) {
 		struct address address = address_of(row->address ? row->address : "::");
 		struct destination to = { row->host, row->address ? &address : NULL, row->port, false,
 			                  row->control_node };
-		struct grant grant = policy_grant(policy, &to);
-		if (grant.refusal != row->refusal || grant.needs_name != row->needs_name ||
-		    !grant.endpoint != (row->refusal != REASON_NONE))
-			fail_msg("row %td: \"%s\"", row - rows, reason_code(grant.refusal));
+		struct policy_answer answer = policy_ask(policy, &to);
+		if (answer.refusal != row->refusal || answer.needs_name != row->needs_name ||
+		    !answer.endpoint != (row->refusal != REASON_NONE))
+			fail_msg("row %td: \"%s\"", row - rows, reason_code(answer.refusal));
 		to.udp = true;
-		assert_null(policy_grant(policy, &to).endpoint);
+		assert_null(policy_ask(policy, &to).endpoint);
 	}
 }
 
@@ -59,10 +59,10 @@ TEST(host_port_and_address_must_all_fit) {
 		{ NULL, "192.0.2.5", 81, REASON_PORT_NOT_ALLOWED, false, false },
 		{ "192.0.2.5", "192.0.2.6", 80, REASON_ADDRESS_NOT_ALLOWED, false, false },
 	};
-	expect_grants(text, rows, COUNT(rows));
+	expect_answers(text, rows, COUNT(rows));
 }
 
-TEST(open_endpoints_grant_addresses_too) {
+TEST(open_endpoints_allow_addresses_too) {
 	static const struct row rows[] = {
 		{ "any.example", "192.0.2.1", 443, REASON_NONE, false, false },
 		{ "any.example", "10.0.0.1", 443, REASON_ADDRESS_NOT_ALLOWED, false, false },
@@ -72,9 +72,9 @@ TEST(open_endpoints_grant_addresses_too) {
 		{ NULL, "10.2.0.1", 80, REASON_HOST_NOT_ALLOWED, false, false },
 		{ "any.example", "10.2.0.1", 80, REASON_ADDRESS_NOT_ALLOWED, false, false },
 	};
-	expect_grants("network_policies: {r: {endpoints: [{host: '*', port: 443},"
-	              "{port: 80, allowed_ips: [10.1.0.0/16]}]}}",
-	              rows, COUNT(rows));
+	expect_answers("network_policies: {r: {endpoints: [{host: '*', port: 443},"
+	               "{port: 80, allowed_ips: [10.1.0.0/16]}]}}",
+	               rows, COUNT(rows));
 }
 
 TEST(hosts_of_one_wildcard_share_a_meter) {
@@ -90,7 +90,7 @@ TEST(hosts_of_one_wildcard_share_a_meter) {
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(host_port_and_address_must_all_fit),
-		cmocka_unit_test(open_endpoints_grant_addresses_too),
+		cmocka_unit_test(open_endpoints_allow_addresses_too),
 		cmocka_unit_test(hosts_of_one_wildcard_share_a_meter),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

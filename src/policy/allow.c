@@ -73,7 +73,7 @@ static bool has_address(const struct endpoint *endpoint, const struct address *a
 }
 
 /* Among the endpoints whose host matches, the first to allow wins, or else the one that came closest. */
-static void weigh(struct grant *grant, const struct endpoint *endpoint, const struct destination *to,
+static void weigh(struct policy_answer *answer, const struct endpoint *endpoint, const struct destination *to,
                   bool by_address) {
 	enum reason miss = REASON_NONE;
 	if (!has_port(endpoint, to))
@@ -84,35 +84,36 @@ static void weigh(struct grant *grant, const struct endpoint *endpoint, const st
 		miss = REASON_CONTROL_NODE;
 
 	if (miss) {
-		bool nearer = miss != REASON_PORT_NOT_ALLOWED || grant->refusal == REASON_HOST_NOT_ALLOWED;
-		if (!grant->endpoint && nearer && grant->refusal != REASON_CONTROL_NODE)
-			grant->refusal = miss;
+		bool nearer = miss != REASON_PORT_NOT_ALLOWED || answer->refusal == REASON_HOST_NOT_ALLOWED;
+		if (!answer->endpoint && nearer && answer->refusal != REASON_CONTROL_NODE)
+			answer->refusal = miss;
 		return;
 	}
 	bool needs_name =
 		(to->port == 80 || to->port == 443) && !to->udp && !endpoint->raw_tcp && !by_address;
-	if (!grant->endpoint)
-		*grant = (struct grant){ .endpoint = endpoint, .needs_name = needs_name };
+	if (!answer->endpoint)
+		*answer = (struct policy_answer){ .endpoint = endpoint, .needs_name = needs_name };
 	else if (!needs_name)
-		grant->needs_name = false;
+		answer->needs_name = false;
 }
 
-static struct grant grant_to(const struct policy *policy, const struct destination *to, bool literal) {
-	struct grant grant = { .refusal = REASON_HOST_NOT_ALLOWED };
+static struct policy_answer answer_for(const struct policy *policy, const struct destination *to,
+                                       bool literal) {
+	struct policy_answer answer = { .refusal = REASON_HOST_NOT_ALLOWED };
 	for (size_t i = first_not_before(policy, to->host); spells_out(policy, i, to->host); i++)
-		weigh(&grant, policy->exact[i], to, literal);
+		weigh(&answer, policy->exact[i], to, literal);
 	EACH(wild, policy->wild, policy->wild_count) {
-		if (grant.endpoint && !grant.needs_name)
+		if (answer.endpoint && !answer.needs_name)
 			break;
 		bool open = endpoint_is_open(*wild);
 		if (literal ? open && has_address(*wild, to->address)
 		            : open || pattern_matches((*wild)->host, to->host))
-			weigh(&grant, *wild, to, open && to->address);
+			weigh(&answer, *wild, to, open && to->address);
 	}
-	return grant;
+	return answer;
 }
 
-struct grant policy_grant(const struct policy *policy, const struct destination *destination) {
+struct policy_answer policy_ask(const struct policy *policy, const struct destination *destination) {
 	struct destination to = *destination;
 	struct address address, literal;
 	if (to.address) {
@@ -120,19 +121,19 @@ struct grant policy_grant(const struct policy *policy, const struct destination 
 		to.address = &address;
 	}
 	if (to.host && !address_parse(to.host, &literal))
-		return grant_to(policy, &to, false);
+		return answer_for(policy, &to, false);
 
 	if (to.host) {
 		literal = address_unmapped(&literal);
 		if (to.address && !address_equal(to.address, &literal))
-			return (struct grant){ .refusal = REASON_ADDRESS_NOT_ALLOWED };
+			return (struct policy_answer){ .refusal = REASON_ADDRESS_NOT_ALLOWED };
 		to.address = &literal;
 	}
 	if (!to.address)
-		return (struct grant){ .refusal = REASON_HOST_NOT_ALLOWED };
+		return (struct policy_answer){ .refusal = REASON_HOST_NOT_ALLOWED };
 	struct words text = address_text(to.address);
 	to.host = text.text;
-	return grant_to(policy, &to, true);
+	return answer_for(policy, &to, true);
 }
 
 static const struct endpoint *first_listing(const struct policy *policy, const char *host) {
