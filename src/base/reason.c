@@ -36,6 +36,7 @@ static const struct {
 	[REASON_CREDENTIAL_PROBE] = { "credential_probe", "the node's credential was used to pry" },
 	[REASON_POLICY_FAULTY] = { "policy_faulty", "the policy has a fault, so nothing is allowed" },
 	[REASON_PARSER_FAILED] = { "parser_failed", "the parser failed, on these bytes or just before them" },
+	[REASON_HOST_DENIED] = { "host_denied", "the operator's deny list has this host" },
 };
 
 const char *reason_code(enum reason reason) {

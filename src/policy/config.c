@@ -2,6 +2,7 @@
 /* The top level of egwd.yaml. */
 #include "policy/address_class.h"
 #include "policy/cluster.h"
+#include "policy/deny.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
 #include "policy/schema.h"
@@ -211,7 +212,7 @@ static void read_root(struct config *config, const char *folder, const struct va
 	if (!read_keys(root, "the configuration",
 	               WORDS("state_dir", "socket", "mode", "metrics", "wire_factor", "queue", "marks",
 	                     "flows_per_sandbox", "hook", "resolvers", "hosts", "budgets", "default_budget",
-	                     "fleet", "nodes", "bridges", "sandboxes", "cluster"),
+	                     "deny", "fleet", "nodes", "bridges", "sandboxes", "cluster"),
 	               NULL))
 		return;
 	read_paths(config, folder, root);
@@ -238,6 +239,7 @@ static void read_root(struct config *config, const char *folder, const struct va
 			read_static_host(config, entry);
 	read_budgets(config, map_get(root, "budgets"));
 	read_default_budget(config, map_get(root, "default_budget"));
+	deny_read(&config->deny, map_get(root, "deny"));
 	topology_read(config, folder, root);
 	cluster_config_read(config, folder, map_get(root, "cluster"));
 }
@@ -323,6 +325,7 @@ void config_free(struct config *config) {
 		return;
 	cluster_config_free(config->cluster);
 	topology_release(config);
+	deny_free(config->deny);
 	EACH(budget, config->budgets, config->budget_count)
 		budget_release(budget);
 	EACH(host, config->hosts, config->host_count)

@@ -23,6 +23,7 @@ struct interface {
 	char name[IFNAMSIZ];
 };
 
+struct deny_list;
 struct node_config;
 
 /* A sandbox, or a node speaking for itself. Names and addresses are unique among them all. */
@@ -33,6 +34,7 @@ struct sandbox_config {
 	struct address *addresses;
 	size_t address_count;
 	const struct policy *policy; /* never NULL; shared by those that name the same files */
+	struct deny_list *deny;      /* its own, beside the top level's; may be NULL */
 	bool cut_on_quarantine;      /* `on_quarantine: cut`, its own or its node's */
 	bool attached;               /* came from config_attach(), not from the file */
 	bool audit;
@@ -92,6 +94,7 @@ struct config {
 	size_t host_count;
 	struct budget *budgets;
 	size_t budget_count;
+	struct deny_list *deny; /* may be NULL */
 	/* Arrays of pointers, so that what they point to stays put while sandboxes come and go. */
 	struct node_config **nodes;
 	size_t node_count;
@@ -139,6 +142,8 @@ struct attachment {
 	const char *alias;
 	const char *const *lifelines; /* each "HOST:PORT" */
 	size_t lifeline_count;
+	const char *const *deny;
+	size_t deny_count;
 };
 
 /* Adds a sandbox under the same rules as the file's. On an error, returns NULL and changes nothing. */

@@ -2,6 +2,7 @@
 #include "policy/topology.h"
 
 #include "policy/address_class.h"
+#include "policy/deny.h"
 #include "policy/number.h"
 #include "policy/policy_cache.h"
 #include "policy/schema.h"
@@ -176,7 +177,8 @@ static void read_sandbox(struct config *config, const char *folder, const struct
 	text_copy(sandbox->name, sizeof sandbox->name, key->text);
 	claim_name(config, &key->at, key->text, NULL);
 	if (!read_keys(map, "a sandbox",
-	               WORDS("node", "interface", "addresses", "policy", "mode", "on_quarantine"), NULL))
+	               WORDS("node", "interface", "addresses", "policy", "deny", "mode", "on_quarantine"),
+	               NULL))
 		return;
 
 	const struct value *node = map_get(map, "node"), *bridge = map_get(map, "interface");
@@ -189,6 +191,7 @@ static void read_sandbox(struct config *config, const char *folder, const struct
 	               CONFIG_ADDRESSES, sandbox->name, &sandbox->addresses, &sandbox->address_count);
 	sandbox->policy = policy_cache_load(
 		config, folder, map_need(map, "policy", "the sandbox", "name its policy file"), NULL);
+	deny_read(&sandbox->deny, map_get(map, "deny"));
 	sandbox->audit = mode_is_audit(map, config->audit) && !sandbox_is_closed(sandbox);
 
 	sandbox->cut_on_quarantine = read_on_quarantine(map, sandbox->cut_on_quarantine);
@@ -217,6 +220,7 @@ void topology_read(struct config *config, const char *folder, const struct value
 
 static void sandbox_free(struct sandbox_config *sandbox) {
 	policy_free(sandbox->lifelines);
+	deny_free(sandbox->deny);
 	free(sandbox->addresses);
 	free(sandbox);
 }
@@ -248,6 +252,10 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 		if (claim_address(config, &at, &address, attachment->name))
 			*APPEND(sandbox->addresses, sandbox->address_count) = address;
 	}
+	if (attachment->deny_count > DENY_ITEMS)
+		report_error(&at, "use wildcards", "deny has more than %d items", DENY_ITEMS);
+	EACH(item, attachment->deny, MIN(attachment->deny_count, DENY_ITEMS))
+		deny_add(&sandbox->deny, &at, *item);
 	sandbox->policy = policy_cache_take(config, attachment, report);
 	report_finish(report, subject);
 	sandbox->audit = config->audit && !sandbox_is_closed(sandbox);
