@@ -70,6 +70,7 @@ void serve_request(struct core *core, struct call *call) {
 		.id = get_text(given, "request_id"),
 		.method = get_text(given, "method"),
 		.host = host,
+		.port = (uint16_t)get_number(given, "port"),
 		.bytes = MIN(get_number(given, "bytes"), LIMIT_MAX),
 		.budget = read_budget(json_object_get(given, "budget"), &budget) ? &budget : NULL,
 	};

@@ -3,10 +3,38 @@
 
 #include "judge/bindings.h"
 #include "judge/ledger.h"
+#include "policy/deny.h"
 
-static struct policy_answer ask(const struct route *route, const char *host) {
+static bool is_denied(const struct state *state, const struct route *route, const char *host) {
+	return !route->lifeline && denied_by(state->config, route->sandbox->config, host,
+	                                     &route->tuple->destination, route->tuple->destination_port);
+}
+
+struct denied_name {
+	const struct state *state;
+	const struct route *route;
+	const char *name;
+};
+
+static void note_if_denied(const char *name, void *context) {
+	struct denied_name *found = context;
+	if (!found->name && is_denied(found->state, found->route, name))
+		found->name = name;
+}
+
+/* A stream that gives no name could be for any name of its address, so one denied name is enough. */
+static const char *denied_name_of(const struct state *state, const struct route *route) {
+	struct denied_name found = { state, route, NULL };
+	if (state->config->deny || route->sandbox->config->deny)
+		bindings_visit(state, route->sandbox, &route->tuple->destination, note_if_denied, &found);
+	return found.name;
+}
+
+static struct policy_answer ask(const struct state *state, const struct route *route, const char *host) {
 	const struct tuple *tuple = route->tuple;
 	const struct sandbox_config *config = route->sandbox->config;
+	if (is_denied(state, route, host))
+		return (struct policy_answer){ .refusal = REASON_HOST_DENIED };
 	return policy_ask(route->lifeline ? config->lifelines : config->policy,
 	                  &(struct destination){ .host = host,
 	                                         .address = &tuple->destination,
@@ -27,7 +55,7 @@ struct search {
 
 static void consider(const char *name, void *context) {
 	struct search *search = context;
-	struct policy_answer answer = ask(search->route, name);
+	struct policy_answer answer = ask(search->state, search->route, name);
 	if (!answer.refusal && answer.needs_name && search->nameless)
 		answer.refusal = REASON_NAME_MISSING;
 	if (answer.refusal) {
@@ -52,15 +80,21 @@ static struct access search_names(struct state *state, struct search *search) {
 	struct access access = { REASON_NONE, "" };
 	search->state = state;
 	bindings_visit(state, route->sandbox, address, consider, search);
-	if (search->best) {
+	const char *denied = search->nameless ? denied_name_of(state, route) : NULL;
+	if (denied) {
+		access.refusal = REASON_HOST_DENIED;
+		text_copy(access.host, sizeof access.host, denied);
+	} else if (search->best) {
 		text_copy(access.host, sizeof access.host, search->best);
 		if (search->nameless)
 			binding_use(state, route->sandbox, access.host, address);
-	} else if (!ask(route, NULL).refusal) {
+	} else if (!ask(state, route, NULL).refusal) {
 		text_copy(access.host, sizeof access.host, address_text(address).text);
 	} else if (search->missed) {
 		access.refusal = search->miss;
 		text_copy(access.host, sizeof access.host, search->missed);
+	} else if (is_denied(state, route, NULL)) {
+		access.refusal = REASON_HOST_DENIED;
 	} else if (route->to_control_node) {
 		access.refusal = REASON_CONTROL_NODE;
 	} else {
@@ -91,10 +125,10 @@ struct access access_by_name(struct state *state, const struct route *route, con
 	text_copy(access.host, sizeof access.host, name);
 	if (address_parse(name, &literal))
 		return address_equal(&literal, address) ? access_by_binding(state, route) : access;
-	access.refusal = ask(route, name).refusal;
+	access.refusal = ask(state, route, name).refusal;
 	if (access.refusal || binding_use(state, route->sandbox, name, address))
 		return access;
-	if (ask(route, NULL).refusal) {
+	if (ask(state, route, NULL).refusal) {
 		access.refusal = REASON_ADDRESS_NOT_RESOLVED;
 		return access;
 	}
@@ -103,12 +137,17 @@ struct access access_by_name(struct state *state, const struct route *route, con
 	                                                                   : access_by_binding(state, route);
 }
 
-enum reason access_review(const struct route *route, const char *host, bool named) {
+enum reason access_review(const struct state *state, const struct route *route, const char *host,
+                          bool named) {
 	struct address literal;
-	struct policy_answer answer = ask(route, address_parse(host, &literal) ? NULL : host);
+	if (!named && denied_name_of(state, route))
+		return REASON_HOST_DENIED;
+	struct policy_answer answer = ask(state, route, address_parse(host, &literal) ? NULL : host);
 	return !answer.refusal && answer.needs_name && !named ? REASON_NAME_MISSING : answer.refusal;
 }
 
-enum reason access_lookup(const struct sandbox *sandbox, const char *name) {
+enum reason access_lookup(const struct state *state, const struct sandbox *sandbox, const char *name) {
+	if (denied_by(state->config, sandbox->config, name, NULL, 0))
+		return REASON_HOST_DENIED;
 	return policy_lists(sandbox->config->policy, name) ? REASON_NONE : REASON_HOST_NOT_ALLOWED;
 }

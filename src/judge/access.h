@@ -23,9 +23,9 @@ struct access access_by_any_name(struct state *state, const struct route *route)
 struct access access_by_binding(struct state *state, const struct route *route);
 struct access access_by_name(struct state *state, const struct route *route, const char *name);
 /* Whether a flow that was admitted for `host` still would be. Its binding may have lapsed since. */
-enum reason access_review(const struct route *route, const char *host, bool named);
+enum reason access_review(const struct state *state, const struct route *route, const char *host, bool named);
 /* Whether the address has just one possible name, or none with a budget of its own. */
 bool access_is_plain(struct state *state, const struct route *route);
 
 /* REASON_NONE if the sandbox may look the host name up, or else why not. Lifelines are not asked. */
-enum reason access_lookup(const struct sandbox *sandbox, const char *name);
+enum reason access_lookup(const struct state *state, const struct sandbox *sandbox, const char *name);

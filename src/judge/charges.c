@@ -3,6 +3,7 @@
 #include "judge/leases.h"
 #include "judge/overruns.h"
 #include "judge/packet_context.h"
+#include "policy/deny.h"
 
 /* The largest that the ruleset passes unasked at the end of a handshake. */
 static uint64_t ack_size(const struct tuple *tuple) {
@@ -62,16 +63,19 @@ bool charge_overhead(const struct packet_context *ctx, const char *host, uint64_
 }
 
 /* It pays for overhead that is no host's, which keeps that inside the bound. NULL if there is none. */
-static const char *first_host(const struct sandbox *sandbox) {
+static const char *first_host(const struct state *state, const struct sandbox *sandbox) {
 	const struct policy *policy = sandbox->config->policy;
-	if (!policy->endpoint_count)
-		return NULL;
-	return *policy->endpoints->host ? policy->endpoints->host : "*";
+	EACH(endpoint, policy->endpoints, policy->endpoint_count) {
+		const char *name = *endpoint->host ? endpoint->host : "*";
+		if (!deny_covers(state->config, sandbox->config, name))
+			return name;
+	}
+	return NULL;
 }
 
 bool charge_resolver(const struct packet_context *given, uint64_t bytes) {
 	const struct sandbox_config *config = given->route.sandbox->config;
-	const char *host = first_host(given->route.sandbox);
+	const char *host = first_host(given->state, given->route.sandbox);
 	struct packet_context ctx = *given;
 	enum reason refusal = host ? REASON_NONE : REASON_HOST_NOT_ALLOWED;
 	ctx.route.lifeline = false;
@@ -88,7 +92,8 @@ bool judge_injection(struct state *state, struct sandbox *sandbox, const struct 
 	struct meter *meter = flow ? flow->meter : NULL;
 	/* One that has left the configuration, or lost its last host, has no account, and sends no more. */
 	if (!sandbox || !sandbox->config ||
-	    (!meter && (!first_host(sandbox) || !meter_for(state, sandbox, first_host(sandbox), &meter))) ||
+	    (!meter && (!first_host(state, sandbox) ||
+	                !meter_for(state, sandbox, first_host(state, sandbox), &meter))) ||
 	    !meter)
 		return true;
 	if (leases_assess(state, meter, cost).spend > SPEND_AWAIT_DISK)

@@ -10,7 +10,7 @@
 #define SEARCH_LABELS 2 /* before the cluster's domain, as in NAMESPACE.svc.cluster.local */
 
 static enum dns_rcode rcode_for(enum reason refusal) {
-	if (refusal == REASON_HOST_NOT_ALLOWED)
+	if (refusal == REASON_HOST_NOT_ALLOWED || refusal == REASON_HOST_DENIED)
 		return DNS_NXDOMAIN; /* only after this does every resolver try its next search domain */
 	return refusal == REASON_QUERY_MALFORMED ? DNS_FORMERR : DNS_REFUSED;
 }
@@ -43,14 +43,16 @@ static bool lists(const struct policy *policy, const struct dns_question *questi
 	return policy && question->is_host && policy_lists(policy, question->name);
 }
 
-static bool extends_listed_name(const struct sandbox *sandbox, const char *name, const char *domain) {
+static bool extends_listed_name(const struct state *state, const struct sandbox *sandbox, const char *name,
+                                const char *domain) {
 	char stem[HOST_SIZE];
 	size_t length = strlen(name), suffix = strlen(domain);
 	if (length <= suffix + 1 || name[length - suffix - 1] != '.' ||
 	    strcmp(name + length - suffix, domain) != 0)
 		return false;
 	text_copy(stem, length - suffix, name);
-	for (int labels = 0; access_lookup(sandbox, stem) && !policy_lists(sandbox->config->lifelines, stem);
+	for (int labels = 0;
+	     access_lookup(state, sandbox, stem) && !policy_lists(sandbox->config->lifelines, stem);
 	     labels++) {
 		char *dot = strrchr(stem, '.');
 		if (!dot || labels == SEARCH_LABELS)
@@ -66,7 +68,7 @@ static bool is_search_attempt(const struct packet_context *ctx, const struct dns
 	const struct sandbox_config *sandbox = ctx->route.sandbox->config;
 	if (cluster && sandbox->lifelines && question->is_host)
 		for (char **domain = cluster->search_domains; *domain; domain++)
-			if (extends_listed_name(ctx->route.sandbox, question->name, *domain))
+			if (extends_listed_name(ctx->state, ctx->route.sandbox, question->name, *domain))
 				return true;
 	return false;
 }
@@ -102,7 +104,7 @@ static bool judge_query(const struct packet_context *given, struct cursor messag
 		event.host = question->name;
 		event.dns_type = question->type;
 		event.refusal = ctx.route.lifeline  ? REASON_NONE
-		                : question->is_host ? access_lookup(sandbox, question->name)
+		                : question->is_host ? access_lookup(ctx.state, sandbox, question->name)
 		                                    : REASON_HOST_NOT_ALLOWED;
 	}
 	/* A supervisor may try its search domains on the way to a lifeline, and those need their NXDOMAIN. */

@@ -9,7 +9,7 @@
 static void judge_datagram(const struct packet_context *ctx) {
 	const struct route *route = &ctx->route;
 	struct access access = access_by_binding(ctx->state, route);
-	if (access.refusal && access.refusal != REASON_CONTROL_NODE)
+	if (access.refusal && access.refusal != REASON_CONTROL_NODE && access.refusal != REASON_HOST_DENIED)
 		access.refusal = REASON_PROTOCOL_NOT_ALLOWED;
 	if (!access.refusal &&
 	    charge(ctx, access.host, (struct cost){ .bytes = ctx->packet->length }, &access.refusal)) {
@@ -169,12 +169,12 @@ enum reason judge_review(struct state *state, struct flow *flow, const char *hos
 	if (sandbox_at(state, &flow->tuple.source) != sandbox)
 		return REASON_SOURCE_UNKNOWN;
 	if (!sandbox->config->lifelines || host)
-		flow->lifeline = sandbox->config->lifelines && !access_review(&route, host, true);
+		flow->lifeline = sandbox->config->lifelines && !access_review(state, &route, host, true);
 	route.lifeline = false;
 	enum reason refusal = flow->lifeline ? REASON_NONE : containment_refusal(sandbox);
 	if (refusal || !host)
 		return refusal;
 	if (!flow->lifeline && !sandbox->config->audit)
-		refusal = access_review(&route, host, flow->named);
+		refusal = access_review(state, &route, host, flow->named);
 	return refusal || flow_assign(state, flow, host) ? refusal : REASON_LIMIT_REACHED;
 }

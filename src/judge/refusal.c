@@ -35,7 +35,7 @@ static bool was_not_granted(enum reason reason) {
 	return reason == REASON_HOST_NOT_ALLOWED || reason == REASON_PORT_NOT_ALLOWED ||
 	       reason == REASON_ADDRESS_NOT_ALLOWED || reason == REASON_ADDRESS_NOT_RESOLVED ||
 	       reason == REASON_CONTROL_NODE || reason == REASON_NAME_MISSING ||
-	       reason == REASON_PROTOCOL_NOT_ALLOWED;
+	       reason == REASON_PROTOCOL_NOT_ALLOWED || reason == REASON_HOST_DENIED;
 }
 
 /* Caps and containment hold in audit mode too. */

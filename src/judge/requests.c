@@ -3,6 +3,7 @@
 #include "judge/overruns.h"
 
 #include "judge/containment.h"
+#include "policy/deny.h"
 
 #define UNSAVED_SHARE 256 /* less than one in so many of the bytes left can wait for a routine commit */
 
@@ -165,12 +166,16 @@ struct request_decision judge_request(struct state *state, const struct http_req
 	struct request_decision decision = { .sandbox = sandbox, .reason = REASON_LIMIT_REACHED };
 	if (!sandbox)
 		return decision;
-	bool fits = strlen(request->host) < HOST_SIZE && *request->host != '+';
+	bool audit = sandbox->config ? sandbox->config->audit : state->config->audit;
+	bool denied = !audit && denied_by(state->config, sandbox->config, request->host, NULL, request->port);
+	bool fits = !denied && strlen(request->host) < HOST_SIZE && *request->host != '+';
 	struct meter *meter = fits ? meter_of_requests(state, sandbox, request->host) : NULL, *pool = meter;
 	if (request->budget && request->budget->scope == SCOPE_SANDBOX)
 		pool = pool_for(state, sandbox, request->budget);
 	if (containment_refusal(sandbox))
 		decision.reason = containment_refusal(sandbox);
+	else if (denied)
+		decision.reason = REASON_HOST_DENIED;
 	else if (meter && pool)
 		rule(state, request, meter, pool, &decision);
 	if (!decision.allow && !decision.await_disk) {

@@ -19,6 +19,7 @@ struct requests {
 
 struct http_request {
 	const char *sandbox_id, *alias, *id, *method, *host;
+	uint16_t port;
 	uint64_t bytes;
 	const struct budget *budget; /* may be NULL */
 };

@@ -6,6 +6,8 @@
  */
 #include "policy/bound.h"
 
+#include "policy/deny.h"
+
 #include <stdlib.h>
 #include <string.h>
 
@@ -120,7 +122,8 @@ static uint64_t answer(struct question *asked, const char *const *names, size_t 
 	struct parts parts = { 0 };
 	uint64_t sum = 0;
 	EACH(name, names, count)
-		add_name(asked, &parts, *name);
+		if (!deny_covers(asked->config, asked->sandbox, *name))
+			add_name(asked, &parts, *name);
 	merge_pools(asked, &parts);
 	EACH(part, parts.items, parts.count)
 		sum = plus(sum, part->bytes);
@@ -175,7 +178,7 @@ bool budgets_limit_name(const struct config *config, const struct sandbox_config
 }
 
 bool bounds_are_alike(const struct sandbox_config *a, const struct sandbox_config *b) {
-	return a->policy == b->policy && a->node == b->node && a->audit == b->audit &&
+	return a->policy == b->policy && a->node == b->node && a->audit == b->audit && a->deny == b->deny &&
 	       !a->lifelines == !b->lifelines;
 }
 

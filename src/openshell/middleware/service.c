@@ -182,6 +182,7 @@ static char *question_about(const Pb__Evaluation *request, uint64_t size, const 
 	line_text(&question, "command", "request");
 	add_request(&question, request);
 	add_clipped(&question, "request_id", request->context->request_id, TEXT_SIZE);
+	line_number(&question, "port", target_of(request)->port);
 	line_number(&question, "bytes", size);
 	line_json(&question, "budget", budget);
 	return line_end(&question);
