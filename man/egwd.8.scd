@@ -620,6 +620,9 @@ it also keeps the capabilities to read or to write any file, and warns. It
 decides that at the start, so a reload cannot add a policy that only those
 capabilities would reach.
 
+With Landlock, the daemon then gives up writing to any file outside the folder
+that holds *state_dir*. If the kernel has no Landlock, the daemon warns.
+
 The parser, *egwd-parser*, is a child of the daemon that reads the sandboxes'
 TLS, HTTP and DNS. It keeps no state and has no capabilities, and a seccomp
 filter denies it files and the network. The daemon checks its answers, and does
@@ -640,10 +643,12 @@ the metrics.
 - Under _egwd.service_, the daemon connects to the socket that EGWD_NOTIFIER
   names, and systemd starts a notifier as the user *egwd-notify*.
 - Started by root, the daemon starts the notifier as *egwd-notify*, or as
-  *nobody* if there is no such user. Hooks then write to the daemon's standard
-  error. If both of the notifier's processes are killed, restart the daemon.
+  *nobody* if there is no such user.
 - Started by another user, the daemon can give the notifier only its own user.
   A hook can then release a quarantine and write the store.
+
+In the last two cases, hooks write to the daemon's standard error. If both of the
+notifier's processes are killed, restart the daemon.
 
 With the daemon down, *quarantine* and *cut* start a notifier as the daemon
 would, and wait for the hook.

@@ -2,7 +2,6 @@
 #include "control/notifier.h"
 
 #include "base/child.h"
-#include "base/privilege.h"
 #include "base/program.h"
 
 #include <errno.h>
@@ -191,12 +190,17 @@ static bool reach(struct notifier *notifier) {
 	return notifier->fd >= 0;
 }
 
+static bool is_wanted(const struct notifier *notifier) {
+	const struct config *config = *notifier->log->config;
+	return config->hook || config->metrics_port;
+}
+
 void notifier_start_early(struct notifier *notifier) {
-	if (getenv("EGWD_NOTIFIER") || !(privilege_held() & CAPABILITY(CAP_SETUID)))
+	if (getenv("EGWD_NOTIFIER"))
 		return;
 	AUTO_FREE char *path = program_path("egwd-notify");
 	int fd = start_child(path, &notifier->child);
-	if (fd < 0)
+	if (fd < 0 && is_wanted(notifier))
 		fail("no hooks or metrics without the notifier: %s: %s\n  fix: install egwd again, and "
 		     "restart it",
 		     path, strerror(-fd));
@@ -234,8 +238,7 @@ void notifier_tick(struct notifier *notifier) {
 	const struct config *config = *notifier->log->config;
 	if (notifier->child && waitpid(notifier->child, NULL, WNOHANG) != 0)
 		notifier->child = 0;
-	bool wanted = notifier->fd >= 0 || config->hook || config->metrics_port;
-	if (!wanted || !reach(notifier) || notifier->out.size)
+	if ((notifier->fd < 0 && !is_wanted(notifier)) || !reach(notifier) || notifier->out.size)
 		return;
 	AUTO_JSON json_t *listen = must(json_pack("{ss}", "type", "listen"));
 	put_address(listen, "address", &config->metrics_address);

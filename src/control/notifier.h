@@ -17,7 +17,7 @@ typedef char *metrics_writer(void *context);
 struct notifier *notifier_new(struct event_log *log);
 /* For the daemon. */
 void notifier_serve(struct notifier *notifier, sd_event *loop, metrics_writer *write_metrics, void *context);
-/* Call this before giving up privileges: only root can start the notifier as another user. */
+/* Call this before the daemon confines itself, or hooks would have its user and its limits. */
 void notifier_start_early(struct notifier *notifier);
 /* Hands an event's line to the hook. */
 void notifier_alert(struct notifier *notifier, const char *line, enum hook_rank rank);

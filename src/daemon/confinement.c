@@ -7,9 +7,9 @@
 
 #include "base/privilege.h"
 #include "base/program.h"
+#include "daemon/landlock.h"
 
 #include <errno.h>
-
 #include <libgen.h>
 #include <pwd.h>
 #include <sys/wait.h>
@@ -60,16 +60,14 @@ static enum lack find_lack(const struct config *config, const char *socket_folde
 	EACH(path, written, COUNT(written))
 		if (is_denied(*path, R_OK | W_OK)) {
 			fail("keeping root's power to write any file, because of %s\n  fix: use a folder "
-			     "that "
-			     "belongs to root or egwd, outside any home",
+			     "that belongs to root or egwd, outside any home",
 			     *path);
 			return LACKS_WRITING;
 		}
 	const char *path = is_denied(program, X_OK) ? program : denied_file(config);
 	if (path)
 		fail("keeping root's power to read any file, because of %s\n  fix: move it out of any "
-		     "private "
-		     "folder, or let the daemon's user read it",
+		     "private folder, or let the daemon's user read it",
 		     path);
 	return path ? LACKS_READING : LACKS_NOTHING;
 }
@@ -100,15 +98,17 @@ static const struct passwd *service_account(const char *state_dir, struct passwd
 
 bool confine_daemon(const struct config *config) {
 	struct passwd service;
-	const struct passwd *account = NULL;
-	uint64_t keep = DAEMON_CAPABILITIES;
-	if (privilege_held() & CAPABILITY(CAP_DAC_OVERRIDE)) {
-		AUTO_FREE char *socket = must_copy(config->socket);
-		const char *socket_folder = dirname(socket);
-		account = service_account(config->state_dir, &service);
-		make_folder(config->state_dir, 0700, NULL);
-		make_folder(socket_folder, 0755, account);
-		keep |= capabilities_for_files(config, socket_folder, account);
-	}
-	return drop(account, keep) || !fail("cannot give up privileges: %m");
+	bool root = privilege_held() & CAPABILITY(CAP_DAC_OVERRIDE);
+	const struct passwd *account = root ? service_account(config->state_dir, &service) : NULL;
+	AUTO_FREE char *socket = must_copy(config->socket);
+	const char *socket_folder = dirname(socket);
+	make_folder(config->state_dir, 0700, NULL);
+	make_folder(socket_folder, 0755, account);
+	uint64_t for_files = root ? capabilities_for_files(config, socket_folder, account) : 0;
+	if (!drop(account, DAEMON_CAPABILITIES | for_files))
+		return !fail("cannot give up privileges: %m");
+	if (!landlock_limit_writes(config->state_dir, socket_folder))
+		fail("cannot limit where the daemon writes: %m\n  fix: boot with landlock in the kernel's "
+		     "lsm= list, and let any system-call filter allow it");
+	return true;
 }

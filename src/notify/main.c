@@ -139,7 +139,7 @@ static int serve(void) {
 	return EXIT_SUCCESS;
 }
 
-/* For a daemon that has since lost the power to start a notifier as another user. */
+/* The daemon has confined itself by now, so it could not start another. */
 static int serve_with_restarts(void) {
 	for (;; sleep(1)) {
 		int status;
@@ -178,9 +178,8 @@ int main(void) {
 		fail("this program is started by the daemon, or by egwd-notify.socket");
 		return EXIT_USAGE;
 	}
-	bool privileged = privilege_held() & CAPABILITY(CAP_SETUID);
 	if (!confine())
 		return fail("the notifier cannot give up privileges: %m");
 	signal(SIGPIPE, SIG_IGN);
-	return privileged ? serve_with_restarts() : serve();
+	return serve_with_restarts();
 }

@@ -104,6 +104,25 @@ def test_ordinary_user_keeps_two_capabilities_and_has_metrics(lab):
     assert capabilities(lab.daemon.pid) == NET
     for _ in range(2):
         wait_until(lambda: "egwd_" in lab.control.curl("http://127.0.0.1:9471/metrics", check=False).stdout)
-        [notifier] = children(lab.daemon.pid, "egwd-notify")
+        [keeper] = children(lab.daemon.pid, "egwd-notify")
+        [notifier] = children(keeper, "egwd-notify")
         assert capabilities(notifier) == 0
         os.kill(notifier, signal.SIGKILL)
+
+
+def test_what_the_daemon_runs_writes_only_beside_its_state(lab):
+    """A stand-in for nft has the daemon's user, capabilities and limits."""
+    state, elsewhere = lab.dir / "lib/state", lab.dir / "elsewhere"
+    elsewhere.mkdir()
+    (elsewhere / "kept").write_text("as it was")
+    (elsewhere / "nft").write_text(f"""#!/bin/sh
+        (cd {elsewhere}; touch made; echo more >>kept; truncate -s 0 kept; mkdir folder; rm kept) 2>{state}/said
+        exec {shutil.which("nft")} "$@"\n""")
+    (elsewhere / "nft").chmod(0o755)
+    lab.configure(state_dir=str(state), socket=str(lab.dir / "run/egwd/control.sock"))
+    lab.daemon.start(env={"PATH": f"{elsewhere}:{os.environ['PATH']}"})
+    if "cannot limit where" in lab.daemon.stderr:
+        pytest.skip("this kernel has no Landlock")
+    assert {path.name for path in elsewhere.iterdir()} == {"kept", "nft"}
+    assert (elsewhere / "kept").read_text() == "as it was"
+    assert (state / "said").read_text().count("Permission denied") == 5
