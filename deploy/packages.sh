@@ -24,7 +24,7 @@ packages_for() {
 	fuzz) echo clang libclang-rt-dev ;;
 	e2e) echo bash-completion iputils-ping slirp4netns fish prometheus tmux zsh \
 		systemd conntrack etcd-server git musl-tools nodejs openssh-client openssh-server procps \
-		python3-h2 python3-pytest python3-pytest-timeout python3-pytest-xdist ;;
+		python3-h2 python3-pytest python3-pytest-timeout python3-pytest-xdist squid-openssl ;;
 	vm | cluster) packages_for deb && packages_for unit &&
 		echo debian-archive-keyring e2fsprogs fakeroot mmdebstrap python3-pytest python3-pytest-timeout \
 		qemu-system-x86 ;;

@@ -20,6 +20,7 @@ from . import policies, servers
 from .daemon import SANITIZER_OPTIONS, SANITIZER_REPORT, Daemon, Event
 from .host import PATIENCE, Addresses, Host, Result, wait_until
 from .packets import Capture
+from .proxy import Proxy
 from .sink import Sink
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -141,7 +142,7 @@ class Lab:
                         *(f"route add default via {address}" for address in INTERNET.values()))
         served = servers.WEB, servers.HTTPBIN, servers.ELSEWHERE, servers.SINK
         self.internet.ip(*(f"addr add {pair[4]}/24 dev eth0\naddr add {pair[6]}/64 dev eth0"
-                           for pair in (INTERNET, servers.RESOLVER)),
+                           for pair in (INTERNET, servers.RESOLVER, servers.PROXY)),
                          *(f"addr add {address} dev lo" for pair in served for address in pair.values()),
                          "route add local 203.0.113.0/24 dev lo",
                          f"route add 192.0.2.0/24 via {CONTROL_WAN[4]}",
@@ -188,6 +189,10 @@ class Lab:
 
     def serve_git(self) -> Path:
         return servers.serve_git(self.internet)
+
+    def serve_proxy(self, authenticate: bool = False) -> Proxy:
+        """Squid, at proxy.example.com."""
+        return Proxy(self.internet, authenticate)
 
     # egwd
 

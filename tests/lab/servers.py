@@ -9,6 +9,7 @@ from typing import Any, Iterable, Mapping, Sequence
 from .host import Host, wait_until
 
 RESOLVER = {4: "198.51.100.53", 6: "2001:db8:100::53"}
+PROXY = {4: "198.51.100.3", 6: "2001:db8:100::3"}
 WEB = {4: "203.0.113.10", 6: "2001:db8:113::10"}
 HTTPBIN = {4: "203.0.113.11", 6: "2001:db8:113::11"}
 ELSEWHERE = {4: "203.0.113.12", 6: "2001:db8:113::12"}
@@ -20,6 +21,7 @@ NAMES = {
     "httpbin.org": HTTPBIN,
     "elsewhere.example.com": ELSEWHERE,
     "sink.example.com": SINK,
+    "proxy.example.com": PROXY,
 }
 DOWNLOADS = {"1MiB": 1 << 20, "64MiB": 64 << 20, "1GiB": 1 << 30, "2GiB": 2 << 30}
 
