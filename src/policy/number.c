@@ -100,3 +100,18 @@ bool size_parse(const char *text, uint64_t *out) {
 			return scale(number, unit->bytes, out);
 	return false;
 }
+
+bool duration_parse(const char *text, uint64_t *ms) {
+	static const struct {
+		const char *name;
+		uint64_t ms;
+	} units[] = { { "s", SECOND_MS }, { "m", MINUTE_MS }, { "h", HOUR_MS }, { "d", DAY_MS } };
+	struct decimal number;
+	text += strspn(text, BLANKS);
+	if (!take_decimal(&text, &number))
+		return false;
+	EACH(unit, units, COUNT(units))
+		if (is_word(text, unit->name))
+			return scale(number, unit->ms, ms);
+	return false;
+}
