@@ -41,6 +41,9 @@ foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
                        'cluster': [files('src/openshell/cluster/main.c'), cluster]}
   programs += executable('egwd-' + name, parts[0], dependencies: parts[1], install: true, install_dir: libexec)
 endforeach
+# In a build folder the programs find the presets beside them.
+run_command('ln', '-sfn', meson.project_source_root() / 'policy/presets', meson.project_build_root() / 'presets',
+            check: true)
 # With link_depends, `ninja egwd` builds every program.
 egwd = executable('egwd', cli_sources, dependencies: [core, exec, learn], link_depends: programs,
                   install: true, install_dir: get_option('sbindir'))

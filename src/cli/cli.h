@@ -11,8 +11,10 @@ struct arguments {
 	const char *reason, *node, *interface;
 	const char *listen, *tls_cert, *tls_key, *jwt_public_key, *gateway_id;
 	const char *sandbox, *decision;
-	const char **policies, **addresses;
-	size_t policy_count, address_count;
+	const char **policy_names, **policies; /* each --policy as it was given, and its file */
+	const char **addresses, **deny;
+	size_t policy_count, address_count, deny_count;
+	bool strict, replace;
 	bool json, follow, keep_spent;
 	const char *learn; /* where the policy goes: "-" for stdout, NULL unless given */
 	char **operands;
@@ -45,6 +47,8 @@ int command_middleware(const struct arguments *arguments);
 struct config *load_config(const struct arguments *arguments, bool with_warnings);
 /* For the services, which must run whatever is wrong with one sandbox's policy. */
 struct config *load_config_closing(const struct arguments *arguments, bool with_warnings);
-struct config *load_paths(const struct arguments *arguments); /* only `state_dir` and `socket` */
+struct config *load_paths(const struct arguments *arguments); /* as config_load_paths() */
+/* The file that a policy's name or path stands for. The caller frees it. */
+char *locate_policy(const struct arguments *arguments, const char *text);
 /* Of --policy. Warnings are `egwd check`'s business, and are shown only along with errors. */
 struct policy *load_policy(const struct arguments *arguments, struct report *report);

@@ -6,6 +6,9 @@
 #include <string.h>
 
 enum option_bit {
+	STRICT = 1 << 5,
+	REPLACE = 1 << 6,
+	DENY = 1 << 7,
 	CONFIG = 1 << 8,
 	JSON = 1 << 9,
 	REASON = 1 << 10,
@@ -43,6 +46,9 @@ static const struct option options[] = {
 	{ "sandbox", required_argument, NULL, SANDBOX },
 	{ "decision", required_argument, NULL, DECISION },
 	{ "learn", optional_argument, NULL, LEARN },
+	{ "strict", no_argument, NULL, STRICT },
+	{ "replace", no_argument, NULL, REPLACE },
+	{ "deny", required_argument, NULL, DENY },
 	{ "help", no_argument, NULL, 'h' },
 	{ 0 },
 };
@@ -59,19 +65,20 @@ static const struct command {
 	{ "top", "", "watch budgets and refusals live", command_top, CONFIG, 0, 0 },
 	{ "log", "[--follow] [--sandbox NAME] [--decision allow|deny] [--json]", "show the latest events",
 	  command_log, CONFIG | FOLLOW | SANDBOX | DECISION | JSON, 0, 0 },
-	{ "check", "[POLICY...]", "validate policies, or with none the configuration", command_check, CONFIG,
-	  0, SIZE_MAX },
-	{ "explain", "--policy FILE [--address ADDRESS] HOST:PORT",
-	  "say whether a policy allows a host, and why", command_explain, CONFIG | POLICY | ADDRESS, 1, 1 },
-	{ "bound", "[NAME | --policy FILE...] [--json]",
+	{ "check", "[--strict] [POLICY...]", "validate policies, or with none the configuration",
+	  command_check, CONFIG | STRICT, 0, SIZE_MAX },
+	{ "explain", "(--policy POLICY... | --sandbox NAME) [--address ADDRESS] HOST:PORT",
+	  "say whether a policy allows a host, and why", command_explain, CONFIG | POLICY | SANDBOX | ADDRESS,
+	  1, 1 },
+	{ "bound", "[NAME | --policy POLICY...] [--json]",
 	  "show the most that can leave in a minute, an hour and a day", command_bound,
 	  CONFIG | POLICY | JSON, 0, 1 },
-	{ "exec", "[--policy FILE]... [--learn [OUT]] -- COMMAND [ARGUMENT...]",
+	{ "exec", "[--policy POLICY]... [--learn [OUT]] -- COMMAND [ARGUMENT...]",
 	  "run one command behind a policy, or learn one from it", command_exec, POLICY | LEARN, 1,
 	  SIZE_MAX },
 	{ "learn", "[--sandbox NAME] [EVENTS | CAPTURE]...", "write a policy from events or a capture",
 	  command_learn, SANDBOX, 0, SIZE_MAX },
-	{ "replay", "--policy FILE... [--json] CAPTURE", "show the events that a capture would cause",
+	{ "replay", "--policy POLICY... [--json] CAPTURE", "show the events that a capture would cause",
 	  command_replay, CONFIG | POLICY | JSON, 1, 1 },
 	{ "doctor", "", "look for what would make enforcement miss or break", command_doctor, CONFIG, 0, 0 },
 	{ "quarantine", "NAME [--reason TEXT]", "stop all of a sandbox's egress", command_contain,
@@ -83,9 +90,11 @@ static const struct command {
 	  CONFIG | REASON | KEEP_SPENT, 1, 1 },
 	{ "report", "NAME [--json]", "show the evidence of a quarantine or a cut", command_report,
 	  CONFIG | JSON, 1, 1 },
-	{ "attach", "NAME (--node NODE | --interface BRIDGE) --address ADDRESS... --policy FILE...",
-	  "add a sandbox to the running daemon", command_attach, CONFIG | NODE | INTERFACE | ADDRESS | POLICY,
-	  1, 1 },
+	{ "attach",
+	  "NAME (--node NODE | --interface BRIDGE) --address ADDRESS... --policy POLICY... "
+	  "[--deny HOST]... [--replace]",
+	  "add a sandbox to the running daemon, or replace its policy", command_attach,
+	  CONFIG | NODE | INTERFACE | ADDRESS | POLICY | DENY | REPLACE, 1, 1 },
 	{ "detach", "NAME", "remove an attached sandbox", command_detach, CONFIG, 1, 1 },
 	{ "reload", "", "read the configuration and policies again", command_reload, CONFIG, 0, 0 },
 	{ "close", "", "load the rules with no daemon, so that nothing leaves", command_close, CONFIG, 0, 0 },
@@ -129,7 +138,16 @@ static void take_option(struct arguments *arguments, int option) {
 		arguments->keep_spent = true;
 		break;
 	case POLICY:
-		*APPEND(arguments->policies, arguments->policy_count) = optarg;
+		*APPEND(arguments->policy_names, arguments->policy_count) = optarg;
+		break;
+	case STRICT:
+		arguments->strict = true;
+		break;
+	case REPLACE:
+		arguments->replace = true;
+		break;
+	case DENY:
+		*APPEND(arguments->deny, arguments->deny_count) = optarg;
 		break;
 	case ADDRESS:
 		*APPEND(arguments->addresses, arguments->address_count) = optarg;
@@ -210,6 +228,10 @@ static int parse_and_run(const struct command *command, struct arguments *argume
 	arguments->operand_count = (size_t)(argc - optind);
 	if (arguments->operand_count < command->least || arguments->operand_count > command->most)
 		return misused(command);
+	arguments->policies = must_alloc((arguments->policy_count + 1) * sizeof *arguments->policies);
+	for (size_t i = 0; i < arguments->policy_count; i++)
+		if (!(arguments->policies[i] = locate_policy(arguments, arguments->policy_names[i])))
+			return EXIT_USAGE;
 	return command->run(arguments);
 }
 
@@ -231,7 +253,11 @@ static int dispatch(int argc, char **argv) {
 			continue;
 		struct arguments arguments = { .command = command->name };
 		int status = parse_and_run(command, &arguments, argc - 1, argv + 1);
+		EACH(path, arguments.policies, arguments.policy_count)
+			free((char *)*path);
 		free(arguments.policies);
+		free(arguments.policy_names);
+		free(arguments.deny);
 		free(arguments.addresses);
 		return status;
 	}

@@ -61,6 +61,8 @@ struct config *config_new(const char *path) {
 		                   .flows_per_sandbox = 16384,
 		                   .hook_timeout_ms = 10 * SECOND_MS,
 		                   .hook_retries = 2 };
+	AUTO_FREE char *folder = folder_of(path);
+	config->policy_dir = path_from(folder, "policies");
 	config->default_budget = default_budget("default_budget", 64 * MIB, 8192 * MIB);
 	config->read_only_budget = default_budget("default_budget.read_only", 4 * MIB, 256 * MIB);
 	return config;
@@ -81,6 +83,8 @@ static void read_paths(struct config *config, const char *folder, const struct v
 	read_path(map_get(root, "state_dir"), "state_dir", folder, PATH_MAX, &config->state_dir);
 	read_path(map_get(root, "socket"), "socket", folder, sizeof((struct sockaddr_un){ 0 }).sun_path,
 	          &config->socket);
+	read_path(map_get(root, "policy_dir"), "policy_dir", folder, PATH_MAX, &config->policy_dir);
+	config->policy_dir_given = map_get(root, "policy_dir");
 }
 
 /* Whether `mask` is the bits of `shape`, moved to the left. */
@@ -210,9 +214,9 @@ static void read_metrics(struct config *config, const struct value *value) {
 
 static void read_root(struct config *config, const char *folder, const struct value *root) {
 	if (!read_keys(root, "the configuration",
-	               WORDS("state_dir", "socket", "mode", "metrics", "wire_factor", "queue", "marks",
-	                     "flows_per_sandbox", "hook", "resolvers", "hosts", "budgets", "default_budget",
-	                     "deny", "fleet", "nodes", "bridges", "sandboxes", "cluster"),
+	               WORDS("state_dir", "socket", "policy_dir", "mode", "metrics", "wire_factor", "queue",
+	                     "marks", "flows_per_sandbox", "hook", "resolvers", "hosts", "budgets",
+	                     "default_budget", "deny", "fleet", "nodes", "bridges", "sandboxes", "cluster"),
 	               NULL))
 		return;
 	read_paths(config, folder, root);
@@ -273,6 +277,7 @@ static struct config *load(const char *path, enum policy_reading policy_reading,
 	report_finish(&once, file.path);
 	report->errors += once.errors;
 	report->warnings += once.warnings;
+	report->notes_given += once.notes_given;
 	return unless_faulty(config, once.errors);
 }
 
@@ -304,7 +309,8 @@ struct config *config_load_paths(const char *path, struct report *report) {
 	struct report own = { 0 };
 	if (!document_parse(&document, &file, &limits, &own) &&
 	    (may_be_unread(&file, document.root, "state_dir") ||
-	     may_be_unread(&file, document.root, "socket"))) {
+	     may_be_unread(&file, document.root, "socket") ||
+	     may_be_unread(&file, document.root, "policy_dir"))) {
 		/* A default could be another daemon's. Parse again, this time aloud. */
 		document_release(&document);
 		document_parse(&document, &file, &limits, report);
@@ -344,6 +350,7 @@ void config_free(struct config *config) {
 	free(config->path);
 	free(config->state_dir);
 	free(config->socket);
+	free(config->policy_dir);
 	free(config);
 }
 

@@ -33,6 +33,10 @@ struct sandbox_config {
 	struct interface interface;     /* the node's, or the bridge */
 	struct address *addresses;
 	size_t address_count;
+	struct range *subnets; /* beside those; a node has none */
+	size_t subnet_count;
+	char **policy_names; /* as the operator wrote them; a node has none */
+	size_t policy_name_count;
 	const struct policy *policy; /* never NULL; shared by those that name the same files */
 	struct deny_list *deny;      /* its own, beside the top level's; may be NULL */
 	bool cut_on_quarantine;      /* `on_quarantine: cut`, its own or its node's */
@@ -73,9 +77,10 @@ struct static_host {
 };
 
 struct config {
-	char *path, *state_dir, *socket; /* absolute */
-	uint16_t queue;                  /* this number and the next */
-	uint32_t conntrack_mask;         /* eight bits in a row */
+	char *path, *state_dir, *socket, *policy_dir; /* absolute */
+	bool policy_dir_given;
+	uint16_t queue;          /* this number and the next */
+	uint32_t conntrack_mask; /* eight bits in a row */
 	uint32_t packet_bit;
 	uint32_t flows_per_sandbox;
 	uint32_t wire_factor;
@@ -108,6 +113,7 @@ struct config {
 	/* Private. */
 	enum policy_reading { POLICIES_STRICT, POLICIES_CLOSE_FAULTY, POLICIES_UNREAD } policy_reading;
 	struct claim *claims;
+	void *claimed_ranges; /* for tsearch(3) */
 	struct shelved *policy_cache;
 };
 
@@ -125,8 +131,8 @@ struct config *config_load_quietly(struct config *(*loader)(const char *, struct
 void config_free(struct config *config);
 
 /*
- * Reads only `state_dir` and `socket`, so that a faulty policy or sandbox never keeps the operator from
- * reaching the daemon. If `path` is NULL and CONFIG_PATH is absent, gives the defaults.
+ * Reads only `state_dir`, `socket` and `policy_dir`, so that a faulty policy or sandbox never keeps the
+ * operator from reaching the daemon. If `path` is NULL and CONFIG_PATH is absent, gives the defaults.
  */
 struct config *config_load_paths(const char *path, struct report *report);
 
@@ -135,7 +141,10 @@ struct attachment {
 	const char *node, *interface; /* one of the two */
 	const struct address *addresses;
 	size_t address_count;
+	const struct range *subnets;
+	size_t subnet_count;
 	const struct policy_file *files;
+	const char *const *policy_names; /* one for each file, or NULL */
 	size_t file_count;
 	bool supervised;
 	bool stored; /* it was accepted once, so a faulty policy closes it instead of refusing it */

@@ -15,9 +15,10 @@
 struct report {
 	FILE *to;
 	unsigned errors, warnings;
-	struct said **said; /* if set, no message is written twice */
-	bool notes;         /* also tell what packets cannot enforce, which is no fault of the file */
-	char **first_error; /* if set, takes the first error as a line to be freed */
+	unsigned notes_given; /* those of the warnings that are no fault of the file */
+	struct said **said;   /* if set, no message is written twice */
+	bool notes;           /* also tell what packets cannot enforce, which is no fault of the file */
+	char **first_error;   /* if set, takes the first error as a line to be freed */
 
 	/* Private. */
 	struct message_count {

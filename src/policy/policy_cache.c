@@ -3,6 +3,7 @@
 
 #include "base/hash.h"
 #include "policy/file.h"
+#include "policy/names.h"
 #include "policy/schema.h"
 
 #include <sodium.h>
@@ -63,21 +64,25 @@ static struct policy *closed_policy(const char *fault) {
 }
 
 struct source {
-	char *path;
-	const struct place *named_at;
+	char *path; /* NULL if nothing has that name */
+	const struct value *item;
 };
 
 static struct policy *load(struct config *config, const struct source *sources, size_t count) {
 	if (config->policy_reading == POLICIES_UNREAD)
 		count = 0;
-	struct report quiet = { 0 }, *report = count ? sources->named_at->report : &quiet;
+	struct report quiet = { 0 }, *report = count ? sources->item->at.report : &quiet;
 	struct policy_file files[POLICY_FILES];
 	AUTO_FREE char *fault = NULL;
 	unsigned errors = report->errors;
 	size_t readable = 0;
 	report->first_error = &fault;
 	EACH(source, sources, count)
-		readable += file_read(source->path, POLICY_FILE_SIZE, source->named_at, &files[readable]);
+		if (source->path)
+			readable += file_read(source->path, POLICY_FILE_SIZE, &source->item->at,
+			                      &files[readable]);
+		else
+			policy_report_unknown(config, source->item->text, &source->item->at);
 	struct policy *policy = policy_parse(readable ? files : NULL, readable, report);
 	report->first_error = NULL;
 	EACH(file, files, readable)
@@ -98,12 +103,14 @@ const struct policy *policy_cache_load(struct config *config, const char *folder
 	size_t count = 0;
 	for (size_t i = 0, n = read_list(paths, "policy", POLICY_FILES); i < n; i++) {
 		const struct value *item = list_item(paths, i);
-		if (!read_text(item, "a policy's path"))
+		if (!read_text(item, "a policy's name or path"))
 			continue;
-		char *path = path_from(folder, item->text);
-		AUTO_FREE char *real = realpath(path, NULL);
-		label_add(&label, real ? real : path, strlen(real ? real : path));
-		sources[count++] = (struct source){ path, &item->at };
+		char *path = policy_is_name(folder, item->text) ? policy_find(config, item->text)
+		                                                : path_from(folder, item->text);
+		AUTO_FREE char *real = path ? realpath(path, NULL) : NULL;
+		const char *identity = real ?: path ?: item->text;
+		label_add(&label, identity, strlen(identity));
+		sources[count++] = (struct source){ path, item };
 	}
 	if (udp) {
 		/* A label that nobody asks for again. */

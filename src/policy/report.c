@@ -106,8 +106,10 @@ void report_warning(const struct place *at, const char *remedy, const char *caus
 
 void report_note(const struct place *at, const char *cause, ...) {
 	FORMAT_ARGUMENTS(text, cause);
+	unsigned before = at->report->warnings;
 	if (at->report->notes)
 		report_warning(at, NULL, "%s", text);
+	at->report->notes_given += at->report->warnings - before;
 }
 
 bool report_shows_errors(const struct report *report) {

@@ -170,6 +170,15 @@ static bool has_room(const struct config *config, const struct place *at) {
 	return false;
 }
 
+static void name_policies(struct sandbox_config *sandbox, const struct value *policies) {
+	size_t count = !policies                      ? 0
+	               : policies->kind == VALUE_LIST ? policies->count
+	                                              : policies->kind == VALUE_TEXT;
+	for (size_t i = 0; i < count; i++)
+		*APPEND(sandbox->policy_names, sandbox->policy_name_count) =
+			must_copy(list_item(policies, i)->text);
+}
+
 static void read_sandbox(struct config *config, const char *folder, const struct value *key,
                          const struct value *map) {
 	struct sandbox_config *sandbox = must_alloc(sizeof *sandbox);
@@ -189,10 +198,14 @@ static void read_sandbox(struct config *config, const char *folder, const struct
 	read_addresses(config,
 	               map_need(map, "addresses", "the sandbox", "list the addresses that it sends from"),
 	               CONFIG_ADDRESSES, sandbox->name, &sandbox->addresses, &sandbox->address_count);
-	sandbox->policy = policy_cache_load(
-		config, folder, map_need(map, "policy", "the sandbox", "name its policy file"), NULL);
+	bool audit = mode_is_audit(map, config->audit);
+	const struct value *policies =
+		audit ? map_get(map, "policy")
+		      : map_need(map, "policy", "the sandbox", "name its policy, or set \"mode: audit\"");
+	sandbox->policy = policy_cache_load(config, folder, policies, NULL);
+	name_policies(sandbox, policies);
 	deny_read(&sandbox->deny, map_get(map, "deny"));
-	sandbox->audit = mode_is_audit(map, config->audit) && !sandbox_is_closed(sandbox);
+	sandbox->audit = audit && !sandbox_is_closed(sandbox);
 
 	sandbox->cut_on_quarantine = read_on_quarantine(map, sandbox->cut_on_quarantine);
 	if (sandbox->cut_on_quarantine && bridge)
@@ -221,6 +234,10 @@ void topology_read(struct config *config, const char *folder, const struct value
 static void sandbox_free(struct sandbox_config *sandbox) {
 	policy_free(sandbox->lifelines);
 	deny_free(sandbox->deny);
+	EACH(name, sandbox->policy_names, sandbox->policy_name_count)
+		free(*name);
+	free(sandbox->policy_names);
+	free(sandbox->subnets);
 	free(sandbox->addresses);
 	free(sandbox);
 }
@@ -257,6 +274,8 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 	EACH(item, attachment->deny, MIN(attachment->deny_count, DENY_ITEMS))
 		deny_add(&sandbox->deny, &at, *item);
 	sandbox->policy = policy_cache_take(config, attachment, report);
+	EACH(name, attachment->policy_names, attachment->file_count)
+		*APPEND(sandbox->policy_names, sandbox->policy_name_count) = must_copy(*name);
 	report_finish(report, subject);
 	sandbox->audit = config->audit && !sandbox_is_closed(sandbox);
 	text_copy(sandbox->alias, sizeof sandbox->alias, attachment->alias ? attachment->alias : "");
