@@ -2,6 +2,7 @@
 #include "core/core.h"
 
 #include "core/additions.h"
+#include "core/info_page.h"
 #include "core/sources.h"
 #include "core/status.h"
 #include "enforce/quotas.h"
@@ -42,6 +43,7 @@ void core_init(struct core *core, struct config *config) {
 	core->config = config;
 	core->enforcer = (struct enforcer){ &core->state, &listener, core, ENFORCER_INIT };
 	state_init(&core->state, log_judged, &core->log);
+	core->state.describe = info_page;
 	core->state.kernel = &quotas_kernel;
 	core->state.kernel_context = &core->enforcer;
 	saver_init(&core->saver, &core->state);

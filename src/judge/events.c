@@ -10,8 +10,7 @@
 #define TRIP_EVERY_MS SECOND_MS
 #define TRIP_BURST 100
 
-static bool keeps_pace(const struct state *state, uint64_t *quiet_until_ms, uint64_t every_ms,
-                       uint64_t burst) {
+bool keeps_pace(const struct state *state, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst) {
 	if (*quiet_until_ms >= state->now_ms + burst * every_ms)
 		return false;
 	*quiet_until_ms = MAX(*quiet_until_ms, state->now_ms) + every_ms;

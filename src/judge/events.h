@@ -6,7 +6,9 @@
 
 /* Refusals are all counted, but told only so often. */
 void announce(struct state *state, const struct event *event);
-/* Whether one more event of a kind fits its pace. One that does not is counted as suppressed. */
+/* Whether one more of something fits its pace. */
+bool keeps_pace(const struct state *state, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst);
+/* The same for an event. One that does not fit is counted as suppressed. */
 bool may_tell(struct state *state, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst);
 /* Trips are paced apart from refusals, or a stream of pings would silence the tripwire. `node` may be NULL.
  */

@@ -146,6 +146,8 @@ void judge_packet(struct state *state, struct flow *flow, const struct arrival *
 		                                 .refusal = REASON_PACKET_MALFORMED });
 	else if (containment_refusal(sandbox) == REASON_NODE_CUT)
 		sandbox->refusals[REASON_NODE_CUT]++;
+	else if (is_for_info(&ctx))
+		judge_info(&ctx);
 	else if (tuple->destination_port == DNS_PORT &&
 	         !address_among(&tuple->destination, config->resolvers, config->resolver_count))
 		refuse(&ctx, REASON_RESOLVER_NOT_ALLOWED, NULL);

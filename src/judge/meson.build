@@ -4,6 +4,6 @@ judge = declare_dependency(
                             'containment.c', 'departures.c', 'dns.c', 'events.c', 'exchanges.c', 'facts.c', 'fleet.c',
                             'flow_queue.c', 'flows.c', 'history.c', 'judge.c', 'leases.c', 'ledger.c', 'membership.c',
                             'meters.c', 'new_pods.c', 'overruns.c', 'pace.c', 'recent.c', 'refusal.c', 'requests.c',
-                            'resync.c', 'slots.c', 'usage.c', 'host_stats.c', 'tcp.c', 'state.c',
+                            'resync.c', 'slots.c', 'usage.c', 'host_stats.c', 'tcp.c', 'state.c', 'info.c', 'throttles.c',
                             dependencies: judge_needs),
   dependencies: judge_needs)

@@ -43,6 +43,8 @@ struct meter {
 	struct balance accounts[ACCOUNT_COUNT];
 	uint64_t saving_busy_ms;    /* its sandbox's `busy_since_ms` in the running commit */
 	uint64_t quiet_until_ms[3]; /* paces findings, throttle events and warnings */
+	uint64_t held_ms;           /* when a limit last held it back, or 0; see throttles.h */
+	enum limit held_by;
 
 	size_t flow_count, open_count;
 	struct leases *leases;     /* its objects in the kernel; see leases.h */

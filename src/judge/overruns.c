@@ -3,6 +3,7 @@
 
 #include "judge/containment.h"
 #include "judge/fleet.h"
+#include "judge/throttles.h"
 
 #include <inttypes.h>
 
@@ -43,6 +44,7 @@ void budget_act(struct state *state, struct meter *meter, const char *host,
                 const struct assessment *assessment) {
 	report(state, meter, EVENT_WARNING, host, &assessment->warning);
 	report(state, meter, EVENT_FINDING, host, &assessment->finding);
+	throttle_note(state, meter, assessment);
 	if (assessment->spend == SPEND_DENY)
 		contain_for(state, meter, host, &assessment->overrun);
 	if ((assessment->spend != SPEND_THROTTLE && assessment->spend != SPEND_DELAY) ||

@@ -45,6 +45,12 @@ bool let_in(const struct packet_context *ctx, const char *host);
 /* Holds the packet, or refuses its flow if there is no room. */
 void hold(const struct packet_context *ctx);
 
+/* info.c */
+bool is_for_info(const struct packet_context *ctx);
+void judge_info(const struct packet_context *ctx);
+/* Replies with the sandbox's page, as last words that acknowledge up to `ack`. */
+void info_answer(const struct packet_context *ctx, uint32_t ack);
+
 /* dns.c */
 void judge_udp_query(const struct packet_context *ctx);
 void judge_tcp_queries(const struct packet_context *ctx);

@@ -22,8 +22,8 @@ void recent_add(const struct state *state, const struct event *event) {
 	size_t size = strlen(host) + 1;
 	free(*slot);
 	*slot = must_alloc(sizeof **slot + size);
-	**slot = (struct recent_event){ state->now_ms, *event->tuple, event->dns_type, (uint8_t)event->kind,
-		                        (uint8_t)event->refusal };
+	**slot = (struct recent_event){ state->now_ms,        *event->tuple,           event->dns_type,
+		                        (uint8_t)event->kind, (uint8_t)event->refusal, event->audit };
 	memcpy((*slot)->host, host, size);
 }
 

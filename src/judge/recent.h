@@ -13,6 +13,7 @@ struct recent_event {
 	struct tuple tuple;
 	uint16_t dns_type;
 	uint8_t kind, refusal; /* as in struct event */
+	bool audit;
 	char host[];
 };
 

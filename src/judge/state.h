@@ -104,7 +104,7 @@ struct sandbox {
 
 	uint64_t refusals[REASON_COUNT];
 	uint64_t quiet_until_ms, trips_quiet_until_ms; /* pace its refusal and tripwire events */
-	uint64_t replies_quiet_until_ms;
+	uint64_t info_quiet_until_ms, replies_quiet_until_ms;
 	struct recent *recent; /* for evidence */
 };
 
@@ -158,6 +158,8 @@ struct state {
 	uint64_t now_ms;
 	void (*tell)(void *listener, const struct event *event);
 	void *listener;
+	/* Writes the body for egwd.internal, which the caller frees. NULL where nobody serves that. */
+	char *(*describe)(const struct state *state, const struct sandbox *sandbox);
 	const struct kernel *kernel; /* see leases.h; NULL where nothing is enforced */
 	void *kernel_context;
 	struct run_facts run;

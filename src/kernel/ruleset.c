@@ -2,6 +2,7 @@
 #include "kernel/ruleset.h"
 
 #include "base/child.h"
+#include "base/info.h"
 #include "kernel/queue.h"
 
 #include <errno.h>
@@ -39,6 +40,9 @@ char *ruleset_script(const struct ruleset_options *options, const struct element
 	        ~mark_pack(mask, MARK_UNANSWERED), options->packet_bit);
 	fprintf(script, "define lifeline = %#x\n", mark_pack(mask, MARK_LIFELINE));
 	fprintf(script, "define unstamped = %#x\n", ~options->packet_bit);
+	const struct address info4 = info_address(AF_INET), info6 = info_address(AF_INET6);
+	fprintf(script, "define info4 = %s\ndefine info6 = %s\n", address_text(&info4).text,
+	        address_text(&info6).text);
 	define_priority(script, "granted", QUEUE_GRANTED);
 	define_priority(script, "flow_control", QUEUE_FLOW_CONTROL);
 	define_priority(script, "quotas_reset", QUEUE_QUOTAS_RESET);

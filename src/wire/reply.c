@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "wire/reply.h"
 
+#include "base/info.h"
 #include "base/name.h"
 #include "base/writer.h"
 
@@ -250,6 +251,17 @@ void reply_last_words(struct reply *out, const struct packet *cause, uint32_t ac
 	write_segment(out, &segment);
 }
 
+void reply_http(struct reply *out, const struct packet *cause, uint32_t ack, const char *status,
+                const char *body) {
+	AUTO_FREE char *response = must_format("HTTP/1.1 %s\r\n"
+	                                       "Content-Type: application/json\r\n"
+	                                       "Content-Length: %zu\r\n"
+	                                       "Connection: close\r\n"
+	                                       "\r\n%s",
+	                                       status, strlen(body), body);
+	reply_last_words(out, cause, ack, (struct cursor){ (const uint8_t *)response, strlen(response) });
+}
+
 /* No host needs an escape in JSON, so a byte that would is replaced. */
 static void copy_for_json(char to[static HOST_SIZE], const char *host) {
 	text_copy(to, HOST_SIZE, host);
@@ -262,16 +274,11 @@ void reply_http_refusal(struct reply *out, const struct packet *cause, uint32_t 
                         const char *host) {
 	char shown[HOST_SIZE];
 	copy_for_json(shown, host ? host : "");
-	AUTO_FREE char *body = must_format(
-		"{\"error\":\"egress_denied\",\"reason_code\":\"%s\",\"detail\":\"%s%s%s\"}\n",
-		reason_code(reason), reason_text(reason), shown[0] ? "\",\"host\":\"" : "", shown);
-	AUTO_FREE char *response = must_format("HTTP/1.1 403 Forbidden\r\n"
-	                                       "Content-Type: application/json\r\n"
-	                                       "Content-Length: %zu\r\n"
-	                                       "Connection: close\r\n"
-	                                       "\r\n%s",
-	                                       strlen(body), body);
-	reply_last_words(out, cause, ack, (struct cursor){ (const uint8_t *)response, strlen(response) });
+	AUTO_FREE char *body = must_format("{\"error\":\"egress_denied\",\"reason_code\":\"%s\",\"detail\":"
+	                                   "\"%s%s%s\",\"see\":\"" INFO_URL "\"}\n",
+	                                   reason_code(reason), reason_text(reason),
+	                                   shown[0] ? "\",\"host\":\"" : "", shown);
+	reply_http(out, cause, ack, "403 Forbidden", body);
 }
 
 void reply_tls_refusal(struct reply *out, const struct packet *cause, uint32_t ack) {

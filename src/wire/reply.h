@@ -6,6 +6,7 @@
 #include "wire/packet.h"
 
 #define REPLY_SIZE 1280
+#define REPLY_BODY_SIZE 1088 /* what is left of that for an HTTP body */
 
 struct reply {
 	struct address to;
@@ -30,7 +31,10 @@ void reply_udp(struct reply *out, const struct packet *cause, struct cursor payl
  * `cause` acknowledges nothing.
  */
 void reply_last_words(struct reply *out, const struct packet *cause, uint32_t ack, struct cursor payload);
-/* Last words: a 403 whose JSON body has `error`, `reason_code`, `detail` and, if not empty, `host`. */
+/* Last words: a response with a JSON body. `status` is like "200 OK". */
+void reply_http(struct reply *out, const struct packet *cause, uint32_t ack, const char *status,
+                const char *body);
+/* A 403 whose body has `error`, `reason_code`, `detail`, `see` and, if not empty, `host`. */
 void reply_http_refusal(struct reply *out, const struct packet *cause, uint32_t ack, enum reason reason,
                         const char *host);
 /* Last words: a fatal access_denied alert. */

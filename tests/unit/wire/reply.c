@@ -186,7 +186,8 @@ TEST(an_http_refusal_explains_itself) {
 	EACH(row, rows, COUNT(rows)) {
 		for (enum reason reason = REASON_NONE; reason < REASON_COUNT; reason++) {
 			AUTO_FREE char *body = must_format(
-				"{\"error\":\"egress_denied\",\"reason_code\":\"%s\",\"detail\":\"%s\"%s}\n",
+				"{\"error\":\"egress_denied\",\"reason_code\":\"%s\",\"detail\":\"%s\"%s,"
+				"\"see\":\"http://egwd.internal/\"}\n",
 				reason_code(reason), reason_text(reason), row->member);
 			AUTO_FREE char *want =
 				must_format("HTTP/1.1 403 Forbidden\r\nContent-Type: application/json\r\n"
