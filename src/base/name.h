@@ -5,6 +5,8 @@
 #include "base/address.h"
 #include "base/cursor.h"
 
+#include <string.h>
+
 #define LABEL_MAX 63
 
 static inline uint8_t ascii_lower(uint8_t byte) {
@@ -29,3 +31,9 @@ static inline bool is_label_byte(uint8_t byte) {
 bool name_read(struct cursor text, char host[static HOST_SIZE]);
 /* The same with an optional port, and so with brackets around an IPv6 address. */
 bool name_read_authority(struct cursor text, char host[static HOST_SIZE]);
+
+/* The names by which a policy allows ports on the loopback of whoever runs `egwd exec`. */
+#define OPENSHELLS_HOST "host.openshell.internal"
+static inline bool name_is_loopback(const char *name) {
+	return strcmp(name, "localhost") == 0 || strcmp(name, OPENSHELLS_HOST) == 0;
+}

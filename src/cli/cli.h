@@ -8,6 +8,9 @@
 struct arguments {
 	const char *command;
 	const char *config; /* NULL unless given */
+	char *exec_config;  /* if set, `config` is this file of an `egwd exec`; see route.h */
+	const char *name, *into;
+	bool quiet;
 	const char *reason, *node, *interface;
 	const char *listen, *tls_cert, *tls_key, *jwt_public_key, *gateway_id;
 	const char *sandbox, *decision;

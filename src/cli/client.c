@@ -2,6 +2,7 @@
 #include "cli/client.h"
 
 #include "cli/show.h"
+#include "exec/instance.h"
 
 #include <errno.h>
 #include <pwd.h>
@@ -21,9 +22,13 @@ json_t *request_new(const struct arguments *arguments) {
 }
 
 int client_explain_error(const char *socket_path, int error) {
+	if (client_found_no_daemon(error) && instance_owns(socket_path))
+		return fail("that exec is not running\n  fix: start it again with the same --name; `usage`, "
+		            "`log` "
+		            "and `report` work without that");
 	if (client_found_no_daemon(error))
 		return fail("egwd is not running: nothing listens on %s\n  fix: systemctl start egwd, or "
-		            "name its configuration with --config",
+		            "name its configuration with --config; for an exec, use sudo",
 		            socket_path);
 	if (error == -EACCES)
 		return fail("%s: permission denied\n  fix: run this as root, or as a member of the daemon's "

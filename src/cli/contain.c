@@ -2,6 +2,7 @@
 /* quarantine, release, cut and restore: through the daemon, or in its place while it is down. */
 #include "cli/client.h"
 #include "core/offline.h"
+#include "exec/instance.h"
 
 #include <errno.h>
 #include <unistd.h>
@@ -63,7 +64,8 @@ int command_contain(const struct arguments *arguments) {
 	}
 	json_object_set_new(request, "keep_spent", json_boolean(arguments->keep_spent));
 	int error = client_exchange(paths->socket, request, &reply), status = EXIT_SUCCESS;
-	if (client_found_no_daemon(error))
+	/* Acting in the place of an exec's daemon would load its rules into this machine's namespace. */
+	if (client_found_no_daemon(error) && !instance_owns(paths->socket))
 		status = act_alone(arguments, request, &reply);
 	else if (error)
 		status = client_explain_error(paths->socket, error);

@@ -66,6 +66,18 @@ static void say_peer(FILE *to, const json_t *event) {
 		fprintf(to, "/%s", protocol);
 }
 
+char *event_peer_text(const json_t *event) {
+	char *text = NULL;
+	size_t size;
+	FILE *to = must(open_memstream(&text, &size));
+	if (is(event, "dns"))
+		say(to, "lookup %s", get_text(event, "host"));
+	else
+		say_peer(to, event);
+	fclose(to);
+	return text;
+}
+
 static void say_query(FILE *to, const json_t *event) {
 	static const char *const types[] = {
 		[1] = "A",     [5] = "CNAME", [12] = "PTR",  [15] = "MX",   [16] = "TXT",

@@ -25,6 +25,8 @@ struct event_words {
 
 struct event_words event_words(const json_t *event);
 void event_words_release(struct event_words *words);
+/* "lookup NAME", or "HOST:PORT". The caller frees it. */
+char *event_peer_text(const json_t *event);
 void event_show_line(const json_t *event);
 
 /* "512 KiB of 1 MiB", from an event or from a budget in the status. */

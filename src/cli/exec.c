@@ -1,7 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Runs one command in an enclosure, waits for it, and tells what it sent. */
+/* Runs one command in a network of its own, waits for it, and tells what it sent. */
 #include "cli/cli.h"
-#include "cli/show.h"
+#include "cli/notices.h"
+#include "control/client.h"
 #include "exec/network.h"
 #include "exec/sudo_user.h"
 #include "judge/state.h"
@@ -31,19 +32,21 @@ enum { EXIT_NOT_STARTED = 125, EXIT_CANNOT_RUN, EXIT_NOT_FOUND };
 
 struct run {
 	struct exec_network exec_network;
+	struct instance instance;
 	struct sudo_user sudo_user;
+	json_t *setup;
+	char *resolv_conf;
+	struct notices notices;
 	struct observed observed;
 	char line[64 * KIB];
 	size_t filled;
 	bool ready;
-	json_t *quarantine;
 	uint64_t open_flows, moved_bytes;
 };
 
 static void take_event(struct run *run, json_t *event) {
 	run->ready |= strcmp(get_text(event, "event"), "ready") == 0;
-	if (!run->quarantine && strcmp(get_text(event, "event"), "quarantine") == 0)
-		run->quarantine = json_incref(event);
+	notices_take(&run->notices, event, boot_clock_ms());
 	observed_add(event, &run->observed);
 }
 
@@ -68,13 +71,13 @@ static bool read_events(struct run *run, int patience_ms) {
 	return true;
 }
 
-static int become_command(const struct run *run, char **argv, const char *resolv_conf, pid_t parent) {
+static int become_command(const struct run *run, char **argv, pid_t parent) {
 	if (setns(run->exec_network.inner, CLONE_NEWNET) < 0) {
 		fail("cannot enter the network namespace: %m");
 		return EXIT_NOT_STARTED;
 	}
 	/* A change of user clears the signal, so it is set last. */
-	if (!exec_network_mount_names(resolv_conf) || !sudo_user_become(&run->sudo_user) ||
+	if (!exec_network_mount_names(run->setup, run->resolv_conf) || !sudo_user_become(&run->sudo_user) ||
 	    prctl(PR_SET_PDEATHSIG, SIGKILL) < 0 || getppid() != parent)
 		return EXIT_NOT_STARTED;
 	execvp(argv[0], argv);
@@ -91,7 +94,7 @@ static bool needs_passing_on(const struct signalfd_siginfo *signal) {
 }
 
 /* Returns its wait status. */
-static int run_command(struct run *run, char **argv, const char *resolv_conf) {
+static int run_command(struct run *run, char **argv) {
 	static const int numbers[] = { SIGHUP,  SIGINT,  SIGQUIT,  SIGTERM, SIGUSR1,
 		                       SIGUSR2, SIGALRM, SIGWINCH, SIGCHLD };
 	sigset_t caught, before;
@@ -103,8 +106,10 @@ static int run_command(struct run *run, char **argv, const char *resolv_conf) {
 	pid_t parent = getpid(), command = signals < 0 ? -1 : fork();
 	if (!command) {
 		sigprocmask(SIG_SETMASK, &before, NULL);
-		_exit(become_command(run, argv, resolv_conf, parent));
+		_exit(become_command(run, argv, parent));
 	}
+	/* A reader of the notices that has gone must not end the command. */
+	signal(SIGPIPE, SIG_IGN);
 	int status = W_EXITCODE(EXIT_NOT_STARTED, 0);
 	if (command < 0)
 		fail("cannot start a process: %m");
@@ -129,8 +134,8 @@ static void count_open(const struct connection *connection, void *context) {
 /* The kernel may still hold what the command wrote last. */
 static void linger(struct run *run) {
 	uint64_t start_ms = boot_clock_ms(), moved_ms = start_ms;
-	while (boot_clock_ms() < MIN(start_ms + LINGER_MS, moved_ms + LINGER_QUIET_MS) && !run->quarantine &&
-	       run->exec_network.events >= 0) {
+	while (boot_clock_ms() < MIN(start_ms + LINGER_MS, moved_ms + LINGER_QUIET_MS) &&
+	       !run->notices.quarantine && run->exec_network.events >= 0) {
 		uint64_t moved_before = run->moved_bytes;
 		run->open_flows = run->moved_bytes = 0;
 		conntrack_dump(&run->exec_network.conntrack, count_open, run);
@@ -142,8 +147,9 @@ static void linger(struct run *run) {
 	}
 }
 
-static void take_last_counts(const struct connection *connection, void *observed) {
-	observed_end_flow(observed, EXEC_SANDBOX, &connection->tuple, connection->bytes_out,
+static void take_last_counts(const struct connection *connection, void *context) {
+	struct run *run = context;
+	observed_end_flow(&run->observed, run->instance.name, &connection->tuple, connection->bytes_out,
 	                  connection->bytes_in);
 }
 
@@ -152,7 +158,7 @@ static void finish(struct run *run) {
 	kill(run->exec_network.daemon, SIGTERM);
 	while (read_events(run, 10 * SECOND_MS))
 		continue;
-	conntrack_dump(&run->exec_network.conntrack, take_last_counts, &run->observed);
+	conntrack_dump(&run->exec_network.conntrack, take_last_counts, run);
 	observed_finish(&run->observed);
 }
 
@@ -173,11 +179,7 @@ static void summarize(const struct run *run) {
 			     note->count);
 	if (notes > SUMMARY_LINES)
 		fail("and %" PRIu64 " more", notes - SUMMARY_LINES + run->observed.left_out);
-	if (run->quarantine) {
-		AUTO_FREE char *line =
-			must_format("egwd: quarantined: %s\n", get_text(run->quarantine, "reason"));
-		show_lines(stderr, line);
-	}
+	notices_summarize(&run->notices);
 }
 
 static bool holds_something(const char *path) {
@@ -273,35 +275,60 @@ static bool check_arguments(const struct arguments *arguments, struct run *run) 
 	const char *out = arguments->learn;
 	if (!arguments->policy_count && !out)
 		return !fail("exec needs a policy\n  fix: add --policy FILE, or --learn FILE to write one");
-	return sudo_user_find(&run->sudo_user) &&
+	return (!arguments->name ||
+	        instance_name_is_sound(arguments->name, &(struct report){ .to = stderr })) &&
+	       sudo_user_find(&run->sudo_user) &&
 	       (!out || strcmp(out, "-") == 0 || geteuid() != 0 || may_write(run, out));
 }
 
-int command_exec(const struct arguments *arguments) {
-	AUTO_FREE struct run *run = must_alloc(sizeof *run);
-	AUTO_FREE char *resolv_conf = NULL;
+static bool start(struct run *run, const char *name) {
+	if (!instance_claim(&run->instance, name) ||
+	    !exec_network_open(&run->exec_network, run->setup, &run->instance))
+		return false;
+	while (!run->ready && read_events(run, 2 * MINUTE_MS))
+		continue;
+	AUTO_JSON json_t *request =
+		must(json_pack("{ssss}", "command", "status", "name", run->instance.name));
+	AUTO_JSON json_t *reply = NULL;
+	if (run->ready && name && client_exchange(run->instance.socket, request, &reply) == 0)
+		JSON_EACH(entry, json_object_get(json_object_get(reply, "result"), "sandboxes"))
+			notices_take_status(&run->notices, entry);
+	return run->ready;
+}
+
+static void run_release(struct run **run) {
+	observed_free(&(*run)->observed);
+	notices_free(&(*run)->notices);
+	json_decref((*run)->setup);
+	free((*run)->resolv_conf);
+	free(*run);
+}
+
+/* Returns a wait status. */
+static int run_and_tell(const struct arguments *arguments) {
+	AUTO(run_release) struct run *run = must_alloc(sizeof *run);
 	run->exec_network = (struct exec_network)EXEC_NETWORK_INIT;
-	signal(SIGCHLD, SIG_DFL);
-	AUTO_JSON json_t *setup =
-		check_arguments(arguments, run)
-			? exec_network_configure(arguments->policies, arguments->policy_count,
-	                                         arguments->learn, &resolv_conf)
-			: NULL;
-	if (!setup)
-		return EXIT_USAGE;
-	if (exec_network_open(&run->exec_network, setup))
-		while (!run->ready && read_events(run, 2 * MINUTE_MS))
-			continue;
+	run->instance = (struct instance)INSTANCE_INIT;
+	run->notices = (struct notices){ .name = run->instance.name, .quiet = arguments->quiet };
+	if (check_arguments(arguments, run))
+		run->setup = exec_network_configure(arguments->policies, arguments->policy_count,
+		                                    arguments->learn, &run->resolv_conf);
+	if (!run->setup)
+		return W_EXITCODE(EXIT_USAGE, 0);
 	int status = W_EXITCODE(EXIT_NOT_STARTED, 0);
-	if (run->ready) {
-		status = run_command(run, arguments->operands, resolv_conf);
+	if (start(run, arguments->name)) {
+		status = run_command(run, arguments->operands);
 		finish(run);
 		summarize(run);
 	}
 	exec_network_close(&run->exec_network);
+	instance_release(&run->instance);
 	if (run->ready && arguments->learn && !write_policy(run, arguments->learn, status) && !status)
 		status = W_EXITCODE(EXIT_FAILURE, 0);
-	observed_free(&run->observed);
-	json_decref(run->quarantine);
-	return end_like(status);
+	return status;
+}
+
+int command_exec(const struct arguments *arguments) {
+	signal(SIGCHLD, SIG_DFL);
+	return end_like(run_and_tell(arguments));
 }

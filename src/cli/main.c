@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/cli.h"
+#include "cli/route.h"
 
 #include <getopt.h>
 #include <stdlib.h>
@@ -9,6 +10,10 @@ enum option_bit {
 	STRICT = 1 << 5,
 	REPLACE = 1 << 6,
 	DENY = 1 << 7,
+	BY_NAME = 1 << 0, /* no option: the command may be for an `egwd exec` */
+	NAME = 1 << 1,
+	QUIET = 1 << 2,
+	INTO = 1 << 3,
 	CONFIG = 1 << 8,
 	JSON = 1 << 9,
 	REASON = 1 << 10,
@@ -49,6 +54,9 @@ static const struct option options[] = {
 	{ "strict", no_argument, NULL, STRICT },
 	{ "replace", no_argument, NULL, REPLACE },
 	{ "deny", required_argument, NULL, DENY },
+	{ "name", required_argument, NULL, NAME },
+	{ "quiet", no_argument, NULL, QUIET },
+	{ "into", required_argument, NULL, INTO },
 	{ "help", no_argument, NULL, 'h' },
 	{ 0 },
 };
@@ -61,10 +69,10 @@ static const struct command {
 } commands[] = {
 	{ "run", "", "run the daemon in the foreground", command_run, CONFIG, 0, 0 },
 	{ "status", "[NAME] [--json]", "show sandboxes, nodes and what they have sent", command_status,
-	  CONFIG | JSON, 0, 1 },
-	{ "top", "", "watch budgets and refusals live", command_top, CONFIG, 0, 0 },
+	  BY_NAME | CONFIG | JSON, 0, 1 },
+	{ "top", "[NAME]", "watch budgets and refusals live", command_top, BY_NAME | CONFIG, 0, 1 },
 	{ "log", "[--follow] [--sandbox NAME] [--decision allow|deny] [--json]", "show the latest events",
-	  command_log, CONFIG | FOLLOW | SANDBOX | DECISION | JSON, 0, 0 },
+	  command_log, BY_NAME | CONFIG | FOLLOW | SANDBOX | DECISION | JSON, 0, 0 },
 	{ "check", "[--strict] [POLICY...]", "validate policies, or with none the configuration",
 	  command_check, CONFIG | STRICT, 0, SIZE_MAX },
 	{ "explain", "(--policy POLICY... | --sandbox NAME) [--address ADDRESS] HOST:PORT",
@@ -73,23 +81,23 @@ static const struct command {
 	{ "bound", "[NAME | --policy POLICY...] [--json]",
 	  "show the most that can leave in a minute, an hour and a day", command_bound,
 	  CONFIG | POLICY | JSON, 0, 1 },
-	{ "exec", "[--policy POLICY]... [--learn [OUT]] -- COMMAND [ARGUMENT...]",
-	  "run one command behind a policy, or learn one from it", command_exec, POLICY | LEARN, 1,
-	  SIZE_MAX },
+	{ "exec", "[--policy POLICY]... [--learn [OUT]] [--name NAME] [--quiet] -- COMMAND [ARGUMENT...]",
+	  "run one command behind a policy, or learn one from it", command_exec,
+	  POLICY | LEARN | NAME | QUIET, 1, SIZE_MAX },
 	{ "learn", "[--sandbox NAME] [EVENTS | CAPTURE]...", "write a policy from events or a capture",
 	  command_learn, SANDBOX, 0, SIZE_MAX },
 	{ "replay", "--policy POLICY... [--json] CAPTURE", "show the events that a capture would cause",
 	  command_replay, CONFIG | POLICY | JSON, 1, 1 },
 	{ "doctor", "", "look for what would make enforcement miss or break", command_doctor, CONFIG, 0, 0 },
 	{ "quarantine", "NAME [--reason TEXT]", "stop all of a sandbox's egress", command_contain,
-	  CONFIG | REASON, 1, 1 },
+	  BY_NAME | CONFIG | REASON, 1, 1 },
 	{ "release", "NAME [--keep-spent] [--reason TEXT]", "lift a quarantine", command_contain,
-	  CONFIG | REASON | KEEP_SPENT, 1, 1 },
+	  BY_NAME | CONFIG | REASON | KEEP_SPENT, 1, 1 },
 	{ "cut", "NODE [--reason TEXT]", "disconnect a node", command_contain, CONFIG | REASON, 1, 1 },
 	{ "restore", "NODE [--keep-spent] [--reason TEXT]", "reconnect a node", command_contain,
 	  CONFIG | REASON | KEEP_SPENT, 1, 1 },
 	{ "report", "NAME [--json]", "show the evidence of a quarantine or a cut", command_report,
-	  CONFIG | JSON, 1, 1 },
+	  BY_NAME | CONFIG | JSON, 1, 1 },
 	{ "attach",
 	  "NAME (--node NODE | --interface BRIDGE) --address ADDRESS... --policy POLICY... "
 	  "[--deny HOST]... [--replace]",
@@ -179,6 +187,15 @@ static void take_option(struct arguments *arguments, int option) {
 	case LEARN:
 		arguments->learn = optarg ? optarg : "-";
 		break;
+	case NAME:
+		arguments->name = optarg;
+		break;
+	case QUIET:
+		arguments->quiet = true;
+		break;
+	case INTO:
+		arguments->into = optarg;
+		break;
 	case NODE:
 		arguments->node = optarg;
 		break;
@@ -232,7 +249,8 @@ static int parse_and_run(const struct command *command, struct arguments *argume
 	for (size_t i = 0; i < arguments->policy_count; i++)
 		if (!(arguments->policies[i] = locate_policy(arguments, arguments->policy_names[i])))
 			return EXIT_USAGE;
-	return command->run(arguments);
+	int status = command->options & BY_NAME && !arguments->config ? route_command(arguments) : 0;
+	return status ? status : command->run(arguments);
 }
 
 static int dispatch(int argc, char **argv) {
@@ -255,6 +273,7 @@ static int dispatch(int argc, char **argv) {
 		int status = parse_and_run(command, &arguments, argc - 1, argv + 1);
 		EACH(path, arguments.policies, arguments.policy_count)
 			free((char *)*path);
+		free(arguments.exec_config);
 		free(arguments.policies);
 		free(arguments.policy_names);
 		free(arguments.deny);

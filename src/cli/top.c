@@ -38,7 +38,9 @@ static void fetch_recent(struct top *top) {
 		more = json_is_true(json_object_get(page, "more"));
 		JSON_EACH(line, json_object_get(page, "events")) {
 			AUTO_JSON json_t *event = json_loads(json_string_value(line), 0, NULL);
-			if (is_bad_news(event))
+			const char *name = get_text(page, "name");
+			if (is_bad_news(event) && (!*name || strcmp(get_text(event, "sandbox"), name) == 0 ||
+			                           strcmp(get_text(event, "node"), name) == 0))
 				json_array_append(top->recent, event);
 			if (json_array_size(top->recent) > RECENT_KEPT)
 				json_array_remove(top->recent, 0);
@@ -49,6 +51,7 @@ static void fetch_recent(struct top *top) {
 static void fetch_status(struct top *top) {
 	AUTO_JSON json_t *request = must(json_pack("{ss}", "command", "status"));
 	AUTO_JSON json_t *reply = NULL;
+	put_text(request, "name", top->reader.name);
 	client_exchange_pages(top->reader.socket, request, &reply);
 	json_decref(top->status);
 	top->status = json_incref(json_object_get(reply, "result"));
@@ -250,6 +253,8 @@ static void watch(struct top *top) {
 int command_top(const struct arguments *arguments) {
 	AUTO_JSON json_t *request = must(json_pack("{ss}", "command", "status"));
 	struct top top = { .reader.skip_traffic = true };
+	top.reader.name = arguments->operand_count ? arguments->operands[0] : NULL;
+	put_text(request, "name", top.reader.name);
 	int status = client_ask(arguments, request, &top.status);
 	struct config *paths = status ? NULL : load_paths(arguments);
 	if (!paths) {

@@ -12,6 +12,8 @@ int main(int argc, char **argv) {
 	if (config && argc == 3) {
 		/* `egwd exec` has checked it, and has shown its warnings. */
 		AUTO_JSON json_t *request = json_load_file(argv[2], 0, NULL);
+		config->of_exec = true;
+		address_parse(get_text(request, "caller"), &config->caller);
 		if (!add_attachment(config, request, false, &(struct report){ 0 })) {
 			config_free(config);
 			return fail("cannot attach the sandbox in %s", argv[2]);

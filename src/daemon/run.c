@@ -295,6 +295,10 @@ static int stop(struct core *core) {
 	sd_notify(0, "STOPPING=1");
 	enforcer_read_clock(&core->enforcer);
 	quotas_read(&core->enforcer);
+	/* The next run could not read these counters, and would count every open lease as spent. */
+	if (core->config->of_exec)
+		HASH_EACH(sandbox, core->state.sandboxes)
+			leases_withdraw(&core->state, &sandbox, 1);
 	HASH_EACH(meter, core->state.meters)
 		EACH(lease, meter->leases->of, ACCOUNT_COUNT)
 			if (lease->tag)

@@ -1,1 +1,2 @@
-exec = declare_dependency(sources: files('network.c', 'sudo_user.c', 'names.c', 'sockets.c'), dependencies: [control, kernel])
+exec = declare_dependency(sources: files('instance.c', 'loopback.c', 'names.c', 'network.c', 'sockets.c', 'sudo_user.c'),
+                          dependencies: [control, kernel])

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* How an confined command finds hosts: as this machine does, but by no path that the daemon cannot see. */
+/* How a confined command finds hosts: as this machine does, but by no path that the daemon cannot see. */
 #include "control/client.h"
+#include "exec/loopback.h"
 #include "exec/network.h"
 #include "policy/address_class.h"
 #include "policy/file.h"
@@ -87,8 +88,9 @@ static void read_etc_hosts(json_t *hosts) {
 
 json_t *exec_network_configure(const char *const *policy_paths, size_t policy_count, bool audit,
                                char **resolv_conf) {
-	AUTO_JSON json_t *root = must(json_pack("{ssssss}", "state_dir", "/run/state", "socket",
-	                                        "/run/socket", "mode", audit ? "audit" : "enforce"));
+	AUTO_JSON json_t *root =
+		must(json_pack("{ssssss}", "state_dir", "/run/state", "socket",
+	                       "/run/control/" EXEC_SOCKET_NAME, "mode", audit ? "audit" : "enforce"));
 	AUTO(report_forget) struct said *said = NULL;
 	*resolv_conf = rewrite_resolv_conf(put_array(root, "resolvers"));
 	read_etc_hosts(put_object(root, "hosts"));
@@ -110,26 +112,32 @@ json_t *exec_network_configure(const char *const *policy_paths, size_t policy_co
 	address_parse(INNER_ADDRESS6, &addresses[1]);
 	for (size_t i = 0; i < policy_count; i++)
 		file_read(policy_paths[i], POLICY_FILE_SIZE, &(struct place){ .report = &report }, &files[i]);
-	const struct attachment sandbox = { .name = EXEC_SANDBOX,
+	const struct attachment sandbox = { .name = EXEC_DEFAULT_NAME,
 		                            .interface = "exec0",
 		                            .addresses = addresses,
 		                            .address_count = COUNT(addresses),
 		                            .files = files,
 		                            .file_count = policy_count };
-	bool good = config && !report.errors && config_attach(config, &sandbox, &report);
+	const struct sandbox_config *attached =
+		config && !report.errors ? config_attach(config, &sandbox, &report) : NULL;
 	AUTO_JSON json_t *request =
-		must(json_pack("{sssss[ss]}", "name", sandbox.name, "interface", sandbox.interface,
+		must(json_pack("{sssss[ss]}", "caller", UPLINK_HOST4, "interface", sandbox.interface,
 	                       "addresses", INNER_ADDRESS4, INNER_ADDRESS6));
 	json_t *policies = put_array(request, "policies");
 	EACH(each, files, policy_count) {
-		if (good)
+		if (attached)
 			request_add_policy(policies, each->path, each);
 		file_release(each);
 	}
 	fclose(report.to);
 	fputs(faults, stderr);
+	json_t *setup =
+		attached ? must(json_pack("{sOsOs[]}", "config", root, "request", request, "loopback_ports"))
+			 : NULL;
+	if (setup)
+		loopback_configure(setup, attached->policy);
 	config_free(config);
-	return good ? must(json_pack("{sOsO}", "config", root, "request", request)) : NULL;
+	return setup;
 }
 
 bool unshare_mounts(void) {
@@ -141,21 +149,26 @@ static bool write_file(const char *path, const char *text) {
 	return fd >= 0 && fchmod(fd, 0644) == 0 && dprintf(fd, "%s", text) >= 0;
 }
 
-bool exec_network_mount_names(const char *resolv_conf) {
+/* If the file was in a hidden folder, there is room for ours. Otherwise /proc lends its place for a moment.
+ */
+static bool replace_file(const char *path, const char *text) {
+	bool placed = access(path, F_OK) < 0
+	                      ? write_file(path, text)
+	                      : mount("egwd", "/proc", "tmpfs", MS_NOSUID | MS_NODEV, NULL) == 0 &&
+	                                write_file("/proc/file", text) &&
+	                                mount("/proc/file", path, NULL, MS_BIND, NULL) == 0 &&
+	                                umount("/proc") == 0;
+	return placed || !fail("cannot give the command its own %s: %m", path);
+}
+
+bool exec_network_mount_names(const json_t *setup, const char *resolv_conf) {
+	AUTO_FREE char *hosts = loopback_hosts_file(setup);
+	AUTO_FREE char *hosts_target = realpath("/etc/hosts", NULL);
 	AUTO_FREE char *target = realpath(RESOLV_CONF, NULL);
 	if (!target)
 		return !fail(RESOLV_CONF ": %m\n  fix: make that file, and name a DNS server in it");
 	if (!unshare_mounts())
 		return !fail("cannot make a mount namespace: %m");
-	if (!exec_network_hide_sockets())
-		return false;
-	/* If the file was in a hidden folder, there is room for ours. Otherwise /proc lends its place for a
-	 * moment. */
-	bool placed = access(target, F_OK) < 0
-	                      ? write_file(target, resolv_conf)
-	                      : mount("egwd", "/proc", "tmpfs", MS_NOSUID | MS_NODEV, NULL) == 0 &&
-	                                write_file("/proc/resolv.conf", resolv_conf) &&
-	                                mount("/proc/resolv.conf", target, NULL, MS_BIND, NULL) == 0 &&
-	                                umount("/proc") == 0;
-	return placed || !fail("cannot give the command its own " RESOLV_CONF ": %m");
+	return exec_network_hide_sockets() && replace_file(target, resolv_conf) &&
+	       (!hosts || !hosts_target || replace_file(hosts_target, hosts));
 }

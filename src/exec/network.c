@@ -4,6 +4,7 @@
 #include "base/child.h"
 #include "base/privilege.h"
 #include "base/program.h"
+#include "exec/loopback.h"
 #include "kernel/netlink.h"
 #include "kernel/ruleset.h"
 
@@ -35,6 +36,15 @@ static const char uplink_rules[] =
 	"}\n"
 	"chain postrouting { type nat hook postrouting priority 100; oifname tap0 masquerade; }\n"
 	"}\n";
+
+static bool load_rules(const char *rules) {
+	AUTO_FREE char *complaint = NULL;
+	return ruleset_run(rules, &complaint) == 0 ||
+	       !fail("cannot load the uplink's rules\n%s  fix: install nftables, and load nft_nat, nft_masq "
+	             "and "
+	             "nft_reject_inet",
+	             complaint ?: "");
+}
 
 static bool set_sysctl(const char *key, char value) {
 	AUTO_FREE char *path = must_format("/proc/sys/net/%s", key);
@@ -87,13 +97,29 @@ static bool run_ip(const char *commands) {
 	return status == 0;
 }
 
+/* loopback.h describes the way. */
+static bool open_loopback(const struct exec_network *exec_network, const char *ports) {
+	AUTO_FREE char *middle = must_format(
+		"insert rule inet uplink forward ip daddr " UPLINK_HOST4 " tcp dport { %s } accept\n", ports);
+	AUTO_FREE char *inner = must_format("table ip loopback {\n"
+	                                    "chain output { type nat hook output priority -100\n"
+	                                    "  ip daddr 127.0.0.1 tcp dport { %s } dnat to " UPLINK_HOST4 "\n"
+	                                    "}\n"
+	                                    "chain postrouting { type nat hook postrouting priority 100\n"
+	                                    "  ip saddr 127.0.0.0/8 ip daddr " UPLINK_HOST4 " masquerade\n"
+	                                    "}\n}\n",
+	                                    ports);
+	return setns(exec_network->middle, CLONE_NEWNET) == 0 && load_rules(middle) &&
+	       setns(exec_network->inner, CLONE_NEWNET) == 0 && load_rules(inner) &&
+	       (set_sysctl("ipv4/conf/eth0/route_localnet", '1') || !fail("cannot route the loopback: %m"));
+}
+
 static bool wire(const struct exec_network *exec_network) {
 	/* The kernel is slow to notice the carrier of a pair whose ends have the same index. */
 	AUTO_FREE char *middle =
 		must_format("link add exec0 index 10 type veth peer name eth0 index 11 netns /proc/%d/fd/%d\n"
 	                    "link set exec0 up\naddress add 192.0.0.65/30 dev exec0\n",
 	                    getpid(), exec_network->inner);
-	AUTO_FREE char *complaint = NULL;
 	if (setns(exec_network->middle, CLONE_NEWNET) < 0 || !set_sysctl("ipv4/ip_forward", '1'))
 		return !fail("cannot turn on forwarding in a new namespace: %m");
 	bool ipv6 = set_sysctl("ipv6/conf/all/forwarding", '1');
@@ -101,19 +127,14 @@ static bool wire(const struct exec_network *exec_network) {
 	                                        "address add fd00::100/64 dev tap0 nodad\n"
 	                                        "route add default via fd00::2\n")))
 		return false;
-	if (ruleset_run(uplink_rules, &complaint))
-		return !fail(
-			"cannot load the uplink's rules\n%s  fix: install nftables, and load nft_masq and "
-			"nft_reject_inet",
-			complaint);
-	return setns(exec_network->inner, CLONE_NEWNET) == 0 &&
+	return load_rules(uplink_rules) && setns(exec_network->inner, CLONE_NEWNET) == 0 &&
 	       run_ip("link set lo up\nlink set eth0 up\naddress add " INNER_ADDRESS4 "/30 dev eth0\n"
 	              "route add default via 192.0.0.65\n") &&
 	       (!ipv6 || run_ip("address add " INNER_ADDRESS6 "/64 dev eth0 nodad\n"
 	                        "route add default via fd65:6777:64::1\n"));
 }
 
-static void become_uplink(int middle, int ready, int tether, int log) {
+static void become_uplink(int middle, int ready, int tether, int log, bool loopback) {
 	AUTO_FREE char *namespace = must_format("/proc/%d/fd/%d", getppid(), middle);
 	AUTO_FREE char *ready_option = must_format("--ready-fd=%d", dup(ready));
 	AUTO_FREE char *exit_option = must_format("--exit-fd=%d", dup(tether));
@@ -121,21 +142,30 @@ static void become_uplink(int middle, int ready, int tether, int log) {
 	AUTO_FREE char *resolv_conf = realpath("/etc/resolv.conf", NULL);
 	bool boxed = !resolv_conf || strncmp(resolv_conf, "/etc/", 5) == 0 ||
 	             strncmp(resolv_conf, "/run/", 5) == 0;
+	const char *argv[16] = { "slirp4netns",   "--configure",      ("--cidr=" UPLINK_NET4),
+		                 "--enable-ipv6", "--enable-seccomp", "--netns-type=path",
+		                 ready_option,    exit_option,        namespace,
+		                 "tap0" };
+	size_t count = 0;
+	while (argv[count])
+		count++;
+	if (boxed)
+		argv[count++] = "--enable-sandbox";
+	if (!loopback)
+		argv[count] = "--disable-host-loopback";
 	if (unshare_mounts() && dup2(log, STDERR_FILENO) >= 0)
-		execlp("slirp4netns", "slirp4netns", "--configure", "--cidr=" UPLINK_NET4, "--enable-ipv6",
-		       "--disable-host-loopback", "--enable-seccomp", "--netns-type=path", ready_option,
-		       exit_option, namespace, "tap0", boxed ? "--enable-sandbox" : NULL, NULL);
+		execvp(argv[0], (char **)argv);
 	fprintf(stderr, "slirp4netns: %m\n");
 }
 
-static bool start_uplink(struct exec_network *exec_network) {
+static bool start_uplink(struct exec_network *exec_network, bool loopback) {
 	int ready[2], tether[2];
 	AUTO_FD int log = memfd_create("uplink", MFD_CLOEXEC);
 	if (log < 0 || pipe2(ready, O_CLOEXEC) < 0 || pipe2(tether, O_CLOEXEC) < 0)
 		return !fail("cannot make a pipe: %m");
 	exec_network->uplink = fork_helper();
 	if (!exec_network->uplink) {
-		become_uplink(exec_network->middle, ready[1], tether[0], log);
+		become_uplink(exec_network->middle, ready[1], tether[0], log, loopback);
 		_exit(EXIT_FAILURE);
 	}
 	close(ready[1]);
@@ -158,11 +188,28 @@ static bool copy_program(int from, const char *name) {
 	       sendfile(to, from, NULL, (size_t)status.st_size) == status.st_size;
 }
 
+/* Gives the daemon a /run that holds only its own two folders. */
+static bool mount_run(const struct instance *instance) {
+	const struct {
+		int fd;
+		const char *name;
+	} folders[] = { { open(instance->state_dir, O_PATH | O_DIRECTORY | O_CLOEXEC), "state" },
+		        { open(instance->socket_dir, O_PATH | O_DIRECTORY | O_CLOEXEC), "control" } };
+	bool good =
+		mount("egwd", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777") == 0 && chdir("/run") == 0;
+	EACH(folder, folders, COUNT(folders)) {
+		AUTO_FREE char *source = must_format("/proc/self/fd/%d", folder->fd);
+		good = good && mkdir(folder->name, 0700) == 0 &&
+		       mount(source, folder->name, NULL, MS_BIND, NULL) == 0;
+	}
+	return good;
+}
+
 /*
  * The daemon runs from copies of its programs, in a /run of its own. The originals may be in a home that it
  * cannot enter, and where the command can replace them.
  */
-static int become_daemon(const json_t *setup) {
+static int become_daemon(const json_t *setup, const struct instance *instance) {
 	static const char *const programs[] = { "egwd-daemon", "egwd-parser" };
 	pid_t parent = getppid();
 	int originals[COUNT(programs)];
@@ -173,10 +220,9 @@ static int become_daemon(const json_t *setup) {
 			return fail("%s: %m\n  fix: install egwd again; it is more than one file", path);
 	}
 	umask(022);
-	bool placed =
-		unshare_mounts() && mount("egwd", "/run", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777") == 0 &&
-		chdir("/run") == 0 && json_dump_file(json_object_get(setup, "config"), "egwd.yaml", 0) == 0 &&
-		json_dump_file(json_object_get(setup, "request"), "request.json", 0) == 0;
+	bool placed = unshare_mounts() && mount_run(instance) &&
+	              json_dump_file(json_object_get(setup, "config"), "egwd.yaml", 0) == 0 &&
+	              json_dump_file(json_object_get(setup, "request"), "request.json", 0) == 0;
 	for (size_t i = 0; i < COUNT(programs); i++)
 		placed = placed && copy_program(originals[i], programs[i]);
 	/* A change of user clears the signal, so it is set again. */
@@ -186,7 +232,8 @@ static int become_daemon(const json_t *setup) {
 	return fail("cannot give the daemon a place of its own: %m");
 }
 
-static bool start_daemon(struct exec_network *exec_network, const json_t *setup) {
+static bool start_daemon(struct exec_network *exec_network, const json_t *setup,
+                         const struct instance *instance) {
 	int events[2];
 	if (pipe2(events, O_CLOEXEC) < 0)
 		return !fail("cannot make a pipe: %m");
@@ -194,23 +241,24 @@ static bool start_daemon(struct exec_network *exec_network, const json_t *setup)
 	if (!exec_network->daemon) {
 		if (dup2(events[1], STDOUT_FILENO) < 0 || setns(exec_network->middle, CLONE_NEWNET) < 0)
 			_exit(fail("cannot enter the daemon's network namespace: %m"));
-		_exit(become_daemon(setup));
+		_exit(become_daemon(setup, instance));
 	}
 	close(events[1]);
 	exec_network->events = events[0];
 	return exec_network->daemon > 0;
 }
 
-static bool build(struct exec_network *exec_network) {
+static bool build(struct exec_network *exec_network, const char *loopback_ports) {
 	exec_network->outer = this_namespace();
 	if (exec_network->outer < 0 || (exec_network->middle = new_namespace(exec_network->outer)) < 0 ||
 	    (exec_network->inner = new_namespace(exec_network->outer)) < 0)
 		return !fail("cannot make a network namespace: %m\n  fix: run it with sudo");
-	if (!start_uplink(exec_network))
+	if (!start_uplink(exec_network, loopback_ports))
 		return false;
 	pid_t wiring = fork_helper();
 	if (!wiring)
-		_exit(!wire(exec_network));
+		_exit(!wire(exec_network) ||
+		      (loopback_ports && !open_loopback(exec_network, loopback_ports)));
 	if (!succeeds(wiring))
 		return false;
 	int error = setns(exec_network->middle, CLONE_NEWNET) < 0 ? -errno
@@ -221,8 +269,11 @@ static bool build(struct exec_network *exec_network) {
 	return !error || !fail("cannot reach conntrack: %s\n  fix: see `egwd doctor`", strerror(-error));
 }
 
-bool exec_network_open(struct exec_network *exec_network, const json_t *setup) {
-	return build(exec_network) && start_daemon(exec_network, setup);
+bool exec_network_open(struct exec_network *exec_network, const json_t *setup,
+                       const struct instance *instance) {
+	AUTO_FREE char *loopback_ports = loopback_ports_text(setup);
+	put_text(json_object_get(setup, "request"), "name", instance->name);
+	return build(exec_network, loopback_ports) && start_daemon(exec_network, setup, instance);
 }
 
 static void end_helper(pid_t pid) {

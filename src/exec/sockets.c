@@ -25,11 +25,12 @@ static const char *const rebuilt[] = { "/run/systemd", "/run/user", "/run/user/*
 /* Folders in any of those that are left empty. systemd-resolved and Avahi also answer on the system bus. */
 static const char *const emptied[] = {
 	"at-spi",  "avahi-daemon", "buildkit*", "containerd*", "crio",    "dbus*",
-	"docker*", "egwd",         "incus",     "k0s",         "k3s",     "libvirt",
+	"docker*", "egwd*",        "incus",     "k0s",         "k3s",     "libvirt",
 	"lxd",     "machine",      "nscd",      "podman",      "resolve", "screen",
 };
 /* Sockets and folders in other places. */
 static const char *const elsewhere[] = {
+	EXEC_KEPT,
 	"/var/lib/incus/unix.socket",
 	"/var/lib/incus/unix.socket.user",
 	"/var/lib/lxd/unix.socket",

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/access.h"
 
+#include "base/name.h"
 #include "judge/bindings.h"
 #include "judge/ledger.h"
 #include "policy/deny.h"
@@ -30,17 +31,24 @@ static const char *denied_name_of(const struct state *state, const struct route 
 	return found.name;
 }
 
+/* Under `egwd exec`, its address is egwd's own choice, so as in OpenShell `allowed_ips` does not apply. */
+static bool is_for_caller(const struct state *state, const struct route *route, const char *host) {
+	return host && address_equal(&route->tuple->destination, &state->config->caller) &&
+	       (name_is_loopback(host) || strcmp(host, "127.0.0.1") == 0);
+}
+
 static struct policy_answer ask(const struct state *state, const struct route *route, const char *host) {
 	const struct tuple *tuple = route->tuple;
 	const struct sandbox_config *config = route->sandbox->config;
+	bool caller = is_for_caller(state, route, host);
 	if (is_denied(state, route, host))
 		return (struct policy_answer){ .refusal = REASON_HOST_DENIED };
 	return policy_ask(route->lifeline ? config->lifelines : config->policy,
 	                  &(struct destination){ .host = host,
-	                                         .address = &tuple->destination,
+	                                         .address = caller ? NULL : &tuple->destination,
 	                                         .port = tuple->destination_port,
 	                                         .udp = tuple->protocol == IPPROTO_UDP,
-	                                         .control_node = route->to_control_node });
+	                                         .control_node = route->to_control_node || caller });
 }
 
 struct search {
@@ -123,6 +131,8 @@ struct access access_by_name(struct state *state, const struct route *route, con
 	struct access access = { REASON_HOST_NOT_ALLOWED, "" };
 	struct address literal;
 	text_copy(access.host, sizeof access.host, name);
+	if (is_for_caller(state, route, name))
+		return access_by_binding(state, route);
 	if (address_parse(name, &literal))
 		return address_equal(&literal, address) ? access_by_binding(state, route) : access;
 	access.refusal = ask(state, route, name).refusal;

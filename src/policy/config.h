@@ -84,6 +84,8 @@ struct config {
 	uint32_t packet_bit;
 	uint32_t flows_per_sandbox;
 	uint32_t wire_factor;
+	bool of_exec;          /* its rules and counters end with the daemon */
+	struct address caller; /* under `egwd exec`, where the caller's loopback appears */
 	bool audit;
 	struct budget default_budget, read_only_budget; /* with no limits under `default_budget: none` */
 	struct budget *fleet;                           /* may be NULL */
