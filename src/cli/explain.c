@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* egwd explain: what a policy says about one host and port, by the same code that the daemon asks. */
-#include "cli/cli.h"
+#include "cli/client.h"
+#include "core/additions.h"
 #include "policy/address_class.h"
 #include "policy/coverage.h"
+#include "policy/deny.h"
 #include "policy/pattern.h"
 #include "policy/report.h"
 
@@ -36,22 +38,19 @@ static void print_budget(const struct budget *budget) {
 	       on_exceed_key(budget->on_exceed));
 }
 
-static void print_allowed(const struct policy *policy, const struct destination *to,
-                          struct policy_answer answer) {
+static void print_allowed(const struct config *config, const struct sandbox_config *sandbox,
+                          const struct destination *to, struct policy_answer answer) {
 	print_endpoint("rule", answer.endpoint);
 	if (answer.needs_name)
 		puts("  needs: this name as the TLS server name or HTTP Host");
-	printf("  meter: %s\n", policy_meter_name(policy, to->host));
-	const struct sandbox_config sandbox = { .policy = policy };
-	struct config *defaults = config_new(CONFIG_PATH);
-	EACH_BIT(index, budgets_covering(defaults, &sandbox, to->host))
-		print_budget(budget_at(defaults, &sandbox, index));
-	config_free(defaults);
+	printf("  meter: %s\n", policy_meter_name(sandbox->policy, to->host));
+	EACH_BIT(index, budgets_covering(config, sandbox, to->host))
+		print_budget(budget_at(config, sandbox, index));
 }
 
 static void print_refused(const struct policy *policy, const struct destination *to, enum reason refusal) {
 	printf("  reason: %s (%s)\n", reason_text(refusal), reason_code(refusal));
-	if (refusal == REASON_HOST_NOT_ALLOWED)
+	if (refusal == REASON_HOST_NOT_ALLOWED || refusal == REASON_HOST_DENIED)
 		return;
 	EACH(endpoint, policy->endpoints, policy->endpoint_count)
 		if (!*endpoint->host || strcmp(endpoint->host, "*") == 0 ||
@@ -74,10 +73,70 @@ static int misuse(const char *cause, const char *text, const char *remedy) {
 	return EXIT_USAGE;
 }
 
+static int explain(const struct arguments *arguments, const struct config *config,
+                   const struct sandbox_config *sandbox, const struct destination *to) {
+	const char *denial = denied_by(config, sandbox, to->host, to->address, to->port);
+	struct policy_answer answer = denial ? (struct policy_answer){ .refusal = REASON_HOST_DENIED }
+	                                     : policy_ask(sandbox->policy, to);
+	printf(strchr(to->host, ':') ? "[%s]:%u" : "%s:%u", to->host, to->port);
+	if (arguments->address_count)
+		printf(" at %s", address_text(to->address).text);
+	puts(answer.refusal ? ": refused" : ": allowed");
+	if (answer.refusal)
+		print_refused(sandbox->policy, to, answer.refusal);
+	else
+		print_allowed(config, sandbox, to, answer);
+	if (denial)
+		printf("  deny: %s\n", denial);
+	if (answer.refusal && sandbox->audit)
+		puts("  note: in audit mode the refusal is only reported");
+	return answer.refusal ? EXIT_FAILURE : EXIT_SUCCESS;
+}
+
+static int explain_policy(const struct arguments *arguments, struct config *config,
+                          const struct destination *to) {
+	struct report report = { 0 };
+	struct policy *policy = load_policy(arguments, &report);
+	if (!policy)
+		return EXIT_USAGE;
+	int status = explain(arguments, config, &(struct sandbox_config){ .policy = policy }, to);
+	if (status && report.warnings)
+		puts("  see also: the warnings of egwd check");
+	policy_free(policy);
+	return status;
+}
+
+/* One that is not in the file may be attached, and then only the daemon has its policy. */
+static const struct sandbox_config *find_sandbox(const struct arguments *arguments, struct config *config) {
+	EACH(sandbox, config->sandboxes, config->sandbox_count)
+		if (strcmp((*sandbox)->name, arguments->sandbox) == 0)
+			return *sandbox;
+	EACH(node, config->nodes, config->node_count)
+		if (strcmp((*node)->self.name, arguments->sandbox) == 0)
+			return &(*node)->self;
+	AUTO_JSON json_t *request = request_new(arguments), *attachment = NULL;
+	put_text(request, "command", "attachment");
+	put_text(request, "name", arguments->sandbox);
+	if (client_ask(arguments, request, &attachment)) {
+		misuse("neither in the configuration nor attached: ", arguments->sandbox,
+		       "`egwd status` lists the names");
+		return NULL;
+	}
+	return add_attachment(config, attachment, true, &(struct report){ .to = stderr });
+}
+
+static int explain_sandbox(const struct arguments *arguments, struct config *config,
+                           const struct destination *to) {
+	const struct sandbox_config *sandbox = find_sandbox(arguments, config);
+	return sandbox ? explain(arguments, config, sandbox, to) : EXIT_USAGE;
+}
+
 int command_explain(const struct arguments *arguments) {
-	if (!arguments->policy_count || arguments->operand_count != 1 || arguments->address_count > 1)
-		return misuse("it takes a policy, one HOST:PORT and at most one address", "",
-		              "egwd explain --policy FILE [--address ADDRESS] HOST:PORT");
+	if (!arguments->policy_count == !arguments->sandbox || arguments->operand_count != 1 ||
+	    arguments->address_count > 1)
+		return misuse(
+			"it takes a policy or a sandbox, one HOST:PORT and at most one address", "",
+			"egwd explain (--policy POLICY | --sandbox NAME) [--address ADDRESS] HOST:PORT");
 	char host[HOST_SIZE];
 	struct address address;
 	struct destination to = { .host = host };
@@ -89,21 +148,10 @@ int command_explain(const struct arguments *arguments) {
 	if (arguments->address_count || address_parse(host, &address))
 		to.address = &address;
 
-	struct report report = { 0 };
-	struct policy *policy = load_policy(arguments, &report);
-	if (!policy)
-		return EXIT_USAGE;
-	struct policy_answer answer = policy_ask(policy, &to);
-	printf(strchr(host, ':') ? "[%s]:%u" : "%s:%u", host, to.port);
-	if (arguments->address_count)
-		printf(" at %s", address_text(&address).text);
-	puts(answer.refusal ? ": refused" : ": allowed");
-	if (answer.refusal)
-		print_refused(policy, &to, answer.refusal);
-	else
-		print_allowed(policy, &to, answer);
-	if (answer.refusal && report.warnings)
-		puts("  see also: the warnings of egwd check");
-	policy_free(policy);
-	return answer.refusal ? EXIT_FAILURE : EXIT_SUCCESS;
+	struct config *config = arguments->config || arguments->sandbox ? load_config(arguments, false)
+	                                                                : config_new(CONFIG_PATH);
+	int status = config ? (arguments->sandbox ? explain_sandbox : explain_policy)(arguments, config, &to)
+	                    : EXIT_USAGE;
+	config_free(config);
+	return status;
 }

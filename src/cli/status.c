@@ -2,6 +2,7 @@
 #include "cli/client.h"
 #include "cli/events.h"
 #include "policy/bound.h"
+#include "policy/report.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -72,6 +73,13 @@ static void show_bound(const json_t *bound, bool node) {
 		           node ? ", besides its sandboxes'" : "");
 }
 
+static void show_list(const char *label, json_t *texts) {
+	AUTO_FREE char *list = NULL;
+	JSON_EACH(text, texts)
+		list_word(&list, json_string_value(text) ?: "");
+	show_field(label, "%s", list ?: "");
+}
+
 static void show_entry(const json_t *entry, bool node) {
 	uint64_t since = get_number(entry, "since");
 	const char *fault = get_text(entry, "policy_fault");
@@ -89,10 +97,13 @@ static void show_entry(const json_t *entry, bool node) {
 	show_field("reason", "%s", get_text(entry, "reason"));
 	if (since)
 		show_field("to lift", "egwd %s %s", node ? "restore" : "release", get_text(entry, "name"));
+	show_list("policy", json_object_get(entry, "policy"));
+	show_list("deny", json_object_get(entry, "deny"));
+	show_field("policy not reloaded", "%s", get_text(entry, "policy_stale"));
 	show_field("policy fault", "%s", fault);
 	if (*fault)
-		show_field("to open", "mend the policy, then %s",
-		           json_object_get(entry, "attached") ? "detach and attach it" : "egwd reload");
+		show_field("to open", "mend the policy, then egwd reload%s",
+		           json_object_get(entry, "attached") ? " or egwd attach --replace" : "");
 	JSON_EACH(step, json_object_get(entry, "steps"))
 		show_step(step);
 	if (*get_text(entry, "node"))

@@ -6,6 +6,14 @@
 
 #include <sodium.h>
 
+/* The caller frees the array. */
+static const char **texts_of(const json_t *request, const char *key, size_t *count) {
+	const char **texts = NULL;
+	JSON_EACH(text, json_object_get(request, key))
+		*APPEND(texts, *count) = json_string_value(text) ?: "";
+	return texts;
+}
+
 const struct sandbox_config *add_attachment(struct config *config, const json_t *request, bool stored,
                                             struct report *report) {
 	const char *node = get_text(request, "node"), *interface = get_text(request, "interface");
@@ -13,11 +21,13 @@ const struct sandbox_config *add_attachment(struct config *config, const json_t 
 		                         .node = *node ? node : NULL,
 		                         .interface = *interface ? interface : NULL };
 	AUTO_FREE struct address *addresses = NULL;
-	AUTO_FREE const char **lifelines = NULL;
-	JSON_EACH(lifeline, json_object_get(request, "lifelines"))
-		*APPEND(lifelines, attachment.lifeline_count) =
-			json_is_string(lifeline) ? json_string_value(lifeline) : "";
+	AUTO_FREE const char **lifelines = texts_of(request, "lifelines", &attachment.lifeline_count);
+	AUTO_FREE const char **deny = texts_of(request, "deny", &attachment.deny_count);
+	AUTO_FREE const char **names =
+		must_alloc((json_array_size(json_object_get(request, "policies")) + 1) * sizeof *names);
 	attachment.lifelines = lifelines;
+	attachment.deny = deny;
+	attachment.policy_names = names;
 	attachment.supervised = json_is_true(json_object_get(request, "supervised"));
 	attachment.stored = stored;
 	attachment.alias = get_text(request, "alias");
@@ -30,6 +40,7 @@ const struct sandbox_config *add_attachment(struct config *config, const json_t 
 	/* In base64, since a policy need not be UTF-8. */
 	JSON_EACH(policy, json_object_get(request, "policies")) {
 		const char *encoded = get_text(policy, "base64");
+		names[attachment.file_count] = get_text(policy, *get_text(policy, "name") ? "name" : "path");
 		struct policy_file *file = APPEND(files, attachment.file_count);
 		*file = (struct policy_file){ .path = (char *)get_text(policy, "path"),
 			                      .text = must_alloc(strlen(encoded) + 1) };
@@ -101,7 +112,8 @@ static void report_misfit(const struct config *config, struct report *report, co
 	        config->path, what, name, name);
 }
 
-void additions_extend(const struct saver *saver, struct config *config, struct report *report) {
+void additions_extend(const struct saver *saver, json_t *attachments, struct config *config,
+                      struct report *report) {
 	const char *name;
 	json_t *added;
 	if (config->cluster) {
@@ -114,7 +126,7 @@ void additions_extend(const struct saver *saver, struct config *config, struct r
 		list_services(config->cluster, json_object_get(saver->facts, "cluster.lifelines"));
 		json_decref(exempt_only(config, json_object_get(saver->facts, "cluster.exempt")));
 	}
-	json_object_foreach(saver->attachments, name, added)
+	json_object_foreach(attachments, name, added)
 		if (!add_attachment(config, added, true, report))
 			report_misfit(config, report, "the attached sandbox", name);
 }

@@ -17,8 +17,9 @@
 
 #define RECORD_PREFIX "cluster/"
 
-/* Adds all of them to a configuration that was just read. */
-void additions_extend(const struct saver *saver, struct config *config, struct report *report);
+/* Adds all of them to a configuration that was just read. `attachments` are the saver's, or newer ones. */
+void additions_extend(const struct saver *saver, json_t *attachments, struct config *config,
+                      struct report *report);
 /* Adds the sandbox that an attach request describes. NULL once a fault has been reported. */
 const struct sandbox_config *add_attachment(struct config *config, const json_t *request, bool stored,
                                             struct report *report);

@@ -65,7 +65,8 @@ char *core_load(struct core *core) {
 		return fault;
 	fault = saver_load(&core->saver);
 	/* One that no longer fits the configuration stays out, and so has no egress. */
-	additions_extend(&core->saver, core->config, &(struct report){ .to = stderr });
+	additions_extend(&core->saver, core->saver.attachments, core->config,
+	                 &(struct report){ .to = stderr });
 	state_configure(&core->state, core->config);
 	return fault;
 }

@@ -6,6 +6,7 @@
 #include "enforce/tracking.h"
 #include "judge/host_stats.h"
 #include "policy/bound.h"
+#include "policy/deny.h"
 
 /* Beyond this many on a page, the counts of open flows are as of their last routine look. */
 #define FLOWS_READ_AFRESH 1024
@@ -102,6 +103,21 @@ static void put_refusals(json_t *out, const uint64_t *counts) {
 			put_number(refusals, reason_code(reason), counts[reason]);
 }
 
+static void put_policy(json_t *out, const struct core *core, const struct sandbox_config *config) {
+	json_t *names = put_array(out, "policy");
+	EACH(name, config->policy_names, config->policy_name_count)
+		json_array_append_new(names, json_text(*name));
+	if (!config->policy_name_count)
+		EACH(file, config->policy->files, config->policy->file_count)
+			json_array_append_new(names, json_text(file->path));
+	if (config->attached)
+		put_text(out, "policy_stale",
+		         get_text(json_object_get(core->saver.attachments, config->name), "stale"));
+	json_t *deny = config->deny ? put_array(out, "deny") : NULL;
+	for (size_t i = 0; deny_item(config->deny, i); i++)
+		json_array_append_new(deny, json_text(deny_item(config->deny, i)));
+}
+
 json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox) {
 	static const char *const states[2][2] = { { "active", "quarantined" }, { "connected", "cut" } };
 	const struct sandbox_config *config = sandbox->config;
@@ -121,9 +137,12 @@ json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox
 		json_object_set_new(out, "node_cut", json_true());
 	json_t *addresses = put_array(out, "addresses");
 	if (config) {
+		put_policy(out, core, config);
 		put_text(out, "interface", config->interface.name);
 		EACH(address, config->addresses, config->address_count)
 			json_array_append_new(addresses, json_string(address_text(address).text));
+		EACH(subnet, config->subnets, config->subnet_count)
+			json_array_append_new(addresses, json_string(range_text(subnet).text));
 	}
 	if (config ? config->attached : !sandbox->requests)
 		json_object_set_new(out, config ? "attached" : "absent", json_true());

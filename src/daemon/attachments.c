@@ -3,12 +3,15 @@
 
 #include "core/additions.h"
 #include "core/containment.h"
+#include "core/policy_files.h"
 #include "daemon/cluster.h"
 #include "enforce/apply.h"
 #include "judge/membership.h"
 
-static void tell_of(struct core *core, struct call *call, const char *what, const struct sandbox *sandbox) {
+static void tell_of(struct core *core, struct call *call, const char *what, const struct sandbox *sandbox,
+                    bool replaced) {
 	struct event_line event = event_begin(what, sandbox, unix_time());
+	line_flag(&event.line, "replaced", replaced);
 	line_text(&event.line, "by", call->by);
 	log_event(&core->log, &event, WEIGHT_NOTICE);
 }
@@ -24,7 +27,47 @@ static struct sandbox *take_out(struct core *core, struct change *change, const 
 	return sandbox;
 }
 
+static void inherit(json_t *request, json_t *old, const char *key) {
+	if (!json_object_get(request, key) && json_object_get(old, key))
+		json_object_set(request, key, json_object_get(old, key));
+}
+
+/* A replacement keeps what it does not mention. Returns false once the call has been refused. */
+static bool complete(struct core *core, struct call *call) {
+	json_t *request = call->request, *old = json_object_get(core->saver.attachments, call_subject(call));
+	const struct sandbox *sandbox = sandbox_named(&core->state, call_subject(call));
+	bool replace = json_is_true(json_object_get(request, "replace"));
+	bool placed = json_object_get(request, "node") || json_object_get(request, "interface");
+	if (!json_array_size(json_object_get(request, "policies")) && !core->config->audit)
+		call_finish(call, EXIT_USAGE,
+		            "attach needs --policy, unless the configuration has `mode: audit`");
+	else if (old && !replace && sandbox && sandbox->config)
+		call_finish(call, EXIT_USAGE,
+		            "there is already a sandbox named %s\n  fix: to change its policy, add --replace",
+		            sandbox->name);
+	else if (replace && json_object_get(old, "cluster"))
+		call_finish(call, EXIT_USAGE, "%s follows the cluster\n  fix: change its policy in OpenShell",
+		            call_subject(call));
+	else if (replace && !old &&
+	         (!placed || !json_object_get(request, "addresses") || (sandbox && sandbox->config)))
+		call_finish(call, EXIT_FAILURE,
+		            "\"%.63s\" was not attached\n  fix: if it is in %s, change it there and reload",
+		            call_subject(call), core->config->path);
+	else {
+		if (replace && !placed)
+			inherit(request, old, json_object_get(old, "node") ? "node" : "interface");
+		if (replace) {
+			inherit(request, old, "addresses");
+			inherit(request, old, "deny");
+		}
+		return true;
+	}
+	return false;
+}
+
 void serve_attach(struct core *core, struct call *call) {
+	if (call->role == ROLE_OPERATOR && !complete(core, call))
+		return;
 	const char *interface = get_text(call->request, "interface");
 	if (*interface && !config_bridge(core->config, interface)) {
 		/* Otherwise it would be open again after its last sandbox left and the daemon restarted. */
@@ -58,9 +101,40 @@ void serve_attach(struct core *core, struct call *call) {
 	if (*faults && call->role == ROLE_CLUSTER)
 		log_warning(&core->log, "the policy of %s has warnings:\n%.*s", config->name, (int)size - 1,
 		            faults);
-	tell_of(core, call, "attach", sandbox);
+	tell_of(core, call, "attach", sandbox, replaced);
 	saver_set_attachment(&core->saver, config->name, json_incref(call->request));
 	core_after_saving(core, call, confirm);
+}
+
+void serve_attachment(struct core *core, struct call *call) {
+	const struct sandbox *sandbox = sandbox_called(&core->state, call_subject(call));
+	json_t *request = sandbox ? json_object_get(core->saver.attachments, sandbox->name) : NULL;
+	if (request)
+		call_return(call, json_incref(request));
+	else
+		call_finish(call, EXIT_USAGE, "there is no sandbox named \"%.63s\"", call_subject(call));
+}
+
+void attachments_read_again(struct core *core) {
+	AUTO_JSON json_t *changed =
+		policy_files_read(core->saver.attachments, core->config, &(struct report){ .to = stderr });
+	const char *name;
+	json_t *request;
+	json_object_foreach(changed, name, request) {
+		struct sandbox *sandbox = sandbox_named(&core->state, name);
+		const struct sandbox_config *config = sandbox ? sandbox->config : NULL;
+		saver_set_attachment(&core->saver, name, json_incref(request));
+		if (*get_text(request, "stale"))
+			log_warning(&core->log, "%s keeps its last policy: %s", name,
+			            get_text(request, "stale"));
+		if (!config || !config->attached)
+			continue;
+		state_detach(&core->state, sandbox);
+		config_detach(core->config, config);
+		config = add_attachment(core->config, request, true, &(struct report){ .to = stderr });
+		if (config)
+			state_attach(&core->state, config);
+	}
 }
 
 void serve_detach(struct core *core, struct call *call) {
@@ -76,7 +150,7 @@ void serve_detach(struct core *core, struct call *call) {
 	struct change change = { 0 };
 	struct sandbox *sandbox = take_out(core, &change, call_subject(call));
 	if (sandbox) {
-		tell_of(core, call, "detach", sandbox);
+		tell_of(core, call, "detach", sandbox, false);
 		call->unapplied = !apply_change(&core->enforcer, &change);
 	}
 	/* For a sandbox that will never return. Only the operator lifts a quarantine. */

@@ -6,3 +6,7 @@
 
 void serve_attach(struct core *core, struct call *call);
 void serve_detach(struct core *core, struct call *call);
+/* Returns the request that attached a sandbox, with the policy that is in force. */
+void serve_attachment(struct core *core, struct call *call);
+/* At the start, before any rule is loaded. As for the file's sandboxes, a faulty policy closes. */
+void attachments_read_again(struct core *core);

@@ -72,6 +72,7 @@ void daemon_serve(struct daemon *daemon, struct call *call) {
 		{ "cut", OPERATOR | CLUSTER, serve_contain, NULL },
 		{ "restore", OPERATOR, serve_lift, NULL },
 		{ "attach", OPERATOR | CLUSTER, serve_attach, NULL },
+		{ "attachment", OPERATOR, serve_attachment, NULL },
 		{ "detach", OPERATOR | CLUSTER, serve_detach, NULL },
 		{ "reload", OPERATOR, NULL, serve_reload },
 		{ "cluster_state", CLUSTER, NULL, serve_state },

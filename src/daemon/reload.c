@@ -4,6 +4,7 @@
 #include "base/thread.h"
 #include "control/notifier.h"
 #include "core/additions.h"
+#include "core/policy_files.h"
 #include "core/sources.h"
 #include "enforce/apply.h"
 #include "enforce/links.h"
@@ -12,6 +13,8 @@
 
 #include <errno.h>
 #include <sys/eventfd.h>
+
+#define STALE_SHOWN 20
 
 TAILQ_HEAD(call_list, call);
 
@@ -26,6 +29,7 @@ struct reload {
 	/* The thread's, while it runs. */
 	char *path;
 	struct config *config;
+	json_t *attachments, *changed; /* as they were at the beginning, and those whose files differ */
 	struct report report;
 	char *faults;
 	size_t faults_size;
@@ -34,6 +38,8 @@ struct reload {
 static void *read_configuration(void *argument) {
 	struct reload *reload = argument;
 	reload->config = config_load(reload->path, &reload->report);
+	if (reload->config)
+		reload->changed = policy_files_read(reload->attachments, reload->config, &reload->report);
 	eventfd_write(reload->done_fd, 1);
 	return NULL;
 }
@@ -43,6 +49,8 @@ static void begin(struct reload *reload) {
 	reload->running = true;
 	reload->again = false;
 	reload->report = (struct report){ .to = must(open_memstream(&reload->faults, &reload->faults_size)) };
+	/* A request that is stored never changes, so the thread may share them. */
+	reload->attachments = must(json_copy(reload->core->saver.attachments));
 	reload->thread = thread_start(read_configuration, reload);
 }
 
@@ -63,13 +71,65 @@ static void check_fixed(const struct config *old, const struct config *new, stru
 	report->errors++;
 }
 
+/* What was attached, replaced or detached meanwhile is newer than what the thread has read. */
+static void drop_outdated(struct reload *reload) {
+	const char *name;
+	json_t *request;
+	void *next;
+	json_object_foreach_safe(reload->changed, next, name,
+	                         request) if (json_object_get(reload->core->saver.attachments, name) !=
+	                                      json_object_get(reload->attachments, name))
+		json_object_del(reload->changed, name);
+}
+
+static void extend(struct reload *reload) {
+	struct config *config = reload->config;
+	AUTO_JSON json_t *attachments = must(json_copy(reload->core->saver.attachments));
+	drop_outdated(reload);
+	json_object_update(attachments, reload->changed);
+	additions_extend(&reload->core->saver, attachments, config, &reload->report);
+	/* Files that are sound alone may still be too much together. */
+	EACH(sandbox, config->sandboxes, config->sandbox_count)
+		if (sandbox_is_closed(*sandbox) && json_object_get(reload->changed, (*sandbox)->name))
+			report_error(&(struct place){ .report = &reload->report, .path = (*sandbox)->name },
+			             NULL, "its policy is faulty: %s", (*sandbox)->policy->fault);
+}
+
+static void save_changed(struct reload *reload) {
+	const char *name;
+	json_t *request;
+	json_object_foreach(reload->changed, name, request)
+		saver_set_attachment(&reload->core->saver, name, json_incref(request));
+}
+
+/* Says which attached sandboxes keep an old policy, or returns NULL if none does. */
+static char *list_stale(const struct core *core) {
+	char *text = NULL;
+	size_t size, count = 0;
+	FILE *out = must(open_memstream(&text, &size));
+	const char *name;
+	json_t *request;
+	json_object_foreach(core->saver.attachments, name, request)
+		if (*get_text(request, "stale") && count++ < STALE_SHOWN)
+			fprintf(out, "  %s: %s\n", name, get_text(request, "stale"));
+	if (count > STALE_SHOWN)
+		fprintf(out, "  and %zu more; see `egwd status`\n", count - STALE_SHOWN);
+	fclose(out);
+	AUTO_FREE char *list = text;
+	return count ? must_format(
+			       "these attached sandboxes keep their old policy, and all else is in force:\n%s"
+			       "  fix: let the daemon read the file, or use `egwd attach NAME --replace`",
+			       list)
+	             : NULL;
+}
+
 /* Returns whether it has been applied. `reload->config` is then the old one. */
 static bool take_configuration(struct reload *reload) {
 	struct core *core = reload->core;
 	pthread_join(reload->thread, NULL);
-	if (reload->config) {
+	if (reload->config && !reload->report.errors) {
 		check_fixed(core->config, reload->config, &reload->report);
-		additions_extend(&core->saver, reload->config, &reload->report);
+		extend(reload);
 		links_check(&core->enforcer, reload->config, &reload->report);
 		lockout_check(&core->enforcer, reload->config, &reload->report);
 	}
@@ -81,28 +141,40 @@ static bool take_configuration(struct reload *reload) {
 	change_all(&core->enforcer, &change, reload->config);
 	core->config = reload->config;
 	apply_change(&core->enforcer, &change);
+	save_changed(reload);
 	sources_save_configured(&core->saver);
 	notifier_tick(core->log.notifier);
 	reload->config = old;
 	return true;
 }
 
+static void release_read(struct reload *reload) {
+	config_free(reload->config);
+	json_decref(reload->attachments);
+	json_decref(reload->changed);
+	reload->changed = NULL;
+}
+
 static void finish(struct reload *reload, bool good) {
 	struct core *core = reload->core;
 	AUTO_FREE char *faults = reload->faults;
-	const char *outcome = good ? "reloaded" : "the reload failed, and the old rules stay";
+	AUTO_FREE char *stale = good ? list_stale(core) : NULL;
+	const char *outcome = !good ? "the reload failed, and the old rules stay" : stale ?: "reloaded";
+	int status = !good ? EXIT_USAGE : stale ? EXIT_FAILURE : EXIT_SUCCESS;
 	struct event_line event = event_begin("reload", NULL, unix_time());
 	line_text(&event.line, "decision", good ? "allow" : "deny");
-	line_text(&event.line, "reason", good ? NULL : faults);
+	line_text(&event.line, "reason", good ? stale : faults);
 	log_event(&core->log, &event, WEIGHT_NOTICE);
 	if (!good)
 		log_warning(&core->log, "%s:\n%s", outcome, faults);
+	if (stale)
+		log_warning(&core->log, "%s", stale);
 	TAILQ_EACH_SAFE(call, &reload->served, link) {
 		TAILQ_REMOVE(&reload->served, call, link);
-		call->answer(call, json_pack("{sissso}", "status", good ? EXIT_SUCCESS : EXIT_USAGE,
-		                             "message", outcome, "report", json_text(faults)));
+		call->answer(call, json_pack("{sissso}", "status", status, "message", outcome, "report",
+		                             json_text(faults)));
 	}
-	config_free(reload->config);
+	release_read(reload);
 	eventfd_read(reload->done_fd, &(eventfd_t){ 0 });
 	reload->running = reload->reviewing = false;
 	if (reload->again)
@@ -152,7 +224,7 @@ void reload_close(struct reload *reload) {
 		return; /* the thread may be stuck on a file, and the process is about to end */
 	if (reload->reviewing) {
 		free(reload->faults);
-		config_free(reload->config);
+		release_read(reload);
 	}
 	sd_event_source_unref(reload->source);
 	release_fd(&reload->done_fd);

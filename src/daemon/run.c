@@ -5,6 +5,7 @@
 #include "control/notifier.h"
 #include "core/offline.h"
 #include "core/sources.h"
+#include "daemon/attachments.h"
 #include "daemon/confinement.h"
 #include "daemon/daemon.h"
 #include "daemon/exposition.h"
@@ -247,6 +248,7 @@ static int load(struct daemon *daemon) {
 	AUTO_FREE char *fault = core_load(&daemon->core);
 	if (fault)
 		return fail("%s", fault);
+	attachments_read_again(&daemon->core);
 	daemon->parser.log = &daemon->core.log;
 	daemon->core.state.parser = parser_of(&daemon->parser);
 	fault = parser_start(&daemon->parser);
