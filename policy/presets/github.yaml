@@ -1,5 +1,6 @@
-# GitHub over HTTPS: git, the API, archives and release downloads. Source of the hosts:
+# GitHub over HTTPS: git, the API, raw files, archives and release downloads. Sources of the hosts:
 # https://github.com/github/docs/blob/main/data/reusables/actions/runner-essential-communications.md
+# https://github.com/github/docs/blob/main/content/copilot/reference/copilot-allowlist-reference.md
 # Packets do not show whose repository is pushed to, so only the budget bounds a leak.
 version: 1
 
@@ -9,6 +10,7 @@ network_policies:
       - {host: github.com, port: 443}
       - {host: api.github.com, port: 443}
       - {host: codeload.github.com, port: 443}
+      - {host: raw.githubusercontent.com, port: 443}
       - {host: objects.githubusercontent.com, port: 443}
       - {host: release-assets.githubusercontent.com, port: 443}
     binaries:
@@ -31,5 +33,6 @@ network_middlewares:
         - github.com
         - api.github.com
         - codeload.github.com
+        - raw.githubusercontent.com
         - objects.githubusercontent.com
         - release-assets.githubusercontent.com

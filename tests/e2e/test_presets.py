@@ -12,7 +12,9 @@ from offline import egwd
 PRESETS = sorted((ROOT / "policy/presets").glob("*.yaml"))
 POLICY = ROOT / "policy"
 SHIPPED = [*sorted(POLICY.rglob("*.yaml")), ROOT / "deploy/kubernetes/verify-policy.yaml"]
-WEB_HOSTS = ["api.anthropic.com", "api.openai.com", "generativelanguage.googleapis.com", "api.github.com"]
+WEB_HOSTS = sorted({endpoint["host"] for preset in PRESETS
+                    for rule in yaml.safe_load(preset.read_text())["network_policies"].values()
+                    for endpoint in rule["endpoints"]} - {"ssh.github.com"})
 
 
 @pytest.mark.parametrize("preset", PRESETS, ids=lambda path: path.stem)
@@ -41,13 +43,13 @@ def test_a_shipped_file_has_a_daily_limit(file):
 @pytest.mark.lab(names=dict.fromkeys(WEB_HOSTS, [WEB[4]]) | {"ssh.github.com": [SINK[4]]})
 def test_presets_add_up(lab):
     sink = lab.sink(443)
-    agent = lab.start(sandboxes={"agent-1": {"policy": list(map(str, PRESETS))}})
-    for host in WEB_HOSTS:
-        agent.curl(f"https://{host}/")
+    agent = lab.start(sandboxes={"agent-1": {"policy": [preset.stem for preset in PRESETS]}})
+    agent.curl(*(f"https://{host}/" for host in WEB_HOSTS))
     agent.connect("ssh.github.com", 443).sendall(b"SSH-2.0-test\r\n")
     agent.curl("https://allowed.example.com/", check=False)
     assert sink.settled(at_least=14) == 14
     assert [request["host"] for request in lab.web.requests()] == WEB_HOSTS
+    assert "raw.githubusercontent.com" in WEB_HOSTS
 
 
 def start_example(lab, *files):
@@ -77,13 +79,18 @@ def test_a_large_push_passes(lab, files):
     assert lab.status("agent-1")["state"] == "active"
 
 
-@pytest.mark.lab(names={"api.anthropic.com": [WEB[4]]})
-@pytest.mark.parametrize("file", ["coding-agent.yaml", "presets/anthropic.yaml"])
-def test_a_busy_minute_with_the_model_passes(lab, file):
+@pytest.mark.parametrize("file, host", [
+    ("coding-agent.yaml", "api.anthropic.com"), ("presets/anthropic.yaml", "api.anthropic.com"),
+    ("presets/claude-code.yaml", "api.anthropic.com"), ("presets/codex.yaml", "chatgpt.com"),
+    ("presets/gemini-cli.yaml", "cloudcode-pa.googleapis.com"),
+    ("presets/copilot.yaml", "api.individual.githubcopilot.com"),
+    ("presets/cursor.yaml", "agentn.global.api5.cursor.sh")])
+def test_a_busy_minute_with_the_model_passes(make_lab, file, host):
     """A gigabyte an hour is five of the largest requests a minute."""
+    lab = make_lab(names={host: [WEB[4]]})
     agent = start_example(lab, file)
     (agent.home / "request").write_bytes(bytes(3_500_000))
-    agent.curl("--data-binary", "@request", "https://api.anthropic.com/post?[1-5]")
+    agent.curl("--data-binary", "@request", f"https://{host}/post?[1-5]")
     assert len(lab.web.requests()) == 5
     assert lab.status("agent-1")["state"] == "active"
 
