@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* egwd bound: the most that can leave, from the configuration or from one policy. It needs no daemon. */
+/* egwd bound: the most that can leave, from the configuration and any running daemon's grants, or from one
+ * policy. */
 #include "policy/bound.h"
-#include "cli/cli.h"
+#include "cli/client.h"
+#include "cli/grant.h"
 #include "cli/show.h"
 
 #include <stdlib.h>
@@ -25,28 +27,48 @@ struct subject {
 	const struct sandbox_config *sandbox;
 	const char *host;
 	const struct node_config *node;
+	const json_t *grants; /* a list for each sandbox that has any, by its name */
 };
 
-static struct bound bound_behind(const struct config *config, const struct node_config *node,
+static struct granted granted_to(const struct subject *subject, const struct sandbox_config *sandbox) {
+	struct granted granted = { 0 };
+	JSON_EACH(grant, json_object_get(subject->grants, sandbox->name))
+		*APPEND(granted.items, granted.count) =
+			(struct granted_host){ get_text(grant, "host"), get_number(grant, "bytes") };
+	return granted;
+}
+
+static struct bound bound_of_one(const struct subject *subject, const struct sandbox_config *sandbox,
                                  uint64_t span_ms) {
+	const struct granted granted = granted_to(subject, sandbox);
+	struct bound bound = bound_with_grants(subject->config, sandbox, granted, subject->host, span_ms);
+	free(granted.items);
+	return bound;
+}
+
+static bool are_alike(const json_t *grants, const struct sandbox_config *a, const struct sandbox_config *b) {
+	return bounds_are_alike(a, b) && !json_object_get(grants, a->name) &&
+	       !json_object_get(grants, b->name);
+}
+
+static struct bound bound_behind(const struct subject *subject, uint64_t span_ms) {
+	const struct config *config = subject->config;
+	const struct node_config *node = subject->node;
 	const struct sandbox_config *last = &node->self;
-	struct bound each = bound_of_sandbox(config, last, span_ms), sum = each;
+	struct bound each = bound_of_one(subject, last, span_ms), sum = each;
 	EACH(sandbox, config->sandboxes, config->sandbox_count) {
 		if ((*sandbox)->node != node)
 			continue;
-		if (!bounds_are_alike(last, *sandbox))
-			each = bound_of_sandbox(config, last = *sandbox, span_ms);
+		if (!are_alike(subject->grants, last, *sandbox))
+			each = bound_of_one(subject, last = *sandbox, span_ms);
 		sum = bound_sum(sum, each);
 	}
 	return bound_of_node(config, node, sum, span_ms);
 }
 
 static struct bound bound_within(const struct subject *subject, uint64_t span_ms) {
-	if (subject->node)
-		return bound_behind(subject->config, subject->node, span_ms);
-	if (subject->host)
-		return bound_of_name(subject->config, subject->sandbox, subject->host, span_ms);
-	return bound_of_sandbox(subject->config, subject->sandbox, span_ms);
+	return subject->node ? bound_behind(subject, span_ms)
+	                     : bound_of_one(subject, subject->sandbox, span_ms);
 }
 
 /* The longest span in which less than 100 GB can leave. */
@@ -78,12 +100,17 @@ static json_t *describe(const struct subject *subject) {
 	uint64_t minutes = minutes_for_100_gb(subject);
 	put_figure(out, "seconds_for_100_gb", minutes == MINUTES_MAX - 1 ? UNLIMITED : 60 * minutes);
 	size_t count;
-	AUTO_FREE const char **names = bound_names(subject->sandbox->policy, &count);
+	const struct granted granted = granted_to(subject, subject->sandbox);
+	AUTO_FREE const char **names = bound_names_with_grants(subject->sandbox->policy, granted, &count);
+	free(granted.items);
+	if (granted.count)
+		json_object_set(out, "grants", json_object_get(subject->grants, subject->sandbox->name));
 	json_t *hosts = put_array(out, "hosts");
 	EACH(name, names, count) {
 		json_t *host = append_object(hosts);
 		put_text(host, "host", *name);
-		put_figures(host, &(struct subject){ subject->config, subject->sandbox, *name, NULL });
+		put_figures(host, &(struct subject){ subject->config, subject->sandbox, *name, NULL,
+		                                     subject->grants });
 	}
 	return out;
 }
@@ -110,6 +137,7 @@ static void show_entry(const json_t *entry, const char *kind, const char *name, 
 		width = MAX(width, (int)strlen(get_text(host, "host")));
 	show(BOLD, "%s: %s", kind, name);
 	putchar('\n');
+	show_grants(json_object_get(entry, "grants"));
 	show_row(PLAIN, "at most, in", width, NULL, false);
 	JSON_EACH(host, json_object_get(entry, "hosts"))
 		show_row(PLAIN, get_text(host, "host"), width, host, false);
@@ -128,24 +156,41 @@ static void show_entry(const json_t *entry, const char *kind, const char *name, 
 		show_field("100 GB would take", "less than a minute");
 }
 
+static json_t *fetch_grants(const struct config *config) {
+	AUTO_JSON json_t *request = must(json_pack("{ss}", "command", "grants"));
+	AUTO_JSON json_t *reply = NULL;
+	json_t *grants = must(json_object());
+	int error = client_exchange_pages(config->socket, request, &reply);
+	if (error ? !client_found_no_daemon(error) : get_number(reply, "status") != 0)
+		fail("any grants are left out, since the daemon did not list them: %s",
+		     error ? strerror(-error) : get_text(reply, "message"));
+	JSON_EACH(grant, json_object_get(json_object_get(reply, "result"), "grants")) {
+		const char *name = get_text(grant, "sandbox");
+		json_array_append(json_object_get(grants, name) ?: put_array(grants, name), grant);
+	}
+	return grants;
+}
+
 static json_t *describe_config(const struct config *config, const char *only) {
+	AUTO_JSON json_t *grants = fetch_grants(config);
 	json_t *out = must(json_object()), *sandboxes = put_array(out, "sandboxes"),
 	       *nodes = put_array(out, "nodes");
 	const struct sandbox_config *last = NULL;
 	EACH(each, config->sandboxes, config->sandbox_count) {
 		if (only && strcmp(only, (*each)->name) != 0)
 			continue;
-		json_t *entry = last && bounds_are_alike(last, *each)
+		json_t *entry = last && are_alike(grants, last, *each)
 		                        ? json_copy(json_array_get(sandboxes, json_array_size(sandboxes) - 1))
-		                        : describe(&(struct subject){ .config = config, .sandbox = *each });
+		                        : describe(&(struct subject){
+						  .config = config, .sandbox = *each, .grants = grants });
 		put_text(entry, "name", (*each)->name);
 		json_array_append_new(sandboxes, entry);
 		last = *each;
 	}
 	EACH(node, config->nodes, config->node_count)
 		if (!only || strcmp(only, (*node)->self.name) == 0)
-			json_array_append_new(
-				nodes, describe(&(struct subject){ config, &(*node)->self, NULL, *node }));
+			json_array_append_new(nodes, describe(&(struct subject){ config, &(*node)->self, NULL,
+			                                                         *node, grants }));
 	return out;
 }
 

@@ -8,12 +8,14 @@
 struct arguments {
 	const char *command;
 	const char *config; /* NULL unless given */
+	bool config_given;  /* and not found by a sandbox's name */
 	char *exec_config;  /* if set, `config` is this file of an `egwd exec`; see route.h */
 	const char *name, *into;
 	bool quiet;
 	const char *reason, *node, *interface;
 	const char *listen, *tls_cert, *tls_key, *jwt_public_key, *gateway_id;
 	const char *sandbox, *decision;
+	const char *duration, *bytes;          /* of a grant */
 	const char **policy_names, **policies; /* each --policy as it was given, and its file */
 	const char **addresses, **deny;
 	size_t policy_count, address_count, deny_count;
@@ -33,6 +35,9 @@ int command_status(const struct arguments *arguments);
 int command_top(const struct arguments *arguments);
 int command_log(const struct arguments *arguments);
 int command_contain(const struct arguments *arguments); /* quarantine, release, cut and restore */
+int command_pending(const struct arguments *arguments);
+int command_grant(const struct arguments *arguments);
+int command_revoke(const struct arguments *arguments);
 int command_attach(const struct arguments *arguments);
 int command_detach(const struct arguments *arguments);
 int command_reload(const struct arguments *arguments);

@@ -117,6 +117,16 @@ static void say_fields(FILE *to, const json_t *event) {
 	}
 }
 
+static void say_grant(FILE *to, const json_t *event) {
+	say_peer(to, event);
+	if (get_number(event, "bytes"))
+		say(to, "(%s)", size_text(get_number(event, "bytes")).text);
+	if (is(event, "grant"))
+		say(to, "for %s", duration_text(get_number(event, "seconds_left")).text);
+	else if (!is(event, "revoke"))
+		say(to, "granted");
+}
+
 static void say_details(FILE *to, const json_t *event) {
 	if (is(event, "dns") || is(event, "flow") || is(event, "tripwire") || is(event, "request")) {
 		say(to, "%s", get_text(event, "method"));
@@ -132,6 +142,8 @@ static void say_details(FILE *to, const json_t *event) {
 	} else if (json_object_get(event, "limit")) {
 		say_overrun(to, event);
 	} else {
+		if (get_number(event, "until"))
+			say_grant(to, event);
 		if (!*get_text(event, "by"))
 			say_fields(to, event);
 		else

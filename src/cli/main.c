@@ -31,6 +31,8 @@ enum option_bit {
 	SANDBOX = 1 << 22,
 	DECISION = 1 << 23,
 	LEARN = 1 << 24,
+	FOR = 1 << 29,
+	BYTES = 1 << 30,
 };
 
 static const struct option options[] = {
@@ -57,6 +59,8 @@ static const struct option options[] = {
 	{ "name", required_argument, NULL, NAME },
 	{ "quiet", no_argument, NULL, QUIET },
 	{ "into", required_argument, NULL, INTO },
+	{ "for", required_argument, NULL, FOR },
+	{ "bytes", required_argument, NULL, BYTES },
 	{ "help", no_argument, NULL, 'h' },
 	{ 0 },
 };
@@ -89,6 +93,13 @@ static const struct command {
 	{ "replay", "--policy POLICY... [--json] CAPTURE", "show the events that a capture would cause",
 	  command_replay, CONFIG | POLICY | JSON, 1, 1 },
 	{ "doctor", "", "look for what would make enforcement miss or break", command_doctor, CONFIG, 0, 0 },
+	{ "pending", "[NAME] [--json]", "show what was refused, and how to grant it", command_pending,
+	  BY_NAME | CONFIG | JSON, 0, 1 },
+	{ "grant", "NAME HOST[:PORT] [--for TIME] [--bytes SIZE] [--reason TEXT]",
+	  "allow a host, or more bytes to it, for a time", command_grant,
+	  BY_NAME | CONFIG | FOR | BYTES | REASON, 2, 2 },
+	{ "revoke", "NAME HOST[:PORT] [--reason TEXT]", "end a grant early", command_revoke,
+	  BY_NAME | CONFIG | REASON, 2, 2 },
 	{ "quarantine", "NAME [--reason TEXT]", "stop all of a sandbox's egress", command_contain,
 	  BY_NAME | CONFIG | REASON, 1, 1 },
 	{ "release", "NAME [--keep-spent] [--reason TEXT]", "lift a quarantine", command_contain,
@@ -135,6 +146,13 @@ static void take_option(struct arguments *arguments, int option) {
 	switch (option) {
 	case CONFIG:
 		arguments->config = optarg;
+		arguments->config_given = true;
+		break;
+	case FOR:
+		arguments->duration = optarg;
+		break;
+	case BYTES:
+		arguments->bytes = optarg;
 		break;
 	case JSON:
 		arguments->json = true;

@@ -94,6 +94,8 @@ enum screen_input screen_wait(int timeout_ms) {
 	char key;
 	if (read(STDIN_FILENO, &key, 1) <= 0 || key == 'q' || key == 'Q')
 		return SCREEN_QUIT;
+	if (key == '\t' || key == 'g')
+		return key == 'g' ? SCREEN_GRANT : SCREEN_SELECT;
 	/* The arrow keys end in A and B. */
 	if (key == 'k' || key == 'A')
 		return SCREEN_UP;

@@ -10,7 +10,15 @@ struct screen {
 	int rows, columns, row, column;
 };
 
-enum screen_input { SCREEN_TIMEOUT, SCREEN_REDRAW, SCREEN_QUIT, SCREEN_UP, SCREEN_DOWN };
+enum screen_input {
+	SCREEN_TIMEOUT,
+	SCREEN_REDRAW,
+	SCREEN_QUIT,
+	SCREEN_UP,
+	SCREEN_DOWN,
+	SCREEN_SELECT,
+	SCREEN_GRANT
+};
 
 void screen_open(struct screen *screen);
 /* Puts the terminal back as it was. A signal that ends or suspends the program does so too. */

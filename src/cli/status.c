@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/client.h"
 #include "cli/events.h"
+#include "cli/grant.h"
 #include "policy/bound.h"
 #include "policy/report.h"
 
@@ -118,6 +119,7 @@ static void show_entry(const json_t *entry, bool node) {
 		           "it may reach only its control ports until: kubectl label node %s %s",
 		           get_text(entry, "name"), get_text(entry, "missing_label"));
 	show_bound(json_object_get(entry, "bound"), node);
+	show_grants(json_object_get(entry, "grants"));
 	if (get_number(entry, "flows"))
 		show_field("open connections", "%" PRIu64, get_number(entry, "flows"));
 	JSON_EACH(host, json_object_get(entry, "hosts")) {

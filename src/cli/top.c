@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/client.h"
 #include "cli/events.h"
-#include "cli/screen.h"
+#include "cli/top_pending.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
@@ -15,6 +15,7 @@ struct top {
 	struct event_reader reader;
 	json_t *status; /* NULL while the daemon is away */
 	json_t *recent; /* oldest first */
+	struct top_pending pending;
 	int scroll;
 };
 
@@ -110,6 +111,7 @@ static size_t list_rows(const json_t *status, struct row **rows) {
 
 static void draw_heading(struct screen *screen, const json_t *entry) {
 	uint64_t since = get_number(entry, "since"), refused = 0;
+	size_t grants = json_array_size(json_object_get(entry, "grants"));
 	const char *code;
 	json_t *count;
 	json_object_foreach(json_object_get(entry, "refusals"), code, count)
@@ -122,6 +124,8 @@ static void draw_heading(struct screen *screen, const json_t *entry) {
 		screen_put(screen, WARY, ", throttled");
 	if (json_object_get(entry, "node_cut"))
 		screen_put(screen, BAD, ", its node is cut off");
+	if (grants)
+		screen_put(screen, WARY, ", %zu grant%s", grants, grants == 1 ? "" : "s");
 	if (*get_text(entry, "mode"))
 		screen_put(screen, WARY, ", %s", get_text(entry, "mode"));
 	screen_put(screen, PLAIN, ", %" PRIu64 " open, %" PRIu64 " refused", get_number(entry, "flows"),
@@ -227,7 +231,9 @@ static void draw(struct top *top) {
 	screen_begin_frame(screen);
 	int recent = MIN((int)json_array_size(top->recent), screen->rows / 4);
 	draw_title(top);
-	draw_table(top, screen->rows - screen->row - (recent ? recent + 2 : 0));
+	draw_table(top, screen->rows - screen->row - (recent ? recent + 2 : 0) -
+	                        top_pending_rows(&top->pending, screen));
+	top_pending_draw(&top->pending, screen);
 	if (recent)
 		draw_recent(top, recent);
 	screen_end_frame(screen);
@@ -240,8 +246,13 @@ static void watch(struct top *top) {
 		if (input == SCREEN_QUIT)
 			return;
 		top->scroll += (input == SCREEN_DOWN) - (input == SCREEN_UP);
-		if (boot_clock_ms() >= due_ms) {
+		if (input == SCREEN_SELECT)
+			top_pending_select_next(&top->pending);
+		if (input == SCREEN_GRANT)
+			top_pending_grant(&top->pending, top->reader.socket);
+		if (input == SCREEN_GRANT || boot_clock_ms() >= due_ms) {
 			fetch_status(top);
+			top_pending_fetch(&top->pending, top->reader.socket, top->reader.name);
 			if (top->status)
 				fetch_recent(top);
 			due_ms = boot_clock_ms() + SECOND_MS;
@@ -264,6 +275,7 @@ int command_top(const struct arguments *arguments) {
 	top.reader.socket = paths->socket;
 	top.recent = must(json_array());
 	fetch_recent(&top);
+	top_pending_fetch(&top.pending, top.reader.socket, top.reader.name);
 	screen_open(&top.screen);
 	draw(&top);
 	if (top.screen.live)
@@ -271,6 +283,7 @@ int command_top(const struct arguments *arguments) {
 	screen_close(&top.screen);
 	json_decref(top.status);
 	json_decref(top.recent);
+	top_pending_release(&top.pending);
 	events_release(&top.reader);
 	config_free(paths);
 	return EXIT_SUCCESS;

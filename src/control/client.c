@@ -70,8 +70,11 @@ static int gather(const char *socket_path, json_t *request, json_t **reply) {
 			*reply = json_incref(more);
 			return error;
 		}
-		json_array_extend(json_object_get(result, "sandboxes"), json_object_get(page, "sandboxes"));
-		json_array_extend(json_object_get(result, "nodes"), json_object_get(page, "nodes"));
+		const char *key;
+		json_t *list;
+		json_object_foreach(result, key, list)
+			if (json_is_array(list))
+				json_array_extend(list, json_object_get(page, key));
 		json_object_del(result, "next");
 		put_text(result, "next", get_text(page, "next"));
 	}

@@ -2,8 +2,10 @@
 #include "core/status.h"
 
 #include "core/additions.h"
+#include "core/grants.h"
 #include "enforce/quotas.h"
 #include "enforce/tracking.h"
+#include "judge/grants.h"
 #include "judge/host_stats.h"
 #include "policy/bound.h"
 #include "policy/deny.h"
@@ -79,7 +81,7 @@ static void put_hosts(json_t *out, const struct state *state, const struct sandb
 		open++;
 	}
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
-		json_t *host = *meter->host == '+' || meter->retired
+		json_t *host = *meter->host == '+' || meter->retired || meter->granted
 		                       ? NULL
 		                       : host_entry(hosts, state, sandbox, meter->host);
 		uint64_t window = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, state->now_ms);
@@ -150,6 +152,7 @@ json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox
 		json_object_set_new(out, "shared", json_true());
 	if (sandbox_is_node(sandbox) && cluster_lacks_label(&core->saver, sandbox->name))
 		put_text(out, "missing_label", core->config->cluster->node_label);
+	grants_put_status(out, &core->state, sandbox);
 	put_hosts(out, &core->state, sandbox);
 	put_refusals(out, sandbox->refusals);
 	json_object_set_new(out, "steps", json_deep_copy(cluster_steps(&core->saver, sandbox->name)));
@@ -187,10 +190,14 @@ struct last_bound {
 	struct bound bound;
 };
 
-static void put_bound(json_t *out, const struct config *config, const struct sandbox_config *sandbox,
+static void put_bound(json_t *out, const struct config *config, const struct sandbox *sandbox,
                       struct last_bound *last) {
-	if (!last->of || !bounds_are_alike(last->of, sandbox))
-		*last = (struct last_bound){ sandbox, bound_of_sandbox(config, sandbox, DAY_MS) };
+	const struct granted granted = grants_for_bound(sandbox);
+	if (granted.count || !last->of || !bounds_are_alike(last->of, sandbox->config))
+		*last = (struct last_bound){ granted.count ? NULL : sandbox->config,
+			                     bound_with_grants(config, sandbox->config, granted, NULL,
+			                                       DAY_MS) };
+	free(granted.items);
 	json_t *bound = put_object(out, "bound");
 	json_object_set_new(bound, "bytes_per_day",
 	                    last->bound.reason ? json_null()
@@ -217,7 +224,7 @@ json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 				tracking_count(&core->enforcer, flow);
 		json_t *entry = status_of_sandbox(core, sandbox);
 		if (sandbox->config)
-			put_bound(entry, core->config, sandbox->config, &last);
+			put_bound(entry, core->config, sandbox, &last);
 		json_array_append_new(sandbox_is_node(sandbox) ? nodes : sandboxes, entry);
 	}
 	put_text(out, "next", sandbox && count > 1 ? sandbox->name : NULL);

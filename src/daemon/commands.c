@@ -2,6 +2,7 @@
 /* Which socket may ask for what, and who serves it. */
 #include "control/event_ring.h"
 #include "core/containment.h"
+#include "core/grants.h"
 #include "core/status.h"
 #include "daemon/attachments.h"
 #include "daemon/daemon.h"
@@ -71,6 +72,10 @@ void daemon_serve(struct daemon *daemon, struct call *call) {
 		{ "release", OPERATOR, serve_lift, NULL },
 		{ "cut", OPERATOR | CLUSTER, serve_contain, NULL },
 		{ "restore", OPERATOR, serve_lift, NULL },
+		{ "pending", OPERATOR, serve_pending, NULL },
+		{ "grants", OPERATOR, serve_grants, NULL },
+		{ "grant", OPERATOR, serve_grant, NULL },
+		{ "revoke", OPERATOR, serve_revoke, NULL },
 		{ "attach", OPERATOR | CLUSTER, serve_attach, NULL },
 		{ "attachment", OPERATOR, serve_attachment, NULL },
 		{ "detach", OPERATOR | CLUSTER, serve_detach, NULL },

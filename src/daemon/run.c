@@ -3,6 +3,7 @@
  */
 #include "base/privilege.h"
 #include "control/notifier.h"
+#include "core/grants.h"
 #include "core/offline.h"
 #include "core/sources.h"
 #include "daemon/attachments.h"
@@ -140,10 +141,11 @@ static int turn(struct daemon *daemon) {
 	if (resyncing)
 		resync_proceed(enforcer);
 	apply_repairs(enforcer);
+	grants_tick(&daemon->core);
 	uint64_t sleep_ms = lease_queue_tick(enforcer);
 	apply_containment(enforcer);
 	saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
-	if (resyncing || resync_is_under_way(enforcer))
+	if (resyncing || resync_is_under_way(enforcer) || !daemon->core.state.grants_due_ms)
 		sleep_ms = 0;
 	return sd_event_run(daemon->control.loop, sleep_ms == UINT64_MAX ? UINT64_MAX : sleep_ms * 1000);
 }

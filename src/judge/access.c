@@ -3,6 +3,7 @@
 
 #include "base/name.h"
 #include "judge/bindings.h"
+#include "judge/grants.h"
 #include "judge/ledger.h"
 #include "policy/deny.h"
 
@@ -43,12 +44,16 @@ static struct policy_answer ask(const struct state *state, const struct route *r
 	bool caller = is_for_caller(state, route, host);
 	if (is_denied(state, route, host))
 		return (struct policy_answer){ .refusal = REASON_HOST_DENIED };
-	return policy_ask(route->lifeline ? config->lifelines : config->policy,
-	                  &(struct destination){ .host = host,
-	                                         .address = caller ? NULL : &tuple->destination,
-	                                         .port = tuple->destination_port,
-	                                         .udp = tuple->protocol == IPPROTO_UDP,
-	                                         .control_node = route->to_control_node || caller });
+	const struct destination to = { .host = host,
+		                        .address = caller ? NULL : &tuple->destination,
+		                        .port = tuple->destination_port,
+		                        .udp = tuple->protocol == IPPROTO_UDP,
+		                        .control_node = route->to_control_node || caller };
+	struct policy_answer answer = policy_ask(route->lifeline ? config->lifelines : config->policy, &to);
+	if (!answer.refusal || route->lifeline)
+		return answer;
+	struct policy_answer granted = grants_ask(route->sandbox, &to);
+	return granted.refusal && answer.refusal != REASON_HOST_NOT_ALLOWED ? answer : granted;
 }
 
 struct search {
@@ -159,5 +164,7 @@ enum reason access_review(const struct state *state, const struct route *route, 
 enum reason access_lookup(const struct state *state, const struct sandbox *sandbox, const char *name) {
 	if (denied_by(state->config, sandbox->config, name, NULL, 0))
 		return REASON_HOST_DENIED;
-	return policy_lists(sandbox->config->policy, name) ? REASON_NONE : REASON_HOST_NOT_ALLOWED;
+	return policy_lists(sandbox->config->policy, name) || grants_list(sandbox, name)
+	               ? REASON_NONE
+	               : REASON_HOST_NOT_ALLOWED;
 }

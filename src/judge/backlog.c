@@ -122,7 +122,7 @@ static void try_first(struct state *state, struct flow_queue *queue) {
 		flow_queue_pop(state, queue);
 		return;
 	}
-	/* The ruleset holds a FIN back for want of either lease, so it has to be granted. */
+	/* The ruleset holds a FIN back for want of either lease, so it has to be let go. */
 	const struct cost cost = { .bytes = packet->length,
 		                   .account = packet->account,
 		                   .urgent = packet->fin && !packet->payload_length };

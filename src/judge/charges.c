@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Pays for the packets that the judge itself lets out, which pass no lease. */
+#include "judge/grants.h"
 #include "judge/leases.h"
 #include "judge/overruns.h"
 #include "judge/packet_context.h"
@@ -70,6 +71,11 @@ static const char *first_host(const struct state *state, const struct sandbox *s
 		if (!deny_covers(state->config, sandbox->config, name))
 			return name;
 	}
+	const struct grant *grant;
+	TAILQ_FOREACH(grant, &sandbox->grants, of_sandbox)
+		if (grants_list(sandbox, grant->host) &&
+		    !deny_covers(state->config, sandbox->config, grant->host))
+			return grant->host;
 	return NULL;
 }
 

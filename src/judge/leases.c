@@ -4,11 +4,12 @@
 
 #include "judge/fleet.h"
 #include "judge/flow_queue.h"
+#include "judge/grants.h"
 
 /* Small enough to share, large enough that a request seldom meets the end of one. */
 #define LEASE_WHOLE (256 * KIB)
 #define LEASE_MIN KIB
-#define PACED_LEASE_MIN (64 * KIB) /* under a slower pace, packets are granted one by one */
+#define PACED_LEASE_MIN (64 * KIB) /* under a slower pace, packets are let go one by one */
 #define PACED_FOR_MS (3 * SECOND_MS)
 #define READ_EVERY_MS 10
 #define UNUSED_FOR_MS SECOND_MS
@@ -81,8 +82,8 @@ bool leases_count(struct state *state, struct meter *meter, enum account account
 	uint64_t passed = less_or_zero(counter.bytes, lease->counted);
 	lease->packets = counter.packets;
 	lease->unread = false;
-	/* It may fall short: the kernel drops queued packets when a table goes, and their grants must not be
-	 * kept. */
+	/* It may fall short: the kernel drops queued packets when a table goes, and what they were charged
+	 * must not be kept. */
 	lease->counted = counter.bytes;
 	balance->lent = less_or_zero(balance->lent, passed);
 	if (passed)
@@ -98,6 +99,8 @@ struct assessment leases_assess(struct state *state, struct meter *meter, struct
 		reclaim(state, meter, cost.account);
 		assessment = ledger_assess(state, meter, cost);
 	}
+	if (assessment.short_of_grant)
+		grant_falls_short(state, meter);
 	state->save_due |= assessment.spend == SPEND_AWAIT_DISK;
 	return assessment;
 }
@@ -284,7 +287,7 @@ struct assessment leases_pass(struct state *state, const struct flow *flow, uint
 		balance->paced_until_ms = state->now_ms + PACED_FOR_MS + MIN(assessment.wait_ms, SECOND_MS);
 	if (assessment.spend != SPEND_OK)
 		return assessment;
-	KERNEL(state, verdict, id, PASSAGE_GRANT, leases_charge(state, meter, cost));
+	KERNEL(state, verdict, id, PASSAGE_CHARGED, leases_charge(state, meter, cost));
 	if (!lease->draining_since_ms && !lease->size)
 		lease->draining_since_ms = state->now_ms;
 	if (!meter->leases->draining)
@@ -329,12 +332,11 @@ bool leases_recover_counter(struct state *state, struct sandbox *sandbox, struct
 	if (meter && !leases_count(state, meter, account, counter))
 		return false;
 	if (!meter && unsaved)
-		ledger_lose(state, meter = meter_of_unknown_host(state, sandbox), account, unsaved,
-		            state->now_ms);
+		ledger_lose_unmetered(state, sandbox, account, unsaved);
 	/* Each SYN among them paid for an ACK, which passes no counter and may be a little larger. */
 	if (unsaved && account == ACCOUNT_OVERHEAD && !leases_known)
-		ledger_lose(state, meter, account, unsaved + unsaved / 3,
-		            state->now_ms + HANDSHAKE_WITHIN_MS);
+		ledger_lose(state, meter ?: meter_of_unknown_host(state, sandbox), account,
+		            unsaved + unsaved / 3, state->now_ms + HANDSHAKE_WITHIN_MS);
 	return true;
 }
 

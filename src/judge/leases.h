@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * Lends the ledger's credit to the kernel as quotas, and reads back what was spent. Each account of a meter
- * has a counter there, which every packet that leaves passes: on a lease, or granted by its tag. The counters
+ * has a counter there, which every packet that leaves passes: on a lease, or by its tag. The counters
  * outlive the daemon, so a crash forgets nothing.
  */
 #pragma once
@@ -18,10 +18,10 @@
 /* One account of one meter, as the kernel has it. */
 struct lease {
 	uint32_t tag;               /* the priority that sends a packet to its counter; 0 while it has none */
-	uint64_t counted, packets;  /* what the counter says once the granted packets have passed */
+	uint64_t counted, packets;  /* what the counter says once the tagged packets have passed */
 	uint64_t size;              /* the quota's limit; 0 while it has none */
-	uint64_t draining_since_ms; /* 0 unless its packets are being granted one by one */
-	bool unread;                /* a packet has been granted since the last reading */
+	uint64_t draining_since_ms; /* 0 unless its packets are being let go one by one */
+	bool unread;                /* a packet has been let go since the last reading */
 };
 
 struct leases {
@@ -34,7 +34,7 @@ struct leases {
 enum passage {
 	PASSAGE_DROP,
 	PASSAGE_RETRY,
-	PASSAGE_GRANT,
+	PASSAGE_CHARGED,
 	PASSAGE_SPLIT, /* its segments are queued again, one by one */
 };
 

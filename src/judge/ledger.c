@@ -2,6 +2,7 @@
 #include "judge/ledger.h"
 
 #include "judge/fleet.h"
+#include "judge/grants.h"
 #include "judge/pace.h"
 #include "judge/usage.h"
 
@@ -31,6 +32,8 @@ static struct overrun terms_of(const struct state *state, const struct meter *me
 	if (!limit_counts_bytes(limit) && seen_in_requests != meter->of_requests)
 		terms.value = 0;
 	if (budget->scope == SCOPE_FLEET && !(fleet_holds(meter) && budget->on_exceed == ON_EXCEED_THROTTLE))
+		terms.value = 0;
+	if (grant_lifts(state, meter, budget, limit, account))
 		terms.value = 0;
 	/* Its requests are judged one by one, so its packets cause no quarantine. */
 	terms.backstop = !meter->of_requests && account == ACCOUNT_PAYLOAD && limit_counts_bytes(limit) &&
@@ -216,10 +219,32 @@ void ledger_assess_alone(const struct state *state, const struct meter *meter, c
 			assess_budget(&(struct question){ state, meter, cost, paid, out }, budget, limit);
 }
 
+/* A grant never throttles or quarantines. What does not fit waits until its flow has another meter. */
+static void assess_grant(const struct question *asked) {
+	static const struct budget of_one_host = { .scope = SCOPE_HOST };
+	const struct overrun terms = { .budget = &of_one_host, .limit = LIMIT_BYTES_TOTAL };
+	const struct grant *grant = grant_paying(asked->meter->sandbox, asked->meter->host);
+	const struct usage is = grant ? usage_of_grant(asked->state, grant) : (struct usage){ 0 };
+	struct assessment *out = asked->out;
+	uint64_t left = grant ? less_or_zero(grant_limit(asked->state, grant), is.spent) : 0;
+	uint64_t need = asked->cost.bytes, room = less_or_zero(left, is.open);
+	out->short_of_grant = need > left;
+	enum spend spend = need > left   ? SPEND_DELAY
+	                   : need > room ? SPEND_RECLAIM
+	                                 : mind_disk(asked, &terms, &is, need, &room);
+	out->room = MIN(out->room, room);
+	if (spend > out->spend) {
+		out->spend = spend;
+		out->overrun = (struct overrun){ 0 };
+	}
+}
+
 struct assessment ledger_assess(const struct state *state, const struct meter *meter, struct cost cost) {
 	struct assessment out = { .room = ROOM_MAX, .sharers = 1 };
 	EACH_BIT(index, meter->budgets)
 		ledger_assess_alone(state, meter, meter_budget(state, meter, index), cost, false, &out);
+	if (meter->granted && !meter->of_requests && cost.bytes && cost.account != ACCOUNT_OVERHEAD)
+		assess_grant(&(struct question){ state, meter, cost, false, &out });
 	return out;
 }
 
@@ -291,12 +316,14 @@ void ledger_charge(struct state *state, struct meter *meter, struct cost cost, u
 	}
 	add_cost(&meter->accounts[cost.account].spent, at_ms, cost);
 	meter->accounts[cost.account].charged += cost.bytes;
+	grants_charge(state, meter, cost.account, cost.bytes);
 	record_change(state, &meter->record);
 	ledger_wake(state, meter);
 }
 
 uint64_t ledger_at_stake(const struct state *state, const struct meter *meter, enum account account) {
-	bool enforced = !meter->sandbox->config || sandbox_is_closed(meter->sandbox->config);
+	bool enforced = !meter->sandbox->config || sandbox_is_closed(meter->sandbox->config) ||
+	                (meter->granted && account != ACCOUNT_OVERHEAD);
 	EACH_BIT(index, meter->budgets) {
 		const struct budget *budget = meter_budget(state, meter, index);
 		enforced |= budget_limits_bytes(budget) && budget->on_exceed != ON_EXCEED_FINDING &&
@@ -312,10 +339,26 @@ void ledger_lose(struct state *state, struct meter *meter, enum account account,
 		return;
 	history_add_bytes(&meter->accounts[account].lost, at_ms, bytes);
 	meter->accounts[account].charged += bytes;
+	grants_charge(state, meter, account, bytes);
 	record_change(state, &meter->record);
 }
 
+void ledger_lose_unmetered(struct state *state, struct sandbox *sandbox, enum account account,
+                           uint64_t bytes) {
+	struct grant *grant;
+	TAILQ_FOREACH(grant, &sandbox->grants, of_sandbox)
+		if (grant->bytes && !grant->spent && account != ACCOUNT_OVERHEAD) {
+			grant->used += bytes;
+			record_change(state, &sandbox->record);
+		}
+	ledger_lose(state, meter_of_unknown_host(state, sandbox), account, bytes, state->now_ms);
+}
+
 void ledger_lose_reserve(struct state *state, struct sandbox *sandbox, uint64_t at_ms) {
+	struct grant *grant;
+	TAILQ_FOREACH(grant, &sandbox->grants, of_sandbox)
+		if (grant->bytes && !grant->spent)
+			grant->used += usage_reserve_of_grant(state, grant, sandbox->busy_since_ms);
 	history_add_bytes(sandbox->busy_since_ms ? &sandbox->losses : &sandbox->idle_losses, at_ms, 1);
 	record_change(state, &sandbox->record);
 }

@@ -5,14 +5,16 @@
  *
  *     spent + lost + open leases <= limit
  *
- * holds whenever a lease or a packet is granted. Spending is dated when it is read, which is never before it
- * happened.
+ * holds whenever a lease is lent or a packet is let go. Spending is dated when it is read, which is never
+ * before it happened.
  *
  * "Lost" is credit whose fate is unknown because the kernel's counters vanished unread. It delays traffic,
  * but never counts towards a quarantine, and neither does flow control. If the daemon died too, even the open
  * leases are unknown, so a second rule bounds them: what the disk has not seen, open leases included, stays
  * within a fixed part of each limit. That reserve is, in effect, always spent on disk, and each such loss
  * costs exactly it. While the disk has a sandbox as idle, its reserve is next to nothing.
+ *
+ * The bytes of a grant are one more limit, a total, under the same two rules. See grants.h.
  */
 #pragma once
 
@@ -34,6 +36,7 @@ struct assessment {
 	uint64_t room;          /* bytes that could be leased, if SPEND_OK */
 	size_t sharers;         /* meters in use that draw on that room */
 	bool short_of_disk;     /* there will be more room after a commit */
+	bool short_of_grant;    /* the meter's grant has too few bytes left */
 	uint64_t unsaved;       /* the most bytes that any of its limits has yet to save */
 	uint64_t wait_ms;       /* if it is paced, the least time until it fits; otherwise 0 */
 	uint64_t packet_max;    /* a larger one should be split, or it would wait too long; 0 for no limit */
@@ -66,6 +69,9 @@ void ledger_charge(struct state *state, struct meter *meter, struct cost cost, u
 uint64_t ledger_at_stake(const struct state *state, const struct meter *meter, enum account account);
 void ledger_lose(struct state *state, struct meter *meter, enum account account, uint64_t bytes,
                  uint64_t at_ms);
+/* For bytes whose meter was never saved. Any budget or grant of the sandbox may have paid for them. */
+void ledger_lose_unmetered(struct state *state, struct sandbox *sandbox, enum account account,
+                           uint64_t bytes);
 void ledger_lose_reserve(struct state *state, struct sandbox *sandbox, uint64_t at_ms);
 
 /* Has the disk learn that the meter's sandbox is in use. */

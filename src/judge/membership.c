@@ -7,8 +7,10 @@
 #include "judge/exchanges.h"
 #include "judge/fleet.h"
 #include "judge/flows.h"
+#include "judge/grants.h"
 #include "judge/host_stats.h"
 #include "judge/ledger.h"
+#include "judge/pending.h"
 #include "judge/recent.h"
 #include "judge/requests.h"
 #include "judge/resync.h"
@@ -19,6 +21,8 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	bindings_clear(state, sandbox);
 	exchanges_clear(sandbox);
 	meters_clear(state, sandbox);
+	grants_clear(state, sandbox);
+	pending_clear(sandbox);
 	host_stats_clear(state, sandbox);
 	recent_free(sandbox);
 	free(sandbox->requests);
@@ -72,7 +76,7 @@ void state_configure(struct state *state, const struct config *config) {
 
 /* Nobody announces the end of one that only the request layer knows, so its total stays. */
 static bool has_expired(const struct state *state, const struct sandbox *sandbox) {
-	return !sandbox->config && !sandbox->containment.active &&
+	return !sandbox->config && !sandbox->containment.active && TAILQ_EMPTY(&sandbox->grants) &&
 	       !(sandbox->requests && sandbox->meter_count) &&
 	       state->now_ms > sandbox->absent_since_ms + KEEP_ABSENT_MS;
 }

@@ -2,6 +2,7 @@
 #include "judge/meters.h"
 
 #include "judge/fleet.h"
+#include "judge/grants.h"
 #include "judge/leases.h"
 
 #define UNKNOWN_HOST "*"
@@ -27,7 +28,8 @@ static uint64_t budgets_for(const struct state *state, const struct sandbox *san
 
 static const char *name_for(const struct sandbox *sandbox, const char *host, bool of_requests) {
 	const struct policy *policy = sandbox->config ? sandbox->config->policy : NULL;
-	if (!policy || (of_requests && (*host == '+' || !policy_lists(policy, host))))
+	if (!policy || (of_requests && *host == '+') ||
+	    ((of_requests || grants_list(sandbox, host)) && !policy_lists(policy, host)))
 		return host;
 	return sandbox->config->audit && !policy_lists(policy, host) ? UNLISTED
 	                                                             : policy_meter_name(policy, host);
@@ -96,32 +98,33 @@ struct meter *meter_by_id(const struct state *state, uint64_t id) {
 	return meter;
 }
 
-static struct meter *find(const struct sandbox *sandbox, const char *host, uint64_t budgets,
-                          bool of_requests) {
+static struct meter *find(const struct sandbox *sandbox, const char *host, uint64_t budgets, bool of_requests,
+                          bool granted) {
 	const char *name = name_for(sandbox, host, of_requests);
 	struct meter *meter;
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
 		if (meter->of_requests == of_requests && !meter->retired && meter->budgets == budgets &&
-		    strcmp(meter->name, name) == 0)
+		    strcmp(meter->name, name) == 0 && meter->granted == granted &&
+		    (!granted || strcmp(meter->host, host) == 0))
 			break;
 	return meter;
 }
 
 struct meter *meter_find(const struct state *state, const struct sandbox *sandbox, const char *host) {
 	uint64_t budgets = budgets_for(state, sandbox, host, false);
-	return budgets && sandbox->config ? find(sandbox, host, budgets, false) : NULL;
+	return budgets && sandbox->config ? find(sandbox, host, budgets, false, false) : NULL;
 }
 
 static struct meter *find_or_make(struct state *state, struct sandbox *sandbox, const char *host,
-                                  uint64_t budgets, bool of_requests) {
+                                  uint64_t budgets, bool of_requests, bool granted) {
 	/* Half, so that requests cannot take the meters that packets need. */
 	size_t most = of_requests ? METERS_PER_SANDBOX / 2 : METERS_PER_SANDBOX;
-	struct meter *meter = find(sandbox, host, budgets, of_requests);
-	if (!meter)
-		return sandbox->meter_count < most
-		               ? meter_new(state, sandbox, state->last_meter_id + 1, host, of_requests)
-		               : NULL;
-	if (!meter->mixed && strcmp(meter->host, host) != 0) {
+	struct meter *meter = find(sandbox, host, budgets, of_requests, granted);
+	if (!meter && sandbox->meter_count < most) {
+		meter = meter_new(state, sandbox, state->last_meter_id + 1, host, of_requests);
+		meter->granted = granted;
+	}
+	if (meter && !meter->mixed && strcmp(meter->host, host) != 0) {
 		meter->mixed = true;
 		record_change(state, &meter->record);
 	}
@@ -130,12 +133,17 @@ static struct meter *find_or_make(struct state *state, struct sandbox *sandbox, 
 
 bool meter_for(struct state *state, struct sandbox *sandbox, const char *host, struct meter **out) {
 	uint64_t budgets = budgets_for(state, sandbox, host, false);
-	*out = budgets ? find_or_make(state, sandbox, host, budgets, false) : NULL;
+	*out = budgets ? find_or_make(state, sandbox, host, budgets, false, grant_paying(sandbox, host))
+	               : NULL;
 	return *out || !budgets;
 }
 
 struct meter *meter_of_requests(struct state *state, struct sandbox *sandbox, const char *host) {
-	return find_or_make(state, sandbox, host, budgets_for(state, sandbox, host, true), true);
+	return find_or_make(state, sandbox, host, budgets_for(state, sandbox, host, true), true, false);
+}
+
+struct meter *meter_of_granted_requests(struct state *state, struct sandbox *sandbox, const char *host) {
+	return find_or_make(state, sandbox, host, budgets_for(state, sandbox, host, true), true, true);
 }
 
 struct meter *meter_of_unknown_host(struct state *state, struct sandbox *sandbox) {

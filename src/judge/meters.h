@@ -34,6 +34,7 @@ struct meter {
 	bool mixed;       /* it has metered others too */
 	bool unnamed;     /* from state format 1, and to be named by its sandbox's policy */
 	bool of_requests; /* counts request bodies, apart from the packets that carry them */
+	bool granted;     /* counts what one host is sent under grants of bytes; see grants.h */
 	uint64_t pools; /* at the request layer, a pool's own bit, or a bit for each pool that has counted the
 	                   host */
 
@@ -57,10 +58,13 @@ static inline const struct budget *meter_budget(const struct state *state, const
 }
 
 struct meter *meter_find(const struct state *state, const struct sandbox *sandbox, const char *host);
-/* Makes it if need be. Gives NULL if no budget covers the host. Fails if the sandbox has too many meters. */
+/* The one that pays now, made if need be. Gives NULL if no budget covers the host. Fails if the sandbox has
+ * too many meters. */
 bool meter_for(struct state *state, struct sandbox *sandbox, const char *host, struct meter **out);
 /* The same at the request layer, where every host has one. A host that starts with '+' names a pool. */
 struct meter *meter_of_requests(struct state *state, struct sandbox *sandbox, const char *host);
+/* For the bodies of requests that a grant pays for. NULL if the sandbox has too many meters. */
+struct meter *meter_of_granted_requests(struct state *state, struct sandbox *sandbox, const char *host);
 /* A meter that is always retired, for spending whose host is not known. */
 struct meter *meter_of_unknown_host(struct state *state, struct sandbox *sandbox);
 struct meter *meter_new(struct state *state, struct sandbox *sandbox, uint64_t id, const char *host,

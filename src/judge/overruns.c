@@ -3,6 +3,7 @@
 
 #include "judge/containment.h"
 #include "judge/fleet.h"
+#include "judge/pending.h"
 #include "judge/throttles.h"
 
 #include <inttypes.h>
@@ -45,6 +46,8 @@ void budget_act(struct state *state, struct meter *meter, const char *host,
 	report(state, meter, EVENT_WARNING, host, &assessment->warning);
 	report(state, meter, EVENT_FINDING, host, &assessment->finding);
 	throttle_note(state, meter, assessment);
+	if (assessment->spend >= SPEND_REFUSE)
+		pending_note_overrun(state, meter->sandbox, host, &assessment->overrun);
 	if (assessment->spend == SPEND_DENY)
 		contain_for(state, meter, host, &assessment->overrun);
 	if ((assessment->spend != SPEND_THROTTLE && assessment->spend != SPEND_DELAY) ||
@@ -60,7 +63,7 @@ void budget_watch(struct state *state, struct meter *meter) {
 	struct assessment assessment =
 		ledger_assess(state, meter, (struct cost){ .bytes = 1, .connections = 1 });
 	report(state, meter, EVENT_WARNING, meter->name, &assessment.warning);
-	/* Packets that were granted one by one can pass a reporting budget together. */
+	/* Packets that were let go one by one can pass a reporting budget together. */
 	struct overrun passed = ledger_assess(state, meter, (struct cost){ .bytes = 1 }).finding;
 	if (passed.used > passed.value)
 		report(state, meter, EVENT_FINDING, meter->name, &passed);

@@ -3,6 +3,7 @@
 #include "judge/overruns.h"
 
 #include "judge/containment.h"
+#include "judge/grants.h"
 #include "policy/deny.h"
 
 #define UNSAVED_SHARE 256 /* less than one in so many of the bytes left can wait for a routine commit */
@@ -27,7 +28,7 @@ static bool is_write(const char *method) {
 
 static struct asked digest(const struct http_request *request) {
 	AUTO_FREE char *text = must_format("%s %s %zu", request->id, request->host, (size_t)request->bytes);
-	struct asked asked = { hash_bytes(text, strlen(text)), 0 };
+	struct asked asked = { hash_bytes(text, strlen(text)), 0, false };
 	if (request->budget)
 		asked.budget = hash_bytes(request->budget->limits, sizeof request->budget->limits) ^
 		               (unsigned)(request->budget->scope << 4 | request->budget->on_exceed);
@@ -35,12 +36,13 @@ static struct asked digest(const struct http_request *request) {
 }
 
 /* The same id under the same budget is not the same request: a caller may number them all alike. */
-static bool is_paid(const struct requests *requests, struct asked asked) {
+static bool is_paid(const struct requests *requests, struct asked asked, bool *granted) {
 	bool seen = false;
 	EACH(earlier, requests->asked, MIN(requests->count, REQUESTS_REMEMBERED)) {
 		if (earlier->request == asked.request && earlier->budget == asked.budget)
 			return false;
 		seen |= earlier->request == asked.request;
+		*granted |= earlier->request == asked.request && earlier->granted;
 	}
 	return seen;
 }
@@ -124,20 +126,41 @@ static unsigned unlisted_limits(const struct state *state, const struct meter *m
 	return unlisted;
 }
 
+/* Only the ceilings count a body that a grant pays for. NULL if none has room for it. */
+static struct meter *granted_meter(struct state *state, struct sandbox *sandbox,
+                                   const struct http_request *request) {
+	return grant_for_request(sandbox, request->host, request->bytes)
+	               ? meter_of_granted_requests(state, sandbox, request->host)
+	               : NULL;
+}
+
+static void charge_grant(struct state *state, struct meter *granted, uint64_t bytes) {
+	ledger_charge(state, granted,
+	              (struct cost){ .bytes = bytes, .unlisted = unlisted_limits(state, granted, NULL) },
+	              state->now_ms);
+	grant_for_request(granted->sandbox, granted->host, bytes)->used_by_requests += bytes;
+	record_change(state, &granted->sandbox->record);
+}
+
 static void rule(struct state *state, const struct http_request *request, struct meter *meter,
                  struct meter *pool, struct request_decision *decision) {
 	struct requests *requests = meter->sandbox->requests;
-	const struct cost cost = { .bytes = request->bytes,
+	struct asked asked = digest(request);
+	bool was_granted = false, paid = *request->id && is_paid(requests, asked, &was_granted);
+	struct meter *granted = paid ? NULL : granted_meter(state, meter->sandbox, request);
+	asked.granted = granted || (paid && was_granted);
+	const struct cost cost = { .bytes = asked.granted ? 0 : request->bytes,
 		                   .requests = 1,
 		                   .writes = is_write(request->method),
 		                   .unlisted = unlisted_limits(state, meter, request->budget) };
-	struct asked asked = digest(request);
-	bool paid = *request->id && is_paid(requests, asked);
 	if (pool != meter)
 		join(state, request, meter, pool, paid);
 	struct assessment assessment = ledger_assess(state, meter, paid ? (struct cost){ 0 } : cost);
 	if (request->budget)
 		ledger_assess_alone(state, pool, request->budget, cost, paid && pool == meter, &assessment);
+	EACH_BIT(index, granted ? granted->budgets : 0)
+		ledger_assess_alone(state, granted, meter_budget(state, granted, index),
+		                    (struct cost){ .bytes = request->bytes }, false, &assessment);
 	decision->await_disk = assessment.spend == SPEND_AWAIT_DISK;
 	if (decision->await_disk)
 		return;
@@ -152,7 +175,10 @@ static void rule(struct state *state, const struct http_request *request, struct
 		ledger_charge(state, meter, cost, state->now_ms);
 	if (pool != meter)
 		ledger_charge(state, pool, cost, state->now_ms);
-	decision->save_soon = assessment.unsaved + request->bytes > assessment.room / UNSAVED_SHARE;
+	if (granted)
+		charge_grant(state, granted, request->bytes);
+	decision->save_soon =
+		granted || assessment.unsaved + request->bytes > assessment.room / UNSAVED_SHARE;
 	/* The request that reaches 80% may be the last for a while. */
 	const struct cost next = { .bytes = 1, .requests = 1, .writes = 1 };
 	struct assessment after = ledger_assess(state, meter, next);

@@ -14,6 +14,7 @@ struct requests {
 	size_t count;
 	struct asked {
 		unsigned request, budget;
+		bool granted; /* a grant paid for its body */
 	} asked[REQUESTS_REMEMBERED];
 };
 

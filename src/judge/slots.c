@@ -22,7 +22,8 @@ struct meter *meter_twin(const struct state *state, const struct meter *meter) {
 		if (meter_budget(state, meter, index)->scope == SCOPE_HOST)
 			return NULL;
 	TAILQ_FOREACH(other, &meter->sandbox->meters, link)
-		if (other->leases->slot && !other->retired && other->budgets == meter->budgets)
+		if (other->leases->slot && !other->retired && !other->granted &&
+		    other->budgets == meter->budgets)
 			break;
 	return other;
 }

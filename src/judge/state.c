@@ -13,6 +13,7 @@ void state_init(struct state *state, void (*tell)(void *, const struct event *),
 	*state = (struct state){ .tell = tell, .listener = listener };
 	TAILQ_INIT(&state->changed);
 	TAILQ_INIT(&state->backlog);
+	TAILQ_INIT(&state->grants);
 	EACH(slot, state->wheel, WHEEL_SLOTS)
 		TAILQ_INIT(slot);
 }
@@ -71,6 +72,8 @@ struct sandbox *sandbox_get(struct state *state, const char *name) {
 	sandbox->record.kind = RECORD_SANDBOX;
 	text_copy(sandbox->name, sizeof sandbox->name, name);
 	TAILQ_INIT(&sandbox->members);
+	TAILQ_INIT(&sandbox->grants);
+	TAILQ_INIT(&sandbox->pending);
 	TAILQ_INIT(&sandbox->bindings);
 	TAILQ_INIT(&sandbox->open);
 	TAILQ_INIT(&sandbox->closed);

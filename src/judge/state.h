@@ -75,6 +75,8 @@ struct sandbox {
 	TAILQ_HEAD(, sandbox) members;
 	TAILQ_ENTRY(sandbox) membership;
 	struct containment containment;
+	TAILQ_HEAD(, grant) grants; /* oldest first */
+	TAILQ_HEAD(, pending) pending;
 
 	struct bound_address *bound;
 	TAILQ_HEAD(, binding) bindings; /* least recently used first */
@@ -174,6 +176,8 @@ struct state {
 	struct meter *meters;           /* by id */
 	uint64_t last_meter_id;
 	struct fleet_host *fleet_hosts;
+	TAILQ_HEAD(, grant) grants;
+	uint64_t grants_due_ms; /* none needs a look before then */
 
 	TAILQ_HEAD(, sandbox) backlog; /* those with packets that wait for room */
 	size_t queued_packets;

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/usage.h"
 
+#include "judge/grants.h"
+
 #define PACKET_MAX (64 * KIB)
 #define LOSSES_MAX 1024 /* by then nothing is left, and the product cannot wrap */
 
@@ -78,6 +80,8 @@ static void add_sandbox(struct sum *sum, const struct state *state, const struct
 		bit |= (uint64_t)(meter_budget(state, meter, index) == sum->terms->budget) << index;
 	TAILQ_FOREACH(other, &meter->sandbox->meters, link) {
 		enum kinship kinship = kinship_of(meter, other, sum->terms->budget, bit);
+		if (grant_lifts(state, other, sum->terms->budget, sum->limit, sum->terms->account))
+			continue;
 		sum->is.sharers += kinship && other->open_count;
 		for (enum account account = 0; kinship && account < ACCOUNT_COUNT; account++)
 			if (is_summed(sum, account)) {
@@ -128,4 +132,23 @@ struct usage usage_of(const struct state *state, const struct meter *meter, cons
 	sum.is.other += take(&sum, &owner->idle_losses, idle);
 	sum.is.reserve = owner->busy_on_disk || meter->of_requests ? busy : idle;
 	return sum.is;
+}
+
+uint64_t usage_reserve_of_grant(const struct state *state, const struct grant *grant, bool busy) {
+	return (busy ? busy_reserve : idle_reserve)(LIMIT_BYTES_TOTAL, grant_limit(state, grant));
+}
+
+struct usage usage_of_grant(const struct state *state, const struct grant *grant) {
+	struct usage is = { .spent = grant->used,
+		            .reserve = usage_reserve_of_grant(state, grant, grant->sandbox->busy_on_disk) };
+	const struct meter *meter;
+	TAILQ_FOREACH(meter, &grant->sandbox->meters, link) {
+		if (!meter->granted || meter->of_requests || strcmp(meter->host, grant->host) != 0)
+			continue;
+		EACH(balance, meter->accounts, ACCOUNT_OVERHEAD) {
+			is.open += balance->lent;
+			is.unsaved += balance->charged - balance->saved;
+		}
+	}
+	return is;
 }

@@ -22,3 +22,7 @@ struct usage usage_of(const struct state *state, const struct meter *meter, cons
                       uint64_t *by_age);
 /* The sandbox or node whose row says whether the budget was in use. */
 struct sandbox *usage_owner(const struct meter *meter, const struct budget *budget);
+
+struct usage usage_of_grant(const struct state *state, const struct grant *grant);
+/* The most of a grant's bytes that the disk may not have seen. */
+uint64_t usage_reserve_of_grant(const struct state *state, const struct grant *grant, bool busy);

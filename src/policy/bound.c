@@ -19,6 +19,7 @@ struct question {
 	uint64_t span_ms;
 	bool overhead;
 	const char *reason;
+	bool ceilings_only;
 };
 
 struct part {
@@ -36,7 +37,8 @@ static uint64_t plus(uint64_t a, uint64_t b) {
 
 static uint64_t budget_allows(const struct question *asked, const struct budget *budget) {
 	uint64_t least = UNLIMITED;
-	if (budget->on_exceed == ON_EXCEED_FINDING || budget->scope == SCOPE_FLEET)
+	if (budget->on_exceed == ON_EXCEED_FINDING || budget->scope == SCOPE_FLEET ||
+	    (asked->ceilings_only && !is_ceiling(asked->config, budget)))
 		return UNLIMITED;
 	for (enum limit limit = 0; limit_counts_bytes(limit); limit++) {
 		uint64_t value = (asked->overhead ? overhead_limit : packet_limit)(
@@ -142,7 +144,7 @@ static struct bound bound_of(const struct config *config, const struct sandbox_c
 	if (sandbox->node && sandbox->node->shared)
 		return unlimited("its node's link is shared, so root on the node can send from an address "
 		                 "that egwd does not govern");
-	struct question asked = { config, sandbox, span_ms, false, NULL };
+	struct question asked = { config, sandbox, span_ms, .overhead = false };
 	uint64_t payload = answer(&asked, names, count);
 	if (payload == UNLIMITED)
 		return unlimited(asked.reason);
@@ -162,11 +164,35 @@ struct bound bound_of_sandbox(const struct config *config, const struct sandbox_
 	return bound_of(config, sandbox, names, count, span_ms);
 }
 
+static const char *name_of_granted(const struct policy *policy, const char *host) {
+	return policy_lists(policy, host) ? policy_meter_name(policy, host) : host;
+}
+
+/* All the granted bytes may leave in any one span, as far as the ceilings have room. */
+struct bound bound_with_grants(const struct config *config, const struct sandbox_config *sandbox,
+                               struct granted granted, const char *name, uint64_t span_ms) {
+	size_t count = 1;
+	AUTO_FREE const char **all = name ? NULL : bound_names_with_grants(sandbox->policy, granted, &count);
+	const char *const *names = name ? &name : all;
+	struct bound bound = bound_of(config, sandbox, names, count, span_ms);
+	uint64_t more = 0;
+	EACH(grant, granted.items, granted.count)
+		if (!name || strcmp(name, grant->host) == 0 ||
+		    strcmp(name, name_of_granted(sandbox->policy, grant->host)) == 0)
+			more = plus(more, granted_packet_limit(config, sandbox, grant->bytes));
+	if (more && !bound.reason) {
+		struct question asked = { config, sandbox, span_ms, .ceilings_only = true };
+		uint64_t ceiling = answer(&asked, names, count);
+		bound.payload = MIN(plus(bound.payload, more), ceiling);
+	}
+	return bound;
+}
+
 struct bound bound_of_node(const struct config *config, const struct node_config *node, struct bound members,
                            uint64_t span_ms) {
 	if (members.reason || !node->budget)
 		return members;
-	struct question asked = { config, &node->self, span_ms, false, NULL };
+	struct question asked = { config, &node->self, span_ms, .overhead = false };
 	members.payload = MIN(members.payload, budget_allows(&asked, node->budget));
 	asked.overhead = true;
 	members.overhead = MIN(members.overhead, budget_allows(&asked, node->budget));
@@ -174,7 +200,8 @@ struct bound bound_of_node(const struct config *config, const struct node_config
 }
 
 bool budgets_limit_name(const struct config *config, const struct sandbox_config *sandbox, const char *name) {
-	return answer(&(struct question){ config, sandbox, DAY_MS, false, NULL }, &name, 1) != UNLIMITED;
+	return answer(&(struct question){ config, sandbox, DAY_MS, .overhead = false }, &name, 1) !=
+	       UNLIMITED;
 }
 
 bool bounds_are_alike(const struct sandbox_config *a, const struct sandbox_config *b) {
@@ -204,14 +231,21 @@ static int by_text(const void *a, const void *b) {
 	return strcmp(*(const char *const *)a, *(const char *const *)b);
 }
 
-const char **bound_names(const struct policy *policy, size_t *count) {
-	const char **names = must_alloc((policy->endpoint_count + 1) * sizeof *names);
+const char **bound_names_with_grants(const struct policy *policy, struct granted granted, size_t *count) {
+	size_t all = policy->endpoint_count + granted.count;
+	const char **names = must_alloc((all + 1) * sizeof *names);
 	for (size_t i = 0; i < policy->endpoint_count; i++)
 		names[i] = *policy->endpoints[i].host ? policy->endpoints[i].host : "*";
-	qsort(names, policy->endpoint_count, sizeof *names, by_text);
+	for (size_t i = 0; i < granted.count; i++)
+		names[policy->endpoint_count + i] = name_of_granted(policy, granted.items[i].host);
+	qsort(names, all, sizeof *names, by_text);
 	*count = 0;
-	EACH(name, names, policy->endpoint_count)
+	EACH(name, names, all)
 		if (!*count || strcmp(names[*count - 1], *name) != 0)
 			names[(*count)++] = *name;
 	return names;
+}
+
+const char **bound_names(const struct policy *policy, size_t *count) {
+	return bound_names_with_grants(policy, (struct granted){ 0 }, count);
 }

@@ -11,11 +11,23 @@ struct bound {
 	const char *reason;         /* why it is unlimited, as a clause; otherwise NULL */
 };
 
+/* A sandbox's grants. */
+struct granted {
+	struct granted_host {
+		const char *host;
+		uint64_t bytes;
+	} * items;
+	size_t count;
+};
+
 /* For the hosts that are metered under one name. */
 struct bound bound_of_name(const struct config *config, const struct sandbox_config *sandbox,
                            const char *name, uint64_t span_ms);
 struct bound bound_of_sandbox(const struct config *config, const struct sandbox_config *sandbox,
                               uint64_t span_ms);
+/* Either of those, for as long as the grants last. `name` is NULL for the whole sandbox. */
+struct bound bound_with_grants(const struct config *config, const struct sandbox_config *sandbox,
+                               struct granted granted, const char *name, uint64_t span_ms);
 /* Root on a node can spend all its sandboxes' budgets. `members` is their sum, the node's own included. */
 struct bound bound_of_node(const struct config *config, const struct node_config *node, struct bound members,
                            uint64_t span_ms);
@@ -31,3 +43,5 @@ uint64_t bound_bytes(struct bound bound);
 struct words bound_text(uint64_t bytes);
 /* The names under which a policy's hosts are metered, each once and in order. The caller frees the array. */
 const char **bound_names(const struct policy *policy, size_t *count);
+/* The same, with the granted hosts that the policy does not list. */
+const char **bound_names_with_grants(const struct policy *policy, struct granted granted, size_t *count);

@@ -70,6 +70,13 @@ bool has_own_budget(const struct config *config, const struct sandbox_config *sa
 	return false;
 }
 
+bool is_ceiling(const struct config *config, const struct budget *budget) {
+	EACH(ceiling, config->budgets, config->budget_count)
+		if (ceiling == budget)
+			return true;
+	return budget->scope == SCOPE_NODE || budget->scope == SCOPE_FLEET;
+}
+
 static bool is_wild(const char *name) {
 	return strchr(name, '*');
 }
@@ -215,6 +222,12 @@ uint64_t packet_limit(const struct config *config, const struct sandbox_config *
 	return limit_counts_bytes(limit) && is_backstop(sandbox, budget)
 	               ? MIN(value * config->wire_factor, LIMIT_MAX)
 	               : value;
+}
+
+uint64_t granted_packet_limit(const struct config *config, const struct sandbox_config *sandbox,
+                              uint64_t bytes) {
+	return packet_limit(config, sandbox, &(struct budget){ .limits[LIMIT_BYTES_TOTAL] = bytes },
+	                    LIMIT_BYTES_TOTAL);
 }
 
 uint64_t overhead_limit(const struct config *config, const struct sandbox_config *sandbox,

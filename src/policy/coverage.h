@@ -20,6 +20,8 @@ uint64_t budgets_covering(const struct config *config, const struct sandbox_conf
                           const char *host);
 /* Whether a budget other than the defaults covers the host. */
 bool has_own_budget(const struct config *config, const struct sandbox_config *sandbox, const char *host);
+/* Whether it is one of the operator's: under `budgets`, a node's or the fleet's. No grant lifts those. */
+bool is_ceiling(const struct config *config, const struct budget *budget);
 
 struct coverage {
 	uint64_t all, some; /* the budgets that surely cover all of a name's hosts, and that may cover any */
@@ -41,6 +43,9 @@ bool is_backstop(const struct sandbox_config *sandbox, const struct budget *budg
 /* The limit as it applies to packets; 0 if there is none. */
 uint64_t packet_limit(const struct config *config, const struct sandbox_config *sandbox,
                       const struct budget *budget, enum limit limit);
+/* The same for the bytes of a grant. */
+uint64_t granted_packet_limit(const struct config *config, const struct sandbox_config *sandbox,
+                              uint64_t bytes);
 /* The same for the overhead account, in which a total counts as a day's. */
 uint64_t overhead_limit(const struct config *config, const struct sandbox_config *sandbox,
                         const struct budget *budget, enum limit limit);

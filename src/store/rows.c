@@ -2,6 +2,7 @@
 #include "store/rows.h"
 
 #include "judge/bindings.h"
+#include "judge/grants.h"
 #include "judge/host_stats.h"
 #include "judge/leases.h"
 #include "judge/requests.h"
@@ -81,14 +82,14 @@ static bool balance_read(const json_t *in, struct meter *meter, enum account acc
 
 static json_t *meter_row(const struct state *state, const struct meter *meter) {
 	const struct balance *payload = &meter->accounts[ACCOUNT_PAYLOAD];
-	return json_pack("[IssIIooiIoos?IiI]", NUMBER(meter->id), meter->sandbox->name, meter->host,
+	return json_pack("[IssIIooiIoos?IiIi]", NUMBER(meter->id), meter->sandbox->name, meter->host,
 	                 NUMBER(meter->leases->of[ACCOUNT_PAYLOAD].counted),
 	                 NUMBER(ledger_at_stake(state, meter, ACCOUNT_PAYLOAD)),
 	                 history_json(&payload->spent), history_json(&payload->lost), meter->of_requests,
 	                 NUMBER(meter->leases->of[ACCOUNT_PAYLOAD].packets),
 	                 balance_json(state, meter, ACCOUNT_FLOW_CONTROL),
 	                 balance_json(state, meter, ACCOUNT_OVERHEAD), meter->unnamed ? NULL : meter->name,
-	                 NUMBER(meter->digest), meter->mixed, NUMBER(meter->pools));
+	                 NUMBER(meter->digest), meter->mixed, NUMBER(meter->pools), meter->granted);
 }
 
 static json_t *containment_json(const struct containment *containment) {
@@ -117,6 +118,46 @@ static void containment_read(const json_t *in, struct containment *out) {
 			out->code = code;
 }
 
+static json_t *grants_json(const struct sandbox *sandbox) {
+	json_t *all = must(json_array());
+	const struct grant *grant;
+	TAILQ_FOREACH(grant, &sandbox->grants, of_sandbox) {
+		json_t *out = append_object(all);
+		put_text(out, "host", grant->host);
+		put_number(out, "port", grant->port);
+		put_number(out, "allows", grant->allows);
+		put_number(out, "until_ms", grant->until_ms);
+		put_number(out, "until", grant->until);
+		put_text(out, "by", grant->by);
+		put_text(out, "reason", grant->reason);
+		put_number(out, "bytes", grant->bytes);
+		put_number(out, "used", grant->used);
+		put_number(out, "used_by_requests", grant->used_by_requests);
+		put_number(out, "spent", grant->spent);
+	}
+	return all;
+}
+
+/* The wall clock knows how long the machine was off. It can shorten a grant, but never lengthen one. */
+static void grants_read(json_t *all, struct state *state, struct sandbox *sandbox) {
+	JSON_EACH(in, all) {
+		uint64_t left = less_or_zero(get_number(in, "until") + 1, (uint64_t)unix_time());
+		struct grant terms = { .port = (uint16_t)get_number(in, "port"),
+			               .allows = get_number(in, "allows"),
+			               .until_ms = MIN(get_number(in, "until_ms"),
+			                               state->now_ms + left * SECOND_MS),
+			               .until = get_number(in, "until"),
+			               .by = (char *)get_text(in, "by"),
+			               .reason = (char *)get_text(in, "reason"),
+			               .bytes = get_number(in, "bytes"),
+			               .used = get_number(in, "used"),
+			               .used_by_requests = get_number(in, "used_by_requests"),
+			               .spent = get_number(in, "spent") };
+		text_copy(terms.host, sizeof terms.host, get_text(in, "host"));
+		grant_new(state, sandbox, &terms);
+	}
+}
+
 static json_t *row_of(const struct state *state, const struct record *record) {
 	const struct sandbox *sandbox = (const void *)record;
 	const struct binding *binding = (const void *)record;
@@ -125,13 +166,13 @@ static json_t *row_of(const struct state *state, const struct record *record) {
 	json_int_t key = record->row;
 	switch (record->kind) {
 	case RECORD_SANDBOX:
-		return json_pack("[IsIoooiooo]", key, sandbox->name,
+		return json_pack("[IsIoooioooo]", key, sandbox->name,
 		                 NUMBER(sandbox->config ? 0 : sandbox->absent_since_ms),
 		                 containment_json(&sandbox->containment), history_json(&sandbox->losses),
 		                 history_json(&sandbox->pooled[ACCOUNT_PAYLOAD]), sandbox->busy_since_ms != 0,
 		                 history_json(&sandbox->idle_losses),
 		                 history_json(&sandbox->pooled[ACCOUNT_FLOW_CONTROL]),
-		                 history_json(&sandbox->pooled[ACCOUNT_OVERHEAD]));
+		                 history_json(&sandbox->pooled[ACCOUNT_OVERHEAD]), grants_json(sandbox));
 	case RECORD_METER:
 		return meter_row(state, (const void *)record);
 	case RECORD_BINDING:
@@ -169,15 +210,16 @@ static bool load_sandbox(json_t *row, void *context) {
 	struct saver *saver = context;
 	json_int_t key, absent_since_ms;
 	const char *name;
-	json_t *containment, *losses, *pooled[ACCOUNT_COUNT], *busy, *idle_losses;
-	if (json_unpack(row, "[IsIooooooo]", &key, &name, &absent_since_ms, &containment, &losses,
+	json_t *containment, *losses, *pooled[ACCOUNT_COUNT], *busy, *idle_losses, *grants;
+	if (json_unpack(row, "[IsIoooooooo]", &key, &name, &absent_since_ms, &containment, &losses,
 	                &pooled[ACCOUNT_PAYLOAD], &busy, &idle_losses, &pooled[ACCOUNT_FLOW_CONTROL],
-	                &pooled[ACCOUNT_OVERHEAD]) < 0 ||
+	                &pooled[ACCOUNT_OVERHEAD], &grants) < 0 ||
 	    strlen(name) >= NAME_SIZE || sandbox_named(saver->state, name))
 		return false;
 	struct sandbox *sandbox = sandbox_get(saver->state, name);
 	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->state->now_ms;
 	containment_read(containment, &sandbox->containment);
+	grants_read(grants, saver->state, sandbox);
 	sandbox->busy_since_ms = json_is_null(busy) || json_integer_value(busy);
 	bool sound = history_read(losses, &sandbox->losses) &&
 	             history_read_if_given(idle_losses, &sandbox->idle_losses);
@@ -207,11 +249,11 @@ static bool load_meter(json_t *row, void *context) {
 	struct sandbox *sandbox = owner_of(saver, row);
 	json_int_t key, counted, lease_open;
 	const char *owner, *host;
-	json_t *spent, *lost, *packets, *flow_control, *overhead, *name, *digest, *mixed, *pools;
+	json_t *spent, *lost, *packets, *flow_control, *overhead, *name, *digest, *mixed, *pools, *granted;
 	int of_requests;
-	if (!sandbox ||
-	    json_unpack(row, "[IssIIooiooooooo]", &key, &owner, &host, &counted, &lease_open, &spent, &lost,
-	                &of_requests, &packets, &flow_control, &overhead, &name, &digest, &mixed, &pools) < 0)
+	if (!sandbox || json_unpack(row, "[IssIIooioooooooo]", &key, &owner, &host, &counted, &lease_open,
+	                            &spent, &lost, &of_requests, &packets, &flow_control, &overhead, &name,
+	                            &digest, &mixed, &pools, &granted) < 0)
 		return false;
 	struct meter *meter = meter_new(saver->state, sandbox, (uint64_t)key, host, of_requests);
 	struct balance *payload = &meter->accounts[ACCOUNT_PAYLOAD];
@@ -223,6 +265,7 @@ static bool load_meter(json_t *row, void *context) {
 		meter->name = must_copy(json_string_value(name));
 	}
 	meter->digest = (uint64_t)json_integer_value(digest);
+	meter->granted = json_integer_value(granted);
 	meter->mixed = json_integer_value(mixed);
 	meter->pools = json_is_null(pools) ? pools_in_format_1(meter) : (uint64_t)json_integer_value(pools);
 	meter->leases->of[ACCOUNT_PAYLOAD].counted = (uint64_t)counted;

@@ -13,10 +13,10 @@ static const struct {
 } tables[TABLE_COUNT] = {
 	[TABLE_SANDBOXES] = { "sandboxes",
 	                      "key INTEGER PRIMARY KEY, name, absent_since_ms, containment, losses, pooled, "
-	                      "busy, idle_losses, pooled_flow_control, pooled_overhead" },
-	[TABLE_METERS] = { "meters",
-	                   "key INTEGER PRIMARY KEY, sandbox, host, counted, lease_open, spent, "
-	                   "lost, of_requests, packets, flow_control, overhead, name, digest, mixed, pools" },
+	                      "busy, idle_losses, pooled_flow_control, pooled_overhead, grants" },
+	[TABLE_METERS] = { "meters", "key INTEGER PRIMARY KEY, sandbox, host, counted, lease_open, spent, "
+	                             "lost, of_requests, packets, flow_control, overhead, name, digest, "
+	                             "mixed, pools, granted" },
 	[TABLE_BINDINGS] = { "bindings", "key INTEGER PRIMARY KEY, sandbox, name, address, expires_ms" },
 	[TABLE_FLOWS] = { "flows", "key INTEGER PRIMARY KEY, sandbox, host, source, source_port, address, "
 	                           "port, named, judged_end" },

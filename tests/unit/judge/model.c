@@ -155,7 +155,7 @@ static void verdict(void *context, uint32_t id, enum passage passage, uint32_t t
 	struct model *model = context;
 	if (id < model->machinery->first_alive)
 		return;
-	if (passage == PASSAGE_GRANT)
+	if (passage == PASSAGE_CHARGED)
 		leave(model, model->machinery->queued[id], &model->machinery->objects[tag - 1]);
 	else if (passage == PASSAGE_RETRY)
 		pass_on_lease(model, model->machinery->queued[id]);
