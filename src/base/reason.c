@@ -37,6 +37,15 @@ static const struct {
 	[REASON_POLICY_FAULTY] = { "policy_faulty", "the policy has a fault, so nothing is allowed" },
 	[REASON_PARSER_FAILED] = { "parser_failed", "the parser failed, on these bytes or just before them" },
 	[REASON_HOST_DENIED] = { "host_denied", "the operator's deny list has this host" },
+	[REASON_TCP_OPTION_NOT_ALLOWED] = { "tcp_option_not_allowed",
+	                                    "after the SYN, only timestamps and SACK may be sent" },
+	[REASON_PACKET_INVALID] = { "packet_invalid",
+	                            "the packet does not fit its connection, or is not tracked" },
+	[REASON_FRAGMENT_TOO_SMALL] = { "fragment_too_small",
+	                                "only the last fragment may be under 1,200 bytes" },
+	[REASON_RATE_LIMITED] = { "rate_limited", "too many packets a second needed a decision" },
+	[REASON_WRONG_INTERFACE] = { "wrong_interface",
+	                             "a governed packet came in on an interface that is not governed" },
 };
 
 const char *reason_code(enum reason reason) {

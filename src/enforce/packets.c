@@ -84,6 +84,11 @@ static void serve(struct enforcer *enforcer, const struct queued *queued, bool *
 	struct arrival arrival;
 	struct decision decision;
 	describe(enforcer, queued, &arrival);
+	if (queued->dropped) {
+		judge_dropped(enforcer->state, &arrival, queued->dropped);
+		queue_verdict(&enforcer->judge_queue, queued->id, QUEUE_DROP);
+		return;
+	}
 	if (new_pods_serve(enforcer, &arrival))
 		return;
 	/* The end of a connection was announced before the SYN that reuses its ports was queued. */

@@ -48,7 +48,7 @@ static void plan_node(struct elements *layout, const struct node_config *node) {
 		EACH(address, self->addresses, self->address_count)
 			plan_control_port(layout, node, address, port);
 		if (port->protocol == IPPROTO_UDP && port->number == DHCP_SERVER_PORT)
-			plan_control_port(layout, node, &(struct address){ .family = AF_INET }, port);
+			elements_add(layout, SET_DHCP_LINKS, self->interface.name, NULL, "");
 	}
 }
 

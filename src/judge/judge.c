@@ -165,6 +165,19 @@ void judge_packet(struct state *state, struct flow *flow, const struct arrival *
 		sandbox && decision->reply.length && !decision->flow && is_flooding(state, sandbox);
 }
 
+void judge_dropped(struct state *state, const struct arrival *arrival, enum reason reason) {
+	const struct tuple tuple =
+		arrival->returning ? tuple_reversed(&arrival->packet.tuple) : arrival->packet.tuple;
+	struct event event = { EVENT_FLOW, sandbox_at(state, &tuple.source), .tuple = &tuple,
+		               .refusal = reason };
+	if (!arrival->returning &&
+	    (!event.sandbox || strcmp(event.sandbox->config->interface.name, arrival->interface) != 0)) {
+		event.sandbox = node_behind(state, arrival);
+		event.interface = arrival->interface;
+	}
+	announce(state, &event);
+}
+
 enum reason judge_review(struct state *state, struct flow *flow, const char *host, bool to_control_node) {
 	struct sandbox *sandbox = flow->sandbox;
 	struct route route = { sandbox, &flow->tuple, to_control_node, true };

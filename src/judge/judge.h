@@ -42,6 +42,8 @@ bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arriva
 /* `flow` is the one with the packet's tuple, or its reverse if it is returning; NULL if there is none. */
 void judge_packet(struct state *state, struct flow *flow, const struct arrival *arrival,
                   struct decision *decision);
+/* Only tells of a packet that the rules have dropped. */
+void judge_dropped(struct state *state, const struct arrival *arrival, enum reason reason);
 /* For a flow that is due and holds packets. */
 void judge_waiting(struct state *state, struct flow *flow, bool to_control_node, struct decision *decision);
 /* Takes in the conntrack mark. Returns whether it needs setting again. */

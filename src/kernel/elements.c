@@ -28,6 +28,7 @@ static const struct {
 	[SET_SOURCES] = { "sources", .fields = INTERFACE | ADDRESS },
 	[SET_EXEMPT] = { "exempt", .fields = ADDRESS },
 	[SET_CONTROL_PORTS] = { "control_ports", .fields = INTERFACE | ADDRESS | PORT },
+	[SET_DHCP_LINKS] = { "dhcp_links", .fields = INTERFACE },
 	[SET_RESOLVERS] = { "resolvers", .fields = ADDRESS },
 	[SET_QUARANTINED] = { "quarantined", .fields = ADDRESS },
 	[SET_SUPERVISED] = { "supervised", .fields = ADDRESS },

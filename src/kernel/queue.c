@@ -8,12 +8,19 @@
 #include <errno.h>
 #include <libnetfilter_queue/libnetfilter_queue.h>
 #include <linux/netfilter.h>
+#include <linux/sock_diag.h>
 #include <stdlib.h>
 #include <string.h>
 
 _Static_assert(QUEUE_DROP == NF_DROP && QUEUE_ACCEPT == NF_ACCEPT && QUEUE_REPEAT == NF_REPEAT, "verdicts");
 
 #define ATTRIBUTES_SIZE 1024
+/*
+ * Only root can read how many packets a full queue has dropped, while a socket tells its owner. So the socket
+ * is the limit. The kernel doubles its size, and takes about a kilobyte for a small packet.
+ */
+#define SOCKET_SIZE (32 * MIB)
+#define QUEUE_LENGTH (1 << 20)
 
 int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy) {
 	queue->number = number;
@@ -22,7 +29,8 @@ int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy) {
 	queue->socket = netlink_open(NETLINK_NETFILTER, 0);
 	if (!queue->socket)
 		return -errno;
-	netlink_reserve(queue->socket, SO_RCVBUF, 128 * MIB);
+	netlink_reserve(queue->socket, SO_RCVBUF,
+	                bytes_to_copy == QUEUE_WHOLE_PACKETS ? 2 * SOCKET_SIZE : SOCKET_SIZE);
 
 	struct request request = { 0 };
 	struct nlmsghdr *message = nfq_nlmsg_put(request.bytes, NFQNL_MSG_CONFIG, number);
@@ -71,6 +79,9 @@ static bool parse(const struct nlmsghdr *message, struct queued *out) {
 		.aggregate = number_or_zero(attributes[NFQA_SKB_INFO]) & NFQA_SKB_GSO,
 		.returning = header->hook == NF_INET_POST_ROUTING,
 	};
+	if (out->priority & 1 && out->priority > QUEUE_DROPPED(REASON_NONE) &&
+	    out->priority < QUEUE_DROPPED(REASON_COUNT))
+		out->dropped = (out->priority - QUEUE_DROPPED(REASON_NONE)) / 2;
 	out->length = MAX(out->copied, number_or_zero(attributes[NFQA_CAP_LEN]));
 	return true;
 }
@@ -146,31 +157,23 @@ void queue_flush(struct queue *queue) {
 	queue->verdicts_size = 0;
 }
 
-enum { NUMBER = 0, QUEUE_FULL = 5, SOCKET_FULL = 6, COLUMNS };
+uint64_t queue_drops(const struct queue *queue) {
+	uint32_t memory[SK_MEMINFO_VARS] = { 0 };
+	if (queue->socket)
+		getsockopt(mnl_socket_get_fd(queue->socket), SOL_SOCKET, SO_MEMINFO, memory,
+		           &(socklen_t){ sizeof memory });
+	return memory[SK_MEMINFO_DROPS];
+}
 
 /* The kernel lists a queue for as long as some program has it open. */
-static bool read_listing(uint16_t number, uint64_t columns[COLUMNS]) {
+bool queue_is_taken(uint16_t number) {
 	FILE *table = fopen("/proc/self/net/netfilter/nfnetlink_queue", "re");
 	bool found = false;
 	char line[256];
 	if (!table)
 		return false;
-	while (!found && fgets(line, sizeof line, table)) {
-		char *at = line;
-		for (size_t i = 0; i < COLUMNS; i++)
-			columns[i] = strtoull(at, &at, 10);
-		found = columns[NUMBER] == number;
-	}
+	while (!found && fgets(line, sizeof line, table))
+		found = strtoul(line, NULL, 10) == number;
 	fclose(table);
 	return found;
-}
-
-uint64_t queue_drops(const struct queue *queue) {
-	uint64_t columns[COLUMNS];
-	return read_listing(queue->number, columns) ? columns[QUEUE_FULL] + columns[SOCKET_FULL] : 0;
-}
-
-bool queue_is_taken(uint16_t number) {
-	uint64_t columns[COLUMNS];
-	return read_listing(number, columns);
 }

@@ -2,16 +2,18 @@
 /* One NFQUEUE. It never fails open: what does not fit, the kernel drops. */
 #pragma once
 
+#include "base/reason.h"
 #include "kernel/netlink.h"
 
 #define QUEUE_BATCH 32
-#define QUEUE_LENGTH 65536
 #define QUEUE_WHOLE_PACKETS 0xffff
 
 /* Packet priorities, which no sandbox can set. These are odd, like a carrier's; a counter's tag is even. */
 #define QUEUE_GRANTED 0xe63d0001U      /* from the daemon: it needs no mark */
 #define QUEUE_FLOW_CONTROL 0xe63d0003U /* to the daemon: it is a download's small payload */
 #define QUEUE_QUOTAS_RESET 0xe63d0005U /* to the daemon: someone has run `nft reset quotas` */
+/* To the daemon: the rules have dropped it for this reason, and it comes only to be logged. */
+#define QUEUE_DROPPED(reason) (0xe63e0001U + 2 * (uint32_t)(reason))
 
 struct queued {
 	uint32_t id;
@@ -19,8 +21,9 @@ struct queued {
 	size_t copied, length;
 	unsigned interface; /* that it came in on */
 	uint32_t priority;
-	bool aggregate; /* will leave as several packets */
-	bool returning; /* on its way to a sandbox */
+	enum reason dropped; /* if its priority is QUEUE_DROPPED() */
+	bool aggregate;      /* will leave as several packets */
+	bool returning;      /* on its way to a sandbox */
 };
 
 enum queue_verdict { QUEUE_DROP = 0, QUEUE_ACCEPT = 1, QUEUE_REPEAT = 4 };
@@ -51,7 +54,7 @@ void queue_split(struct queue *queue, uint32_t id);
 void queue_flush(struct queue *queue);
 bool queue_is_empty(const struct queue *queue);
 
-/* Packets that the kernel dropped because this queue or its socket was full. */
+/* Packets that the kernel dropped because this queue's socket was full. */
 uint64_t queue_drops(const struct queue *queue);
 /* Whether any program in this network namespace has that queue open. */
 bool queue_is_taken(uint16_t number);

@@ -46,6 +46,11 @@ char *ruleset_script(const struct ruleset_options *options, const struct element
 	define_priority(script, "granted", QUEUE_GRANTED);
 	define_priority(script, "flow_control", QUEUE_FLOW_CONTROL);
 	define_priority(script, "quotas_reset", QUEUE_QUOTAS_RESET);
+	define_priority(script, "odd_option", QUEUE_DROPPED(REASON_TCP_OPTION_NOT_ALLOWED));
+	define_priority(script, "invalid", QUEUE_DROPPED(REASON_PACKET_INVALID));
+	define_priority(script, "small_fragment", QUEUE_DROPPED(REASON_FRAGMENT_TOO_SMALL));
+	define_priority(script, "too_fast", QUEUE_DROPPED(REASON_RATE_LIMITED));
+	define_priority(script, "wrong_interface", QUEUE_DROPPED(REASON_WRONG_INTERFACE));
 	fputs("add table inet " NFT_TABLE "\ndelete table inet " NFT_TABLE "\n"
 	      "add table arp " NFT_TABLE "\ndelete table arp " NFT_TABLE "\n",
 	      script);

@@ -97,7 +97,7 @@ static bool take_tcp(struct cursor *c, struct packet *out) {
 	size_t size = (size_t)(offset >> 4) * 4;
 	if (size < TCP_HEADER || !cursor_take(c, size - TCP_HEADER, &options))
 		return false;
-	out->odd_options = !read_options(options, &out->options) && (out->flags & TH_SYN);
+	out->odd_options = (!read_options(options, &out->options) || offset & 0xf) && (out->flags & TH_SYN);
 	return true;
 }
 

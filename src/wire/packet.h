@@ -25,7 +25,10 @@ struct packet {
 	uint32_t payload_length; /* on the wire */
 	uint32_t seq, ack;
 	uint8_t flags; /* TH_SYN and the like */
-	/* A SYN has an option other than one well-formed MSS, window scale, SACK-permitted and timestamp. */
+	/*
+	 * A SYN has an option other than one well-formed MSS, window scale, SACK-permitted and timestamp, or
+	 * a flag beyond those eight. Accurate ECN is asked for by such a flag, and then sends options.
+	 */
 	bool odd_options;
 	struct tcp_options options;
 	uint16_t window;

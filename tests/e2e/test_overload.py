@@ -18,6 +18,7 @@ import pytest
 from faults import ECHO, METERED, assert_shut, frozen, limited, open_echo
 from lab import wait_until
 from lab.client import echoes, offer
+from lab.programs import HAS_OTHER_USERS, copy_programs
 from lab.servers import ELSEWHERE, SINK
 
 SYS_PIDFD_GETFD = 438
@@ -30,7 +31,7 @@ def judge_queue(lab):
 
 
 def shrink_queue_buffer(lab):
-    """Filling the real one would take a quarter of a gigabyte."""
+    """Filling the real one takes 128 MiB."""
     libc, process = ctypes.CDLL(None, use_errno=True), os.pidfd_open(lab.daemon.pid)
     for entry in Path(f"/proc/{lab.daemon.pid}/fd").iterdir():
         with contextlib.suppress(FileNotFoundError):
@@ -60,12 +61,12 @@ def wait_drained(lab):
     wait_until(lambda: judge_queue(lab)[2] == 0, "the queue to drain", 60)
 
 
-@pytest.mark.parametrize("full", ["queue", "socket"])
-def test_overflow_drops_counts_and_recovers(lab, full):
+@pytest.mark.parametrize("buffer", ["real", "small"])
+def test_overflow_drops_counts_and_recovers(lab, buffer):
     lab.sink(ECHO, echo=True)
     agent = lab.start(limited())
     neighbour, capture = open_echo(lab.sandbox("agent-2")), lab.capture()
-    if full == "socket":
+    if buffer == "small":
         shrink_queue_buffer(lab)
     with frozen(lab):
         flood_until_dropped(lab, agent)
@@ -76,7 +77,21 @@ def test_overflow_drops_counts_and_recovers(lab, full):
     assert capture.packets(METERED) == []
     counters = lab.status()["counters"]
     assert counters["queue_drops"] > 1000
-    assert counters["queue_overflows"] > 0 or full == "queue"
+    assert counters["queue_overflows"] > 0
+
+
+@pytest.mark.skipif(not HAS_OTHER_USERS, reason="needs a second user")
+def test_a_daemon_that_is_not_root_counts_drops(lab):
+    lab.daemon.binary = copy_programs(lab.dir / "programs")
+    lab.configure()
+    os.chown(lab.dir, 1000, 1000)
+    lab.daemon.start(prefix=["setpriv", "--reuid=1000", "--regid=1000", "--clear-groups",
+                             "--inh-caps=+net_admin,+net_raw", "--ambient-caps=+net_admin,+net_raw"])
+    shrink_queue_buffer(lab)
+    with frozen(lab):
+        flood_until_dropped(lab, lab.sandbox())
+    wait_drained(lab)
+    assert lab.status()["counters"]["queue_drops"] == sum(judge_queue(lab)[5:7]) > 1000
 
 
 def test_burst_of_10000_connections(lab, agent):
