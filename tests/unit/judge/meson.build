@@ -8,3 +8,4 @@ foreach name : ['decisions', 'spending']
                   link_args: '-Wl,--wrap=file_read,--wrap=store_put'),
        suite: 'judge', timeout: 120)
 endforeach
+test('judge-info', executable('test-info', 'info.c', dependencies: [core, cmocka]), suite: 'judge')
