@@ -23,8 +23,12 @@ packages_for() {
 	quick) packages_for unit && packages_for e2e ;;
 	fuzz) echo clang libclang-rt-dev ;;
 	e2e) echo bash-completion iputils-ping slirp4netns fish prometheus tmux zsh \
+		fcgiwrap golang-go libnss3-tools netcat-openbsd python3-pip \
 		systemd conntrack etcd-server git musl-tools nodejs openssh-client openssh-server procps \
-		python3-h2 python3-pytest python3-pytest-timeout python3-pytest-xdist squid-openssl ;;
+		python3-h2 python3-pytest python3-pytest-timeout python3-pytest-xdist squid-openssl
+		command -v npm >/dev/null || echo npm
+		# Ubuntu's is a snap, which cannot run in the lab.
+		! grep -qx ID=debian /etc/os-release || echo chromium ;;
 	vm | cluster) packages_for deb && packages_for unit &&
 		echo debian-archive-keyring e2fsprogs fakeroot mmdebstrap python3-pytest python3-pytest-timeout \
 		qemu-system-x86 ;;
@@ -40,6 +44,7 @@ packages_for() {
 units_of() {
 	case $1 in
 	etcd-server) echo etcd.service ;;
+	fcgiwrap) echo fcgiwrap.service fcgiwrap.socket ;;
 	nginx) echo nginx.service ;;
 	haproxy) echo haproxy.service ;;
 	squid-openssl) echo squid.service ;;

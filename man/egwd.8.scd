@@ -528,6 +528,48 @@ remedy. Payloads and URL queries are never logged.
 	The parser crashed, was late or gave an impossible answer, on these bytes or
 	just before them. See PROCESSES.
 
+# THE SANDBOX'S PAGE
+
+From inside a sandbox, *curl http://egwd.internal/* gives one line of JSON about
+that sandbox alone. The *see* field of egwd's 403 points there. The page needs no
+entry in a policy, and works in quarantine, in audit mode and under *egwd exec*.
+A node that is cut gets no answer.
+
+*sandbox*, *state*
+	Its name, and *active*, *quarantined* or *closed*. A quarantine may also have
+	a *reason_code*.
+
+*advice*
+	A fixed sentence for an agent.
+
+*throttles*
+	The hosts that a budget has held back, each with *host*, *on_exceed* and
+	*ends_in_seconds*. That time supposes that the sandbox sends no more. A
+	*throttle* ends when half of its limit is free, and *refuse* ends when there
+	is any room. The time is null for *bytes_total*.
+
+*refusals*
+	What was refused in the last hour, newest first and without repeats. Each has
+	*host* or *address*, *reason_code*, *reason* and *seconds_ago*. All but
+	lookups have a *port*. What audit mode only reported is left out.
+
+*more*
+	Present if some entries did not fit. The page is one packet, which holds
+	about six.
+
+The page gives no limit and no spending, so it does not help an agent to stay
+just under a *deny* budget. It does not give the operator's reason for a
+quarantine. A sandbox may ask ten times a second, after a burst of 20, and
+beyond that gets a 429.
+
+The name's addresses are 203.0.113.254 and 2001:db8:ffff::fe, which are reserved
+for documentation. No TCP to them leaves the control node. egwd also answers a
+request for the page that is sent to one of the *proxies*. In quarantine the
+proxy is out of reach, so use *curl --noproxy '\*'*.
+
+An agent behind an OpenShell supervisor has no such page. It gets OpenShell's own
+403, to which egwd can add only the reason code.
+
 # FAULTS
 
 While the daemon is stopped, dead or overloaded, no new connection leaves. Open
