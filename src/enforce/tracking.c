@@ -73,6 +73,11 @@ struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow) {
 		flow->probed = true;
 		tracking_provoke_server(enforcer, &connection, flow);
 	}
+	if (!error && connection.half_closed) {
+		flow_half_close(enforcer->state, flow);
+		if (flow_needs_keeping(flow) && connection.seconds_left < HALF_CLOSED_SECONDS)
+			conntrack_keep(&enforcer->conntrack, &flow->tuple, HALF_CLOSED_SECONDS);
+	}
 	if (!error && connection.closed) {
 		tracking_give_held(enforcer, flow, QUEUE_DROP, 0);
 		flow_close(enforcer->state, flow);
@@ -90,6 +95,8 @@ static void take_event(const struct connection *connection, void *context) {
 		forget(enforcer, flow);
 	} else if (connection->closed && !flow->closed) {
 		flow_look_now(enforcer->state, flow); /* this event has no counters */
+	} else if (connection->half_closed) {
+		flow_half_close(enforcer->state, flow);
 	}
 }
 

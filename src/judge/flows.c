@@ -39,7 +39,7 @@ void flow_look_now(struct state *state, struct flow *flow) {
 
 /* Events tell of a flow's end. A look is only for lost ones and for fresh counts, so many flows get fewer. */
 static bool is_routine(const struct state *state, const struct flow *flow) {
-	return flow->routine && flow->state == FLOW_ADMITTED && !flow->handshake &&
+	return flow->routine && flow->state == FLOW_ADMITTED && !flow->handshake && !flow->half_closed &&
 	       HASH_COUNT(state->flows) > MANY_FLOWS;
 }
 
@@ -80,10 +80,12 @@ static void set_meter(struct flow *flow, struct meter *meter) {
 	if (flow->meter) {
 		flow->meter->flow_count--;
 		flow->meter->open_count -= !flow->closed;
+		flow->meter->half_closed_count -= flow->half_closed;
 	}
 	if (meter) {
 		meter->flow_count++;
 		meter->open_count += !flow->closed;
+		meter->half_closed_count += flow->half_closed;
 	}
 	flow->meter = meter;
 }
@@ -137,9 +139,38 @@ void flow_count(struct state *state, struct flow *flow, uint64_t bytes_out, uint
 	flow->packets_in = packets_in;
 }
 
+void flow_half_close(struct state *state, struct flow *flow) {
+	if (flow->half_closed || flow->closed || flow->state == FLOW_DNS)
+		return;
+	flow->half_closed = true;
+	if (flow->meter)
+		flow->meter->half_closed_count++;
+	TAILQ_INSERT_TAIL(&flow->sandbox->half_closed, flow, of_half_closed);
+	/* Most have closed by then. One that holds packets is due sooner. */
+	if (!flow->handshake || !flow->handshake->held_count)
+		flow_look_in(state, flow, FLOW_FIRST_LOOK_MS);
+}
+
+bool flow_needs_keeping(struct flow *flow) {
+	uint64_t before = flow->bytes_when_kept;
+	if (flow->half_closed)
+		flow->bytes_when_kept = flow->bytes_out + flow->bytes_in;
+	return flow->bytes_when_kept != before;
+}
+
+static void end_half_close(struct flow *flow) {
+	if (!flow->half_closed)
+		return;
+	flow->half_closed = false;
+	if (flow->meter)
+		flow->meter->half_closed_count--;
+	TAILQ_REMOVE(&flow->sandbox->half_closed, flow, of_half_closed);
+}
+
 void flow_close(struct state *state, struct flow *flow) {
 	if (flow->closed)
 		return;
+	end_half_close(flow);
 	flow->closed = true;
 	if (flow->meter)
 		flow->meter->open_count--;
@@ -180,6 +211,7 @@ void flow_free(struct state *state, struct flow *flow) {
 	struct sandbox *sandbox = flow->sandbox;
 	if (!flow->closed && flow->state == FLOW_DNS)
 		sandbox->dns_flow_count--;
+	end_half_close(flow);
 	flow_drop_handshake(flow);
 	flow_queues_free(state, flow);
 	set_meter(flow, NULL);

@@ -16,6 +16,7 @@
 #define FLOW_FIRST_LOOK_MS SECOND_MS
 #define HANDSHAKE_WITHIN_MS SECOND_MS /* the ruleset passes the ACK that a SYN paid for only so long */
 #define FLOW_LOOK_MS (30 * SECOND_MS)
+#define HALF_CLOSED_SECONDS 3600 /* of silence; conntrack by itself allows a minute */
 
 enum flow_state {
 	FLOW_PENDING,
@@ -48,7 +49,7 @@ struct handshake {
 struct flow {
 	struct record record;
 	UT_hash_handle hh;
-	TAILQ_ENTRY(flow) of_sandbox, on_wheel;
+	TAILQ_ENTRY(flow) of_sandbox, on_wheel, of_half_closed;
 	struct tuple tuple;
 	struct sandbox *sandbox;
 	struct handshake *handshake;
@@ -57,13 +58,14 @@ struct flow {
 	struct flow_queue *queues; /* NULL until a packet has had to wait */
 	struct host_stats *stats;
 	uint64_t bytes_out, bytes_in, packets_in;
-	uint64_t since_ms;   /* in this state */
-	uint32_t judged_end; /* the sequence number after the bytes that it was admitted on */
+	uint64_t bytes_when_kept; /* both ways, when its half-closed entry was last given more time */
+	uint64_t since_ms;        /* in this state */
+	uint32_t judged_end;      /* the sequence number after the bytes that it was admitted on */
 	uint16_t wheel_slot;
 	uint8_t looks_skipped;
 	bool routine; /* nothing asked for its next look */
 	enum flow_state state;
-	bool named, unanswered, closed, mark_due, lifeline, probed;
+	bool named, unanswered, half_closed, closed, mark_due, lifeline, probed;
 };
 
 struct flow *flow_find(const struct state *state, const struct tuple *tuple);
@@ -78,6 +80,10 @@ uint8_t flow_mark(const struct flow *flow);
 /* Takes in conntrack's counters. */
 void flow_count(struct state *state, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
                 uint64_t packets_in);
+/* It stays open, but makes way when its sandbox needs a flow or a slot. Not for a DNS stream. */
+void flow_half_close(struct state *state, struct flow *flow);
+/* After fresh counters: whether to give its entry HALF_CLOSED_SECONDS, because a packet has undone that. */
+bool flow_needs_keeping(struct flow *flow);
 void flow_close(struct state *state, struct flow *flow);
 /* Gives up its meter, once conntrack has forgotten it. */
 void flow_refuse(struct state *state, struct flow *flow);

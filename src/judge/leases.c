@@ -227,15 +227,24 @@ void leases_tick(struct state *state) {
 	ledger_rest(state);
 }
 
+static bool is_sooner_spared(const struct meter *meter, const struct meter *other) {
+	if (!meter->open_count != !other->open_count)
+		return !meter->open_count;
+	return meter->leases->used_ms < other->leases->used_ms;
+}
+
 bool leases_free_slot(struct state *state, struct sandbox *sandbox) {
 	struct meter *meter, *oldest = NULL;
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
-		if (meter->leases->slot && !meter->open_count &&
-		    (!oldest || meter->leases->used_ms < oldest->leases->used_ms))
+		if (meter->leases->slot && meter->open_count == meter->half_closed_count &&
+		    (!oldest || is_sooner_spared(meter, oldest)))
 			oldest = meter;
 	if (!oldest || !state->kernel)
 		return false;
 	TAILQ_EACH_SAFE(flow, &sandbox->closed, of_sandbox)
+		if (flow->meter == oldest)
+			KERNEL(state, end_flow, flow);
+	TAILQ_EACH_SAFE(flow, &sandbox->half_closed, of_half_closed)
 		if (flow->meter == oldest)
 			KERNEL(state, end_flow, flow);
 	take_back(state, oldest, ALL_ACCOUNTS);

@@ -47,7 +47,7 @@ struct meter {
 	uint64_t held_ms;           /* when a limit last held it back, or 0; see throttles.h */
 	enum limit held_by;
 
-	size_t flow_count, open_count;
+	size_t flow_count, open_count, half_closed_count;
 	struct leases *leases;     /* its objects in the kernel; see leases.h */
 	struct fleet_share *share; /* the fleet detector's counts; NULL until it has any */
 };

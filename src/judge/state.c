@@ -77,6 +77,7 @@ struct sandbox *sandbox_get(struct state *state, const char *name) {
 	TAILQ_INIT(&sandbox->bindings);
 	TAILQ_INIT(&sandbox->open);
 	TAILQ_INIT(&sandbox->closed);
+	TAILQ_INIT(&sandbox->half_closed);
 	TAILQ_INIT(&sandbox->meters);
 	TAILQ_INIT(&sandbox->queues);
 	HASH_ADD_STR(state->sandboxes, name, sandbox);

@@ -84,6 +84,7 @@ struct sandbox {
 	struct exchange *exchanges; /* oldest first */
 
 	struct flow_list open, closed; /* oldest first */
+	struct flow_list half_closed;  /* some of the open ones, in the order that they became so */
 	bool review_due;               /* a reload has left it in place, and has yet to look at it */
 	size_t saved_flows;            /* from before the start, and not yet matched with conntrack */
 	size_t flow_count, dns_flow_count, held_packets, stream_bytes;

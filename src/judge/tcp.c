@@ -69,15 +69,18 @@ static void judge_syn(struct packet_context *ctx) {
 		judge_second_syn(ctx);
 		return;
 	}
-	/* At the cap, the connection that closed longest ago makes way. */
+	/* At the cap, the connection that closed longest ago makes way, or else one that is half-closed. */
 	bool full = sandbox->flow_count + sandbox->saved_flows >= state->config->flows_per_sandbox;
 	struct flow *spare = ctx->flow || !full ? ctx->flow : TAILQ_FIRST(&sandbox->closed);
-	if ((full && !spare) || (dns && sandbox->dns_flow_count >= DNS_FLOWS_PER_SANDBOX)) {
+	struct flow *half_closed = full && !spare ? TAILQ_FIRST(&sandbox->half_closed) : NULL;
+	if ((full && !spare && !half_closed) || (dns && sandbox->dns_flow_count >= DNS_FLOWS_PER_SANDBOX)) {
 		refuse(ctx, REASON_LIMIT_REACHED, NULL);
 		return;
 	}
 	if (!pass_syn(ctx))
 		return;
+	if (half_closed)
+		state->kernel->end_flow(state->kernel_context, half_closed);
 	if (spare && spare->state != FLOW_REFUSED)
 		ctx->decision->forget = spare->tuple;
 	if (spare)

@@ -16,18 +16,19 @@ static void filter_events(struct mnl_socket *events, uint32_t own_port) {
 	BPF_STMT(BPF_LDX | BPF_IMM, type), BPF_STMT(BPF_LD | BPF_B | BPF_ABS, SKF_AD_OFF + (how))
 	struct sock_filter program[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct nlmsghdr, nlmsg_pid)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, htonl(own_port), 17, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, htonl(own_port), 18, 0),
 		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(struct nlmsghdr, nlmsg_type)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, htons(MESSAGE(IPCTNL_MSG_CT_DELETE)), 14, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, htons(MESSAGE(IPCTNL_MSG_CT_DELETE)), 15, 0),
 		BPF_STMT(BPF_LD | BPF_IMM, sizeof(struct nlmsghdr) + sizeof(struct nfgenmsg)),
 		FIND(SKF_AD_NLATTR, CTA_PROTOINFO),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 11, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 12, 0),
 		FIND(SKF_AD_NLATTR_NEST, CTA_PROTOINFO_TCP),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 8, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 9, 0),
 		FIND(SKF_AD_NLATTR_NEST, CTA_PROTOINFO_TCP_STATE),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 5, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, 0, 6, 0),
 		BPF_STMT(BPF_MISC | BPF_TAX, 0),
 		BPF_STMT(BPF_LD | BPF_B | BPF_IND, sizeof(struct nlattr)),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, TCP_CONNTRACK_CLOSE_WAIT, 2, 0),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, TCP_CONNTRACK_TIME_WAIT, 1, 0),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, TCP_CONNTRACK_CLOSE, 0, 1),
 		BPF_STMT(BPF_RET | BPF_K, UINT32_MAX),
@@ -111,6 +112,8 @@ static void read_connection(const struct nlmsghdr *message, void *out) {
 		.packets_in = nfct_get_attr_u64(entry, ATTR_REPL_COUNTER_PACKETS),
 		.counted = nfct_attr_is_set(entry, ATTR_ORIG_COUNTER_BYTES) > 0,
 		.closed = state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE,
+		.half_closed = state == TCP_CONNTRACK_CLOSE_WAIT,
+		.seconds_left = nfct_get_attr_u32(entry, ATTR_TIMEOUT),
 		.offloaded = nfct_get_attr_u32(entry, ATTR_STATUS) & IPS_OFFLOAD,
 		.gone = message->nlmsg_type == MESSAGE(IPCTNL_MSG_CT_DELETE),
 	};
@@ -130,6 +133,13 @@ int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, u
 	struct nlmsghdr *message = request_about(&request, IPCTNL_MSG_CT_NEW, tuple);
 	mnl_attr_put_u32(message, CTA_MARK, htonl(value & mask));
 	mnl_attr_put_u32(message, CTA_MARK_MASK, htonl(mask));
+	return netlink_ask(conntrack->requests, message, NULL, NULL);
+}
+
+int conntrack_keep(struct conntrack *conntrack, const struct tuple *tuple, uint32_t seconds) {
+	struct request request;
+	struct nlmsghdr *message = request_about(&request, IPCTNL_MSG_CT_NEW, tuple);
+	mnl_attr_put_u32(message, CTA_TIMEOUT, htonl(seconds));
 	return netlink_ask(conntrack->requests, message, NULL, NULL);
 }
 

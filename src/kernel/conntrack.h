@@ -12,7 +12,9 @@ struct connection {
 	uint64_t bytes_out, bytes_in, packets_in;
 	bool counted; /* events other than the last carry no counters */
 	bool closed, gone;
-	bool offloaded; /* a flowtable forwards it, past every rule */
+	bool half_closed;      /* one side has sent its FIN, and the other may go on */
+	uint32_t seconds_left; /* until conntrack forgets it, unless a packet comes */
+	bool offloaded;        /* a flowtable forwards it, past every rule */
 };
 
 struct conntrack {
@@ -30,6 +32,8 @@ int conntrack_open(struct conntrack *conntrack);
 void conntrack_close(struct conntrack *conntrack);
 int conntrack_get(struct conntrack *conntrack, const struct tuple *tuple, struct connection *out);
 int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, uint32_t value, uint32_t mask);
+/* The next packet puts the usual timeout back. */
+int conntrack_keep(struct conntrack *conntrack, const struct tuple *tuple, uint32_t seconds);
 int conntrack_delete(struct conntrack *conntrack, const struct tuple *tuple);
 /* Starts a list of the TCP and the offloaded connections. The last must have been read to its end. */
 int conntrack_list(struct conntrack *conntrack);
@@ -37,6 +41,6 @@ int conntrack_list(struct conntrack *conntrack);
 bool conntrack_read_list(struct conntrack *conntrack, size_t pages, connection_reader *read, void *context);
 /* Both of those, to the end. */
 void conntrack_dump(struct conntrack *conntrack, connection_reader *read, void *context);
-/* TCP connections that have closed or gone, other than by conntrack_delete(). */
+/* TCP connections that have closed, half-closed or gone, other than by conntrack_delete(). */
 void conntrack_read_events(struct conntrack *conntrack, connection_reader *read, void *context);
 struct conntrack_usage conntrack_usage(struct conntrack *conntrack);
