@@ -2,7 +2,6 @@
 /* egwd bound: the most that can leave, from the configuration and any running daemon's grants, or from one
  * policy. */
 #include "policy/bound.h"
-#include "cli/client.h"
 #include "cli/grant.h"
 #include "cli/show.h"
 
@@ -154,21 +153,6 @@ static void show_entry(const json_t *entry, const char *kind, const char *name, 
 		           duration_text((uint64_t)json_integer_value(time)).text);
 	else
 		show_field("100 GB would take", "less than a minute");
-}
-
-static json_t *fetch_grants(const struct config *config) {
-	AUTO_JSON json_t *request = must(json_pack("{ss}", "command", "grants"));
-	AUTO_JSON json_t *reply = NULL;
-	json_t *grants = must(json_object());
-	int error = client_exchange_pages(config->socket, request, &reply);
-	if (error ? !client_found_no_daemon(error) : get_number(reply, "status") != 0)
-		fail("any grants are left out, since the daemon did not list them: %s",
-		     error ? strerror(-error) : get_text(reply, "message"));
-	JSON_EACH(grant, json_object_get(json_object_get(reply, "result"), "grants")) {
-		const char *name = get_text(grant, "sandbox");
-		json_array_append(json_object_get(grants, name) ?: put_array(grants, name), grant);
-	}
-	return grants;
 }
 
 static json_t *describe_config(const struct config *config, const char *only) {

@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* egwd explain: what a policy says about one host and port, by the same code that the daemon asks. */
 #include "cli/client.h"
+#include "cli/grant.h"
 #include "core/additions.h"
+#include "judge/grants.h"
 #include "policy/address_class.h"
 #include "policy/coverage.h"
 #include "policy/deny.h"
@@ -40,10 +42,13 @@ static void print_budget(const struct budget *budget) {
 
 static void print_allowed(const struct config *config, const struct sandbox_config *sandbox,
                           const struct destination *to, struct policy_answer answer) {
-	print_endpoint("rule", answer.endpoint);
+	if (answer.endpoint)
+		print_endpoint("rule", answer.endpoint);
 	if (answer.needs_name)
 		puts("  needs: this name as the TLS server name or HTTP Host");
-	printf("  meter: %s\n", policy_meter_name(sandbox->policy, to->host));
+	printf("  meter: %s\n", policy_lists(sandbox->policy, to->host)
+	                                ? policy_meter_name(sandbox->policy, to->host)
+	                                : to->host);
 	EACH_BIT(index, budgets_covering(config, sandbox, to->host))
 		print_budget(budget_at(config, sandbox, index));
 }
@@ -73,11 +78,31 @@ static int misuse(const char *cause, const char *text, const char *remedy) {
 	return EXIT_USAGE;
 }
 
+static json_t *grants_reaching(const struct config *config, const char *name, const struct destination *to) {
+	AUTO_JSON json_t *all = fetch_grants(config);
+	json_t *reaching = must(json_array());
+	struct destination asked = *to;
+	asked.host = address_parse(to->host, &(struct address){ 0 }) ? NULL : to->host;
+	JSON_EACH(grant, json_object_get(all, name))
+		if (json_is_true(json_object_get(grant, "allows")) &&
+		    strcmp(get_text(grant, "host"), to->host) == 0 &&
+		    grant_reaches((uint16_t)get_number(grant, "port"), &asked))
+			json_array_append(reaching, grant);
+	return reaching;
+}
+
 static int explain(const struct arguments *arguments, const struct config *config,
                    const struct sandbox_config *sandbox, const struct destination *to) {
 	const char *denial = denied_by(config, sandbox, to->host, to->address, to->port);
 	struct policy_answer answer = denial ? (struct policy_answer){ .refusal = REASON_HOST_DENIED }
 	                                     : policy_ask(sandbox->policy, to);
+	AUTO_JSON json_t *grants = answer.refusal && !denial && arguments->sandbox
+	                                   ? grants_reaching(config, sandbox->name, to)
+	                                   : NULL;
+	if (json_array_size(grants))
+		answer = (struct policy_answer){ .needs_name =
+			                                 (to->port == 80 || to->port == 443) &&
+			                                 !address_parse(to->host, &(struct address){ 0 }) };
 	printf(strchr(to->host, ':') ? "[%s]:%u" : "%s:%u", to->host, to->port);
 	if (arguments->address_count)
 		printf(" at %s", address_text(to->address).text);
@@ -86,6 +111,7 @@ static int explain(const struct arguments *arguments, const struct config *confi
 		print_refused(sandbox->policy, to, answer.refusal);
 	else
 		print_allowed(config, sandbox, to, answer);
+	show_grants(grants);
 	if (denial)
 		printf("  deny: %s\n", denial);
 	if (answer.refusal && sandbox->audit)

@@ -40,6 +40,21 @@ struct words pending_counts(const json_t *pending) {
 	return out;
 }
 
+json_t *fetch_grants(const struct config *config) {
+	AUTO_JSON json_t *request = must(json_pack("{ss}", "command", "grants"));
+	AUTO_JSON json_t *reply = NULL;
+	json_t *grants = must(json_object());
+	int error = client_exchange_pages(config->socket, request, &reply);
+	if (error ? !client_found_no_daemon(error) : get_number(reply, "status") != 0)
+		fail("any grants are left out, since the daemon did not list them: %s",
+		     error ? strerror(-error) : get_text(reply, "message"));
+	JSON_EACH(grant, json_object_get(json_object_get(reply, "result"), "grants")) {
+		const char *name = get_text(grant, "sandbox");
+		json_array_append(json_object_get(grants, name) ?: put_array(grants, name), grant);
+	}
+	return grants;
+}
+
 void show_grants(json_t *grants) {
 	JSON_EACH(grant, grants) {
 		AUTO_FREE char *target = grant_target(grant);

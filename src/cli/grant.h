@@ -10,5 +10,7 @@ char *grant_target(const json_t *entry);
 json_t *grant_request_for(const json_t *pending);
 /* "3 lookups, 1 connection" */
 struct words pending_counts(const json_t *pending);
+/* A list for each sandbox that has grants, by its name. Empty if no daemon runs. */
+json_t *fetch_grants(const struct config *config);
 /* A line for each grant in the list. */
 void show_grants(json_t *grants);

@@ -109,15 +109,15 @@ struct grant *grant_next_due(struct state *state) {
  * The sandbox chose the name, and may control where it leads. So a name never reaches the control node, and
  * reaches an internal address only on a port that the operator gave.
  */
-static bool reaches(const struct grant *grant, const struct destination *to) {
-	if (to->udp || port_is_control_plane(to->port) || (grant->port && grant->port != to->port))
+bool grant_reaches(uint16_t port, const struct destination *to) {
+	if (to->udp || port_is_control_plane(to->port) || (port && port != to->port))
 		return false;
 	if (!to->address)
 		return true;
 	enum address_class address_class = address_class_of(to->address);
-	if (address_class == ADDRESS_CLASS_NEVER || (to->control_node && (to->host || !grant->port)))
+	if (address_class == ADDRESS_CLASS_NEVER || (to->control_node && (to->host || !port)))
 		return false;
-	return address_class == ADDRESS_CLASS_PUBLIC || grant->port || !to->host;
+	return address_class == ADDRESS_CLASS_PUBLIC || port || !to->host;
 }
 
 struct policy_answer grants_ask(const struct sandbox *sandbox, const struct destination *to) {
@@ -129,10 +129,11 @@ struct policy_answer grants_ask(const struct sandbox *sandbox, const struct dest
 	TAILQ_FOREACH(grant, &sandbox->grants, of_sandbox) {
 		if (!grant->allows || !is_for(grant, to->host ? to->host : literal.text))
 			continue;
-		if (reaches(grant, to))
+		if (grant_reaches(grant->port, to))
 			return (struct policy_answer){ .needs_name = to->host &&
 				                                     (to->port == 80 || to->port == 443) };
-		bool port_fits = reaches(grant, &(struct destination){ .port = to->port, .udp = to->udp });
+		bool port_fits =
+			grant_reaches(grant->port, &(struct destination){ .port = to->port, .udp = to->udp });
 		if (port_fits)
 			answer.refusal = to->control_node ? REASON_CONTROL_NODE : REASON_ADDRESS_NOT_ALLOWED;
 		else if (answer.refusal == REASON_HOST_NOT_ALLOWED)

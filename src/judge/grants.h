@@ -50,6 +50,8 @@ void grant_spend(struct state *state, struct grant *grant);
 /* One that has expired or is short of bytes, or NULL. */
 struct grant *grant_next_due(struct state *state);
 
+/* Whether a grant of this port reaches the destination, if it is for that host. */
+bool grant_reaches(uint16_t port, const struct destination *to);
 /* The caller has asked `deny`. Gives a refusal unless a grant allows it. */
 struct policy_answer grants_ask(const struct sandbox *sandbox, const struct destination *to);
 /* Whether a grant allows the host on some port. */

@@ -337,6 +337,9 @@ void leases_reopen(struct state *state, bool queue_is_empty) {
 
 bool leases_recover_counter(struct state *state, struct sandbox *sandbox, struct meter *meter,
                             enum account account, struct reading counter, bool leases_known) {
+	/* One that was made during this recovery may have the id of one that was never saved. */
+	if (meter && !meter->record.row && !meter->leases->of[account].tag)
+		meter = NULL;
 	uint64_t unsaved = less_or_zero(counter.bytes, meter ? meter->leases->of[account].counted : 0);
 	if (meter && !leases_count(state, meter, account, counter))
 		return false;

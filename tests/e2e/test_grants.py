@@ -70,6 +70,7 @@ def test_refused_then_granted_then_revoked(lab):
     assert [each["sandbox"] for each in pending(lab)] == ["agent-2"]
     assert "uid 0" in lab.wait_event("grant", sandbox="agent-1", host=SINK)["by"]
     assert f"grant: {SINK}, 59 minutes left, by " in lab.egwd("status", "agent-1").stdout
+    assert f"grant: {SINK}" in lab.egwd("explain", "--sandbox", "agent-1", f"{SINK}:9000").stdout
     [row] = [host for host in bound(lab)["hosts"] if host["host"] == SINK]
     assert row["payload_bytes_per_minute"] == 64 * MIB
 

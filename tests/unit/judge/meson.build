@@ -2,7 +2,7 @@ foreach name : ['history', 'ledger', 'bindings', 'exchanges']
   test('judge-' + name, executable('test-' + name, name + '.c', dependencies: [judge, cmocka]), suite: 'judge',
        timeout: 120)
 endforeach
-foreach name : ['decisions', 'spending']
+foreach name : ['decisions', 'grants', 'spending']
   test('judge-' + name,
        executable('test-' + name, name + '.c', 'model.c', dependencies: [store, parse, cmocka],
                   link_args: '-Wl,--wrap=file_read,--wrap=store_put'),

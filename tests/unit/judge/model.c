@@ -3,6 +3,7 @@
 
 #include "judge/backlog.h"
 #include "judge/containment.h"
+#include "judge/grants.h"
 #include "judge/membership.h"
 #include "parse/parse.h"
 #include "policy/file.h"
@@ -21,6 +22,7 @@ struct object {
 	char sandbox[NAME_SIZE];
 	struct reading counter;
 	uint64_t quota, consumed;
+	bool granted;
 };
 
 struct machinery {
@@ -36,7 +38,8 @@ struct machinery {
 		uint16_t port;
 	} streams[CHANNELS][STREAMS];
 	uint16_t last_port;
-	struct sent *queued; /* by id */
+	uint64_t granted[CHANNELS]; /* and not yet sent */
+	struct sent *queued;        /* by id */
 	size_t queued_count, first_alive;
 
 	json_t *disk, *batch; /* rows by table and key; `batch` is NULL unless a commit is running */
@@ -79,13 +82,14 @@ struct config *model_config(const struct settings *settings) {
 		must_format("network_policies: {r: {endpoints: [%s {host: a.example, port: 9000}, {host: "
 	                    "b.example, port: 9000}, {host: '*.w.example', port: 9000}]}}\n%s",
 	                    settings->more_endpoints ? settings->more_endpoints : "", budget);
-	AUTO_FREE char *text = must_format("resolvers: [198.51.100.53]\n%s"
-	                                   "hosts: {a.example: [203.0.113.0], b.example: [203.0.113.1], "
-	                                   "x.w.example: [203.0.113.2], y.w.example: [203.0.113.3]}\n"
-	                                   "nodes: {box: {interface: sb0%s}}\n"
-	                                   "sandboxes: {s0: {node: box, addresses: [192.0.2.10], policy: p}, "
-	                                   "s1: {node: box, addresses: [192.0.2.11], policy: p}}\n",
-	                                   operators, nodes);
+	AUTO_FREE char *text =
+		must_format("resolvers: [198.51.100.53]\n%s"
+	                    "hosts: {a.example: [203.0.113.0], b.example: [203.0.113.1], "
+	                    "x.w.example: [203.0.113.2], y.w.example: [203.0.113.3]}\n"
+	                    "nodes: {box: {interface: sb0%s}}\n"
+	                    "sandboxes: {s0: {node: box, addresses: [192.0.2.10], policy: p.yaml}, "
+	                    "s1: {node: box, addresses: [192.0.2.11], policy: p.yaml}}\n",
+	                    operators, nodes);
 	config_text = text;
 	policy_text = policy;
 	struct config *config = config_load("/c", &(struct report){ .to = stderr });
@@ -105,6 +109,11 @@ static void leave(struct model *model, struct sent packet, struct object *counte
 		counted_by->counter.bytes += packet.bytes;
 		counted_by->counter.packets++;
 	}
+	if (counted_by && counted_by->granted && packet.account != ACCOUNT_OVERHEAD) {
+		assert_in_range(packet.bytes, 0, model->machinery->granted[packet.channel]);
+		model->machinery->granted[packet.channel] -= packet.bytes;
+		packet.account = ACCOUNT_GRANTED;
+	}
 	packet.at_ms = model->now_ms;
 	*APPEND(model->log, model->log_count) = packet;
 }
@@ -122,7 +131,10 @@ static bool pass_on_lease(struct model *model, struct sent packet) {
 static void add_counter(void *context, struct meter *meter, enum account account) {
 	struct machinery *kernel = ((struct model *)context)->machinery;
 	struct object *object = APPEND(kernel->objects, kernel->object_count);
-	*object = (struct object){ .meter = meter->id, .account = account, .counter.packets = FIRST_PACKET };
+	*object = (struct object){ .meter = meter->id,
+		                   .account = account,
+		                   .counter.packets = FIRST_PACKET,
+		                   .granted = meter->granted };
 	text_copy(object->sandbox, sizeof object->sandbox, meter->sandbox->name);
 	meter->leases->of[account].tag = (uint32_t)kernel->object_count;
 	meter->leases->of[account].packets = FIRST_PACKET;
@@ -235,6 +247,35 @@ static void recover(struct model *model, struct recovery recovery) {
 	kernel->table++;
 }
 
+static void review_flows(struct model *model) {
+	HASH_EACH(flow, model->state.flows) {
+		assert_int_equal(judge_review(&model->state, flow, flow->host, false), REASON_NONE);
+		state_of(model, flow)->meter = flow->meter ? flow->meter->id : 0;
+	}
+}
+
+static struct sandbox *sandbox_of(const struct model *model, size_t channel) {
+	return sandbox_named(&model->state, model->config->sandboxes[channel / HOSTS]->name);
+}
+
+static struct grant *first_grant(const struct model *model, size_t channel) {
+	struct grant *grant;
+	TAILQ_FOREACH(grant, &sandbox_of(model, channel)->grants, of_sandbox)
+		if (strcmp(grant->host, hosts[channel % HOSTS]) == 0)
+			break;
+	return grant;
+}
+
+static void end_due_grants(struct model *model) {
+	for (struct grant *grant; (grant = grant_next_due(&model->state));) {
+		(grant->until_ms <= model->now_ms ? grant_end : grant_spend)(&model->state, grant);
+		review_flows(model);
+	}
+	for (size_t channel = 0; channel < CHANNELS; channel++)
+		if (model->machinery->granted[channel] && !first_grant(model, channel))
+			model->machinery->granted[channel] = 0;
+}
+
 /* What the daemon's loop does before it sleeps. The operator lifts each quarantine with --keep-spent. */
 static void turn(struct model *model) {
 	struct state *state = &model->state;
@@ -242,7 +283,10 @@ static void turn(struct model *model) {
 		recover(model, (struct recovery){ .intact = true, .touched = true, .leases_known = true });
 	if (model->disk_is_quick && state->save_due)
 		commit(model);
-	model->machinery->next_run_ms = backlog_run(state);
+	do {
+		end_due_grants(model);
+		model->machinery->next_run_ms = backlog_run(state);
+	} while (!state->grants_due_ms);
 	leases_reopen(state, true);
 	HASH_EACH(sandbox, state->containment_pending ? state->sandboxes : NULL) {
 		model->quarantines += sandbox->containment.active;
@@ -360,7 +404,8 @@ static bool open_stream(struct model *model, size_t channel, size_t stream) {
 static uint64_t left_since(const struct model *model, size_t first, size_t channel, enum account account) {
 	uint64_t sum = 0;
 	for (size_t i = first; i < model->log_count; i++)
-		sum += model->log[i].channel == channel && model->log[i].account == account
+		sum += model->log[i].channel == channel && (model->log[i].account == account ||
+		                                            model->log[i].account == ACCOUNT_GRANTED)
 		               ? model->log[i].bytes
 		               : 0;
 	return sum;
@@ -457,11 +502,29 @@ void model_reload(struct model *model, const struct settings *settings) {
 	config_free(old);
 	HASH_EACH(sandbox, state->sandboxes)
 		leases_review(state, &sandbox, 1);
-	HASH_EACH(flow, state->flows) {
-		assert_int_equal(judge_review(state, flow, flow->host, false), REASON_NONE);
-		state_of(model, flow)->meter = flow->meter->id;
-	}
+	review_flows(model);
 	backlog_hurry(state);
+	turn(model);
+}
+
+void model_grant(struct model *model, size_t channel, uint64_t bytes, uint64_t for_ms) {
+	struct grant terms = { .until_ms = model->now_ms + for_ms,
+		               .until = UINT32_MAX,
+		               .by = (char *)"",
+		               .reason = (char *)"",
+		               .bytes = bytes };
+	text_copy(terms.host, sizeof terms.host, hosts[channel % HOSTS]);
+	if (grant_add(&model->state, sandbox_of(model, channel), terms))
+		model->machinery->granted[channel] += bytes;
+	review_flows(model);
+	turn(model);
+}
+
+void model_revoke(struct model *model, size_t channel) {
+	for (struct grant *grant; (grant = first_grant(model, channel));)
+		grant_end(&model->state, grant);
+	review_flows(model);
+	commit(model);
 	turn(model);
 }
 

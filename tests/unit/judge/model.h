@@ -16,6 +16,9 @@
 #define STREAMS 3 /* connections in each channel */
 #define AUTO_MODEL AUTO(model_free)
 
+/* In the log, the account of payload that a grant paid for. */
+#define ACCOUNT_GRANTED ACCOUNT_COUNT
+
 /* A channel is what one sandbox sends to one host. */
 struct sent {
 	size_t channel, stream;
@@ -54,6 +57,9 @@ void model_wait(struct model *model, uint64_t ms);
 /* Begins a commit, or ends the one that is running. */
 void model_turn_disk(struct model *model);
 void model_reload(struct model *model, const struct settings *settings);
+/* Fails the test if more ever leaves under a channel's grants than they gave, or once they have ended. */
+void model_grant(struct model *model, size_t channel, uint64_t bytes, uint64_t for_ms);
+void model_revoke(struct model *model, size_t channel);
 void model_flush(struct model *model);
 /* As when another program removes a table. The daemon is not told. */
 void model_empty_queue(struct model *model);

@@ -13,6 +13,7 @@
 enum {
 	PAYLOAD = 1 << ACCOUNT_PAYLOAD | 1 << ACCOUNT_FLOW_CONTROL,
 	OVERHEAD = 1 << ACCOUNT_OVERHEAD,
+	GRANTED = 1 << ACCOUNT_GRANTED,
 	ONE_SANDBOX = (1 << HOSTS) - 1,
 	EVERYONE = (1 << CHANNELS) - 1,
 };
@@ -49,6 +50,18 @@ static const char *const edits[] = { "", (EXTRA("x.w.example")), (EXTRA("y.w.exa
 
 static uint64_t long_pause_ms(void) {
 	return below(below(4) ? MINUTE_MS : below(4) ? HOUR_MS : DAY_MS);
+}
+
+/* The operator's part in a run. `granted` adds up what each channel was given. */
+static void maybe_grant(struct model *model, uint64_t granted[CHANNELS]) {
+	size_t channel = below(1 + below(CHANNELS));
+	uint64_t roll = below(200), bytes = 1 + below(below(2) ? MIB : 2 * PACKET_MAX);
+	if (roll < 3) {
+		model_grant(model, channel, bytes, SECOND_MS + long_pause_ms());
+		granted[channel] += bytes;
+	} else if (roll < 4) {
+		model_revoke(model, channel);
+	}
 }
 
 static void step(struct model *model, struct settings *settings) {
@@ -92,6 +105,7 @@ static void step(struct model *model, struct settings *settings) {
 
 struct findings {
 	uint64_t seed;
+	size_t granted;  /* runs in which grants were put to use */
 	size_t tight[2]; /* runs in which payload, and overhead, came within half of the bound */
 };
 
@@ -126,6 +140,29 @@ static void hold_to_the_bound(struct findings *findings, const struct model *mod
 	hold_to(findings, model, EVERYONE, bound_of_node(config, config->nodes[0], sum, span_ms), span_ms);
 }
 
+/* What the budgets paid for is held to the plain bound. With what grants paid for, it is held to this one. */
+static void hold_to_the_ceilings(const struct findings *findings, const struct model *model,
+                                 const struct config *config, const uint64_t granted[CHANNELS],
+                                 uint64_t span_ms) {
+	struct bound sum = { 0 };
+	for (size_t i = 0; i < SANDBOXES; i++) {
+		struct granted_host hosts[HOSTS];
+		for (size_t host = 0; host < HOSTS; host++)
+			hosts[host] =
+				(struct granted_host){ config->hosts[host].name, granted[i * HOSTS + host] };
+		struct bound bound = bound_with_grants(config, config->sandboxes[i],
+		                                       (struct granted){ hosts, HOSTS }, NULL, span_ms);
+		if (model_busiest(model, ONE_SANDBOX << i * HOSTS, PAYLOAD | GRANTED, span_ms) >
+		    bound.payload)
+			fail_msg("seed %" PRIu64 ": grants took sandbox %zu past its bound", findings->seed,
+			         i);
+		sum = bound_sum(sum, bound);
+	}
+	if (model_busiest(model, EVERYONE, PAYLOAD | GRANTED, span_ms) >
+	    bound_of_node(config, config->nodes[0], sum, span_ms).payload)
+		fail_msg("seed %" PRIu64 ": grants took the node past its bound", findings->seed);
+}
+
 TEST(no_window_passes_the_bound) {
 	static const uint64_t spans_ms[] = { MINUTE_MS, HOUR_MS, DAY_MS };
 	const char *seeds = getenv("EGWD_SEEDS");
@@ -137,15 +174,23 @@ TEST(no_window_passes_the_bound) {
 			       *nodes = below(2) ? NULL : random_budget(2, false);
 		struct settings settings = { budget, operators, nodes, NULL };
 		AUTO_MODEL struct model *model = model_new(&settings);
-		for (int i = 0; i < STEPS; i++)
+		uint64_t granted[CHANNELS] = { 0 };
+		for (int i = 0; i < STEPS; i++) {
 			step(model, &settings);
+			if (findings.seed % 2)
+				maybe_grant(model, granted);
+		}
+		findings.granted += model_busiest(model, EVERYONE, GRANTED, DAY_MS) > PACKET_MAX;
 		settings.more_endpoints = edits[COUNT(edits) - 1];
 		struct config *config = model_config(&settings);
-		EACH(span_ms, spans_ms, COUNT(spans_ms))
+		EACH(span_ms, spans_ms, COUNT(spans_ms)) {
 			hold_to_the_bound(&findings, model, config, *span_ms);
+			hold_to_the_ceilings(&findings, model, config, granted, *span_ms);
+		}
 		config_free(config);
 	}
 	assert_true(findings.tight[0] > SEEDS && findings.tight[1] > SEEDS);
+	assert_true(findings.granted > SEEDS / 8);
 }
 
 static struct model *quick_model(struct settings settings) {
@@ -303,7 +348,7 @@ TEST(an_idle_sandbox_loses_nothing_to_power_cuts) {
 	assert_int_equal(send_all(model, 0, MIB), 4500);
 }
 
-TEST(grants_for_packets_that_the_kernel_dropped_are_not_kept) {
+TEST(charges_for_packets_that_the_kernel_dropped_are_not_kept) {
 	AUTO_MODEL struct model *model =
 		quick_model((struct settings){ .budget = "bytes_per_minute: 1MiB, on_exceed: throttle" });
 	for (size_t count = 0; count < 1200; count++)
@@ -337,6 +382,56 @@ TEST(no_edit_gives_spending_back) {
 		}
 }
 
+TEST(a_push_under_a_grant_never_waits_and_costs_the_budget_nothing) {
+	static const char *const budgets[] = { "bytes_per_minute: 1MiB",
+		                               "bytes_total: 1MiB, on_exceed: refuse",
+		                               "bytes_per_hour: 1MiB, scope: sandbox" };
+	EACH(budget, budgets, COUNT(budgets))
+		for (size_t channel = 0; channel < HOSTS; channel += 2) {
+			AUTO_MODEL struct model *model = quick_model((struct settings){ .budget = *budget });
+			model_grant(model, channel, 12 * MIB, HOUR_MS);
+			model_grant(model, channel, 8 * MIB, HOUR_MS);
+			assert_true(send_all(model, channel, 20 * MIB) >= 20 * MIB);
+			assert_true(send_all(model, channel, MIB * 9 / 10) >= MIB * 9 / 10 &&
+			            !model->quarantines);
+			assert_in_range(send_all(model, channel, MIB), 0, MIB / 10);
+		}
+}
+
+TEST(a_grant_is_for_one_host_of_a_wildcard) {
+	AUTO_MODEL struct model *model = quick_model((struct settings){ .budget = "bytes_total: 600000" });
+	model_grant(model, 2, 8 * MIB, HOUR_MS);
+	assert_int_equal(send_all(model, 3, MIB), 600000);
+	assert_true(send_all(model, 2, 4 * MIB) >= 4 * MIB);
+	model_wait(model, HOUR_MS);
+	assert_int_equal(send_all(model, 2, MIB), 0);
+}
+
+TEST(no_crash_refills_a_grant) {
+	for (unsigned way = 0; way < 8; way++) {
+		AUTO_MODEL struct model *model =
+			quick_model((struct settings){ .budget = "bytes_total: 1MiB, on_exceed: refuse" });
+		bool kernel_survives = way & 1, meter_is_saved = way & 2, idle = way & 4;
+		model_send(model, 1, 0, ACCOUNT_PAYLOAD, 100);
+		model_grant(model, 0, 4 * MIB, HOUR_MS);
+		model_revoke(model, 1); /* which commits */
+		if (meter_is_saved)
+			send_all(model, 0, MIB);
+		model->disk_is_quick = idle;
+		send_all(model, 0, 100 * KIB);
+		if (idle) {
+			model_close(model, 0, 0);
+			model_close(model, 1, 0);
+			model_wait(model, 10 * SECOND_MS);
+		}
+		model_crash(model, kernel_survives);
+		model->disk_is_quick = true;
+		send_all(model, 0, 8 * MIB);
+		assert_in_range(model_busiest(model, 1, GRANTED, DAY_MS),
+		                4 * MIB - (idle ? 8 * KIB : 512 * KIB), 4 * MIB);
+	}
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(no_window_passes_the_bound),
@@ -347,8 +442,11 @@ int main(void) {
 		cmocka_unit_test(flow_control_takes_half_and_brings_no_quarantine_closer),
 		cmocka_unit_test(acks_never_run_dry_and_never_quarantine),
 		cmocka_unit_test(an_idle_sandbox_loses_nothing_to_power_cuts),
-		cmocka_unit_test(grants_for_packets_that_the_kernel_dropped_are_not_kept),
+		cmocka_unit_test(charges_for_packets_that_the_kernel_dropped_are_not_kept),
 		cmocka_unit_test(no_edit_gives_spending_back),
+		cmocka_unit_test(a_push_under_a_grant_never_waits_and_costs_the_budget_nothing),
+		cmocka_unit_test(a_grant_is_for_one_host_of_a_wildcard),
+		cmocka_unit_test(no_crash_refills_a_grant),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
