@@ -65,6 +65,13 @@ These words appear in the configuration, in commands and in events.
 	Limits on what a sandbox may send to some hosts. A *meter* holds the count
 	for one host or wildcard.
 
+*ceiling*
+	A budget of the operator's that holds whatever a policy or a grant says: one
+	under *budgets*, a node's *budget*, or *fleet*.
+
+*grant*
+	An operator's exception for one sandbox and one host, which ends by itself.
+
 *lease*
 	The part of a budget that the kernel may spend without asking the daemon. It
 	is an nftables quota.
@@ -128,8 +135,9 @@ These words appear in the configuration, in commands and in events.
 
 *top*
 	Shows each sandbox's budgets as bars, the fullest first, and the latest
-	refusals and alerts, once a second. *j* and *k* scroll, and *q* quits. If
-	the output is not a terminal, prints one frame.
+	refusals and alerts, once a second. *j* and *k* scroll, and *q* quits. Tab
+	selects a pending refusal, and *g* grants it for an hour. If the output is not
+	a terminal, prints one frame.
 
 *log* [*--follow*] [*--sandbox* _NAME_] [*--decision* *allow*|*deny*] [*--json*]
 	Shows the events that the daemon still has in memory. It keeps the last
@@ -153,7 +161,20 @@ These words appear in the configuration, in commands and in events.
 	all, and the least time in which 100 GB could leave. It reads the
 	configuration, or one policy under the default settings, and needs no daemon
 	and no root. With both *--policy* and *--config*, the configuration's
-	*budgets* and *default_budget* apply to the policy. See THE BOUND.
+	*budgets* and *default_budget* apply to the policy. If it can reach a running
+	daemon, it adds that daemon's grants. See THE BOUND.
+
+*pending* [_NAME_] [*--json*]
+	Shows what was refused and could be granted, with the command that would grant
+	it. See GRANTS.
+
+*grant* _NAME_ _HOST_[:_PORT_] [*--for* _TIME_] [*--bytes* _SIZE_] [*--reason* _TEXT_]
+	Allows the host, or with *--bytes* lets that much more go to it. _TIME_ is a
+	number with *s*, *m*, *h* or *d*. It is 1h by default, and at most 30d.
+
+*revoke* _NAME_ _HOST_[:_PORT_] [*--reason* _TEXT_]
+	Ends all the sandbox's grants for the host, or those for that port. Exits 1
+	if there are none.
 
 *quarantine* _NAME_ [*--reason* _TEXT_]
 	Stops all of a sandbox's egress and resets its connections.
@@ -249,11 +270,70 @@ back, whatever was edited. After an edit to a wildcard, what was sent under it
 counts against each host that may have received it. Old spending stops counting
 slightly late, by at most a sixtieth of the limit's period plus a second.
 
+# GRANTS
+
+A grant is for one sandbox or node, and for one name or address. It takes effect
+at once, and is on the disk when the command returns. It lasts over a reload, a
+restart and a reboot, and the time that the machine is off counts. When it
+expires or is revoked, the connections that only it allowed are reset. *grant*
+and *revoke* need the running daemon, and only its control socket serves them.
+
+A grant opens TCP only. With no _PORT_ it opens every port except 53 and the
+Kubernetes control ports. A sandbox may control where a name leads, so a granted
+name never reaches the control node, and reaches an internal address only if
+you give the port. Granting the same host and port again sets a new time.
+
+A granted host is under the budgets that select it, or else under the default
+budget. egwd refuses a grant that would make a finite bound unlimited, which can
+happen under *default_budget: none*.
+
+No grant overrides *deny*, a ceiling, a quarantine or a cut, and none opens a
+closed sandbox. Behind a supervisor, OpenShell's own policy must allow the host
+too.
+
+With *--bytes*, the host's payload is taken from the grant until that is used
+up. It then goes back to its budgets, on the same connections. The byte limits
+of the policy and of the default budget neither slow those bytes nor count them
+afterwards, so a throttle ends at once. Ceilings count them as usual. Limits on
+connections, requests and overhead still apply. Payload includes headers, so
+grant about a tenth more than the size of a file.
+
+*--bytes* also allows the host, but only if the policy does not. Several grants
+of bytes add up. At the request layer, a grant pays for each body that fits
+whole in what is left, and *wire_factor* multiplies it for the packets. After a
+power cut a grant loses a reserve, as a *bytes_total* does; see FAULTS.
+
+*pending* lists refused lookups of an address, refused TCP connections, and
+hosts for which a budget other than a ceiling refused or quarantined. It leaves
+out what *deny* has, what is allowed by now, and what audit mode only reported.
+The sandbox chose these names, so read each before you grant it. An entry lasts
+for a day after its last refusal, or until the daemon stops.
+
+With *--json* it gives the list *pending*. An entry has:
+
+*sandbox*, *alias*, *host*
+	There is one entry for each sandbox and host.
+
+*lookups*, *connections*, *count*
+	How many were refused, and their sum.
+
+*first*, *last*
+	The Unix times of the first and the last refusal.
+
+*reason_code*, *port*, *address*
+	Of the latest connection. If there were only lookups, there is no port.
+
+*bytes*
+	If a budget refused it, that budget's limit. The command grants as much again.
+
+*command*
+	The command that would grant it, quoted for a shell.
+
 # THE BOUND
 
 The bound is the payload and the overhead that the budgets allow, together. No
 more than that leaves in any minute, hour or day, unless an operator starts the
-budgets afresh or raises them.
+budgets afresh, raises them or gives a grant.
 
 ```
 $ egwd bound --policy httpbin.yaml
@@ -274,6 +354,9 @@ Root on a node can spend the budgets of all its sandboxes. A node's figure is
 therefore the sum of theirs and its own, or its *budget* if that is less. *bound*
 knows only the file, so it leaves out the sandboxes that are attached at run
 time, a cluster's among them. *status* shows the daily figure of each.
+
+While a grant lasts, its host has a row. Its bytes are added to each figure, as
+far as the ceilings have room.
 
 The bound is unlimited, and says why, in audit mode, on a *shared* link, where a
 host's only byte budgets have *on_exceed: finding*, and where a host has none
@@ -296,6 +379,9 @@ With *--json* there are two lists, *sandboxes* and *nodes*. An entry has:
 
 *hosts*
 	For each *host*, the same six figures and any *reason*.
+
+*grants*
+	If it has any, as under STATUS.
 
 The bound leaves out what a node sends to its *control_ports*, and a supervisor
 to its lifelines. Behind a supervisor, *wire_factor* multiplies the limits; *status*
@@ -330,6 +416,11 @@ _LINK_ *gro off* makes the count exact.
 
 *bound*
 	Its *bytes_per_day*, or null and a *reason*. A node's is for its own traffic.
+
+*grants*
+	A list. Each item has *sandbox*, *host*, any *port*, *until* (Unix time),
+	*seconds_left*, *by* and any *reason*. A grant of bytes also has *bytes* and
+	*used*. *allows* is false if it adds only bytes.
 
 *shared*, *missing_label*
 	For a node, *shared* is true if egwd governs only its addresses and not its
@@ -436,6 +527,11 @@ remedy. Payloads and URL queries are never logged.
 
 *quarantine*, *release*, *cut*, *restore*, *attach*, *detach*
 	With *by*: an operator, *budget* or *tripwire*.
+
+*grant*, *revoke*, *grant_expired*, *grant_spent*
+	A grant was given, was revoked, ran out of time, or ran out of bytes. Each has
+	the grant's *host*, *until* and *seconds_left*, and any *port*, *bytes* and
+	*used*. *by* and *reason* are those of whoever revoked it, or else gave it.
 
 *tripwire*
 	A node, or an unknown source on its *interface*, started a flow that it was
@@ -747,6 +843,7 @@ itself.
   are pooled ones that one of the 124 has.
 - *status* lists 1,024 of its hosts with their addresses, and the rest under their
   wildcard.
+- It may have 64 grants. *pending* keeps the 64 hosts that it was last refused.
 - egwd logs 100 of its refusals a second, after a burst of 200.
 
 The control socket serves 64 clients at a time, and others wait their turn. It

@@ -30,7 +30,8 @@ start at the file's folder. Keys, numbers and lists are read as in
 *budgets*
 	Up to 16 budgets that apply on top of every policy's own. Each has the
 	keys of *config.budget* in *egwd-policy*(5), and may have *include*
-	(default every host) and *exclude*.
+	(default every host) and *exclude*. They are ceilings, which no *egwd grant*
+	lifts.
 
 *default_budget*
 	The budget for those hosts of a sandbox or node that have no other byte
