@@ -14,7 +14,7 @@ struct arguments {
 	bool quiet;
 	const char *reason, *node, *interface;
 	const char *listen, *tls_cert, *tls_key, *jwt_public_key, *gateway_id;
-	const char *sandbox, *decision;
+	const char *sandbox, *decision, *since, *host;
 	const char *duration, *bytes;          /* of a grant */
 	const char **policy_names, **policies; /* each --policy as it was given, and its file */
 	const char **addresses, **deny;
@@ -34,6 +34,7 @@ int command_run(const struct arguments *arguments);
 int command_status(const struct arguments *arguments);
 int command_top(const struct arguments *arguments);
 int command_log(const struct arguments *arguments);
+int command_usage(const struct arguments *arguments);
 int command_contain(const struct arguments *arguments); /* quarantine, release, cut and restore */
 int command_pending(const struct arguments *arguments);
 int command_grant(const struct arguments *arguments);

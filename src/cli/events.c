@@ -141,6 +141,9 @@ static void say_details(FILE *to, const json_t *event) {
 		    size_text(get_number(event, "bytes_in")).text);
 	} else if (json_object_get(event, "limit")) {
 		say_overrun(to, event);
+	} else if (is(event, "finding") && *get_text(event, "host")) {
+		say(to, "%s: %s (%s)", get_text(event, "host"), get_text(event, "reason"),
+		    get_text(event, "type"));
 	} else {
 		if (get_number(event, "until"))
 			say_grant(to, event);
@@ -161,7 +164,7 @@ static void choose_verb(struct event_words *words, const json_t *event) {
 		words->style = !denied ? GOOD : audit ? WARY : BAD;
 	} else if (is(event, "flow_end")) {
 		words->verb = "end";
-	} else if (json_object_get(event, "limit")) {
+	} else if (json_object_get(event, "limit") || is(event, "finding")) {
 		words->verb = is(event, "budget_warning") ? "warning" : words->verb;
 		words->style = WARY;
 	} else {

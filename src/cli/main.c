@@ -31,6 +31,8 @@ enum option_bit {
 	SANDBOX = 1 << 22,
 	DECISION = 1 << 23,
 	LEARN = 1 << 24,
+	SINCE = 1 << 25,
+	HOST = 1 << 26,
 	FOR = 1 << 29,
 	BYTES = 1 << 30,
 };
@@ -61,6 +63,8 @@ static const struct option options[] = {
 	{ "into", required_argument, NULL, INTO },
 	{ "for", required_argument, NULL, FOR },
 	{ "bytes", required_argument, NULL, BYTES },
+	{ "since", required_argument, NULL, SINCE },
+	{ "host", required_argument, NULL, HOST },
 	{ "help", no_argument, NULL, 'h' },
 	{ 0 },
 };
@@ -75,8 +79,12 @@ static const struct command {
 	{ "status", "[NAME] [--json]", "show sandboxes, nodes and what they have sent", command_status,
 	  BY_NAME | CONFIG | JSON, 0, 1 },
 	{ "top", "[NAME]", "watch budgets and refusals live", command_top, BY_NAME | CONFIG, 0, 1 },
-	{ "log", "[--follow] [--sandbox NAME] [--decision allow|deny] [--json]", "show the latest events",
-	  command_log, BY_NAME | CONFIG | FOLLOW | SANDBOX | DECISION | JSON, 0, 0 },
+	{ "log", "[--follow] [--since TIME] [--sandbox NAME] [--host HOST] [--decision allow|deny] [--json]",
+	  "show events", command_log, BY_NAME | CONFIG | FOLLOW | SINCE | SANDBOX | HOST | DECISION | JSON, 0,
+	  0 },
+	{ "usage", "[NAME] [--since TIME] [--host HOST] [--json]",
+	  "show bytes and connections by host over time", command_usage,
+	  BY_NAME | CONFIG | SINCE | HOST | JSON, 0, 1 },
 	{ "check", "[--strict] [POLICY...]", "validate policies, or with none the configuration",
 	  command_check, CONFIG | STRICT, 0, SIZE_MAX },
 	{ "explain", "(--policy POLICY... | --sandbox NAME) [--address ADDRESS] HOST:PORT",
@@ -153,6 +161,12 @@ static void take_option(struct arguments *arguments, int option) {
 		break;
 	case BYTES:
 		arguments->bytes = optarg;
+		break;
+	case SINCE:
+		arguments->since = optarg;
+		break;
+	case HOST:
+		arguments->host = optarg;
 		break;
 	case JSON:
 		arguments->json = true;

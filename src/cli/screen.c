@@ -56,7 +56,7 @@ static void on_signal(int number) {
 	raise(number);
 }
 
-static bool locale_is_unicode(void) {
+bool locale_is_unicode(void) {
 	locale_t locale = newlocale(LC_CTYPE_MASK, "", NULL);
 	if (!locale)
 		return false;

@@ -20,6 +20,7 @@ enum screen_input {
 	SCREEN_GRANT
 };
 
+bool locale_is_unicode(void);
 void screen_open(struct screen *screen);
 /* Puts the terminal back as it was. A signal that ends or suspends the program does so too. */
 void screen_close(const struct screen *screen);

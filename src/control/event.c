@@ -7,6 +7,7 @@ const char *event_name(enum event_kind kind) {
 		[EVENT_FLOW_END] = "flow_end", [EVENT_FINDING] = "finding",
 		[EVENT_THROTTLE] = "throttle", [EVENT_WARNING] = "budget_warning",
 		[EVENT_FLEET] = "finding",     [EVENT_TRIPWIRE] = "tripwire",
+		[EVENT_UNUSUAL] = "finding",
 	};
 	return names[kind];
 }
@@ -19,7 +20,9 @@ struct event_line event_begin(const char *name, const struct sandbox *sandbox, d
 		line_text(&line, "sandbox", sandbox->name);
 	if (sandbox && sandbox->node)
 		line_text(&line, "node", sandbox->node->name);
-	return (struct event_line){ name, line };
+	struct event_line event = { name, .line = line };
+	text_copy(event.subject, sizeof event.subject, sandbox ? sandbox->name : "");
+	return event;
 }
 
 static struct words protocol_text(uint16_t protocol) {
@@ -67,6 +70,25 @@ static void add_overrun(struct line *line, const struct event *event) {
 	line_flag(line, "backstop", overrun->backstop);
 }
 
+static void add_unusual(struct line *line, const struct event *event) {
+	static const char *const types[] = { [UNUSUAL_HOST] = "new_host",
+		                             [UNUSUAL_RATE] = "high_rate",
+		                             [UNUSUAL_FLEET_HOST] = "fleet_new_host" };
+	char reason[256] = "the sandbox has not used this host before";
+	line_text(line, "type", types[event->unusual]);
+	if (event->unusual == UNUSUAL_RATE) {
+		line_number(line, "sent_bytes", event->bytes_out);
+		line_number(line, "usual_bytes", event->usual_bytes);
+		snprintf(reason, sizeof reason, "it was sent %s within ten minutes, where %s is usual",
+		         size_text(event->bytes_out).text, size_text(event->usual_bytes).text);
+	} else if (event->unusual == UNUSUAL_FLEET_HOST) {
+		line_number(line, "sandboxes", event->sandboxes);
+		snprintf(reason, sizeof reason, "%zu sandboxes began to use this host within an hour",
+		         (size_t)event->sandboxes);
+	}
+	line_text(line, "reason", reason);
+}
+
 /* A supervisor passes on only what its policy allows, so what else it tries is for its own needs. */
 static bool is_supervisors_own_call(const struct event *event) {
 	return event->sandbox && event->sandbox->config && event->sandbox->config->lifelines &&
@@ -75,7 +97,8 @@ static bool is_supervisors_own_call(const struct event *event) {
 }
 
 struct event_line event_of(const struct event *event, double ts) {
-	struct line line = event_begin(event_name(event->kind), event->sandbox, ts).line;
+	struct event_line out = event_begin(event_name(event->kind), event->sandbox, ts);
+	struct line line = out.line;
 	line_text(&line, "interface", event->interface);
 	line_text(&line, "host", event->host);
 	if (event->kind == EVENT_DNS)
@@ -84,6 +107,8 @@ struct event_line event_of(const struct event *event, double ts) {
 		add_tuple(&line, event->tuple);
 	if (event->overrun) {
 		add_overrun(&line, event);
+	} else if (event->kind == EVENT_UNUSUAL) {
+		add_unusual(&line, event);
 	} else if (event->kind == EVENT_FLOW_END) {
 		line_number(&line, "bytes_out", event->bytes_out);
 		line_number(&line, "bytes_in", event->bytes_in);
@@ -103,7 +128,8 @@ struct event_line event_of(const struct event *event, double ts) {
 		line_text(&line, "hint",
 		          "if the supervisor itself needs this, add HOST:PORT to supervisor_endpoints or "
 		          "upstream_proxy; see egwd-cluster(8)");
-	return (struct event_line){ event_name(event->kind), line };
+	out.line = line;
+	return out;
 }
 
 struct event_line event_of_containment(const struct sandbox *sandbox, double ts) {

@@ -7,7 +7,8 @@
 
 struct event_line {
 	const char *name;
-	struct line line; /* to which more can be added */
+	struct line line;        /* to which more can be added */
+	char subject[NAME_SIZE]; /* the sandbox or node that it is about, or "" */
 };
 
 const char *event_name(enum event_kind kind);

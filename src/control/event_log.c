@@ -3,7 +3,6 @@
 
 #include "base/escape.h"
 #include "base/spool.h"
-#include "control/event_ring.h"
 #include "control/notifier.h"
 
 #include <syslog.h>
@@ -60,7 +59,11 @@ void log_event(struct event_log *log, struct event_line *event, enum weight weig
 	}
 	AUTO_FREE char *alert =
 		urgent && is_for_hook(*log->config, event->name, weight) ? must_copy(line) : NULL;
-	event_ring_add(log->ring, classes[MIN(weight, WEIGHT_NOTICE)], event->name, line);
+	struct logged_event logged = { event->subject, line, .class = classes[MIN(weight, WEIGHT_NOTICE)] };
+	event_ring_number(log->ring, &logged);
+	if (log->keep && !log->keep(log->keeper, &logged) && logged.class == CLASS_TRAFFIC)
+		logged.class = CLASS_FLOOD;
+	event_ring_add(log->ring, logged.class, event->name, line);
 	if (alert)
 		notifier_alert(log->notifier, alert, ranks[weight - WEIGHT_NOTICE]);
 }

@@ -1,14 +1,19 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Events go to stdout, the ring and the hook, and warnings to stderr. None ever waits for a reader. */
+/* Events go to stdout, the ring, the history and the hook, and warnings to stderr. None ever waits for a
+ * reader. */
 #pragma once
 
 #include "control/event.h"
+#include "control/event_ring.h"
 
 struct event_log {
 	struct config *const *config;
 	struct spool *events, *warnings; /* without these, events go to syslog */
 	struct event_ring *ring;
 	struct notifier *notifier;
+	/* Saves an event, and returns false if its sandbox is flooding the log. May be NULL. */
+	bool (*keep)(void *keeper, const struct logged_event *event);
+	void *keeper;
 	uint64_t dropped, untold;
 };
 

@@ -34,6 +34,11 @@ void event_ring_close(struct event_ring *events) {
 	free(events);
 }
 
+void event_ring_number(const struct event_ring *events, struct logged_event *event) {
+	event->run = events->run;
+	event->number = events->added;
+}
+
 void event_ring_add(struct event_ring *events, enum event_class class, const char *name, char *line) {
 	struct class_ring *ring = &events->rings[class];
 	struct entry *entry = &ring->entries[ring->count++ % EVENTS_PER_CLASS];
@@ -47,8 +52,8 @@ uint64_t event_ring_count(struct event_ring *events, const char *name) {
 	return get_number(events->notices, name);
 }
 
-/* Moves past the oldest unread entry and gives its line; NULL if there is none. */
-static const char *take_next(const struct event_ring *events, uint64_t next[CLASS_COUNT]) {
+/* Moves past the oldest unread entry and gives it; NULL if there is none. */
+static const struct entry *take_next(const struct event_ring *events, uint64_t next[CLASS_COUNT]) {
 	const struct entry *oldest = NULL;
 	uint64_t *place = NULL;
 	for (enum event_class class = 0; class < CLASS_COUNT; class ++) {
@@ -62,15 +67,16 @@ static const char *take_next(const struct event_ring *events, uint64_t next[CLAS
 	if (!oldest)
 		return NULL;
 	++*place;
-	return oldest->line;
+	return oldest;
 }
 
 json_t *event_ring_page(struct event_ring *events, const json_t *cursor, enum event_class first) {
-	static const char *const keys[CLASS_COUNT] = { "traffic", "refusals", "notices" };
+	static const char *const keys[CLASS_COUNT] = { "flood", "traffic", "refusals", "notices" };
 	bool ours = cursor && get_number(cursor, "run") == events->run;
 	json_t *page = must(json_object()), *lines = put_array(page, "events");
 	uint64_t next[CLASS_COUNT], missed = 0;
-	const char *line;
+	json_t *numbers = put_array(page, "numbers");
+	const struct entry *entry;
 
 	for (enum event_class class = 0; class < CLASS_COUNT; class ++) {
 		uint64_t count = events->rings[class].count,
@@ -80,8 +86,10 @@ json_t *event_ring_page(struct event_ring *events, const json_t *cursor, enum ev
 		next[class] = MAX(wanted, less_or_zero(count, EVENTS_PER_CLASS));
 		missed += next[class] - wanted;
 	}
-	while (json_array_size(lines) < EVENTS_PER_PAGE && (line = take_next(events, next)))
-		json_array_append_new(lines, json_text(line));
+	while (json_array_size(lines) < EVENTS_PER_PAGE && (entry = take_next(events, next))) {
+		json_array_append_new(lines, json_text(entry->line));
+		json_array_append_new(numbers, json_integer((json_int_t)entry->order));
+	}
 
 	put_number(page, "missed", missed);
 	json_object_set_new(page, "more", json_boolean(json_array_size(lines) == EVENTS_PER_PAGE));

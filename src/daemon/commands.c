@@ -36,9 +36,13 @@ static void serve_log(struct core *core, struct call *call) {
 		*call_subject(call) ? sandbox_called(&core->state, call_subject(call)) : NULL;
 	bool skip_traffic = json_is_true(json_object_get(call->request, "skip_traffic"));
 	json_t *page = event_ring_page(core->log.ring, json_object_get(call->request, "cursor"),
-	                               skip_traffic ? CLASS_REFUSALS : CLASS_TRAFFIC);
+	                               skip_traffic ? CLASS_REFUSALS : CLASS_FLOOD);
 	put_text(page, "name", one ? one->name : NULL);
 	call_return(call, page);
+}
+
+static void serve_history(struct daemon *daemon, struct call *call) {
+	recorder_serve(&daemon->recorder, call);
 }
 
 static void serve_reload(struct daemon *daemon, struct call *call) {
@@ -68,6 +72,7 @@ void daemon_serve(struct daemon *daemon, struct call *call) {
 		{ "request", MIDDLEWARE, serve_request, NULL },
 		{ "status", OPERATOR | CLUSTER, NULL, serve_status },
 		{ "log", OPERATOR, serve_log, NULL },
+		{ "history", OPERATOR, NULL, serve_history },
 		{ "quarantine", OPERATOR, serve_contain, NULL },
 		{ "release", OPERATOR, serve_lift, NULL },
 		{ "cut", OPERATOR | CLUSTER, serve_contain, NULL },

@@ -1,17 +1,18 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * The daemon is one loop on one thread. Whatever can block has a thread of its own that shares no state with
- * it: the store, output, and reading a new configuration.
+ * it: the store, the history, output, and reading a new configuration.
  */
 #pragma once
 
 #include "control/server.h"
-#include "core/core.h"
+#include "core/recorder.h"
 #include "daemon/cluster.h"
 #include "daemon/parser.h"
 
 struct daemon {
 	struct core core;
+	struct recorder recorder;
 	struct parser_process parser;
 	struct control_server control;
 	struct reload *reload;

@@ -42,6 +42,7 @@ static void each_second(struct daemon *daemon) {
 	quotas_read(&daemon->core.enforcer);
 	fleet_review(&daemon->core.state);
 	leases_tick(&daemon->core.state);
+	recorder_tick(&daemon->recorder);
 	control_tick(&daemon->control);
 	notifier_tick(daemon->core.log.notifier);
 }
@@ -144,6 +145,8 @@ static int turn(struct daemon *daemon) {
 	grants_tick(&daemon->core);
 	uint64_t sleep_ms = lease_queue_tick(enforcer);
 	apply_containment(enforcer);
+	uint64_t recorder_ms = recorder_step(&daemon->recorder);
+	sleep_ms = MIN(sleep_ms, recorder_ms);
 	saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
 	if (resyncing || resync_is_under_way(enforcer) || !daemon->core.state.grants_due_ms)
 		sleep_ms = 0;
@@ -250,6 +253,7 @@ static int load(struct daemon *daemon) {
 	AUTO_FREE char *fault = core_load(&daemon->core);
 	if (fault)
 		return fail("%s", fault);
+	recorder_open(&daemon->recorder, &daemon->core);
 	attachments_read_again(&daemon->core);
 	daemon->parser.log = &daemon->core.log;
 	daemon->core.state.parser = parser_of(&daemon->parser);
@@ -333,6 +337,7 @@ int daemon_run(struct config *config) {
 		status = serve(daemon);
 		status |= stop(&daemon->core);
 	}
+	recorder_close(&daemon->recorder);
 	control_close(&daemon->control);
 	reload_close(daemon->reload);
 	parser_stop(&daemon->parser);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/events.h"
 
+#include "judge/activity.h"
 #include "judge/pending.h"
 #include "judge/recent.h"
 
@@ -40,6 +41,7 @@ bool may_tell_trip(struct state *state, struct sandbox *node) {
 
 void announce(struct state *state, const struct event *event) {
 	recent_add(state, event);
+	activity_note(state, event);
 	pending_note(state, event);
 	if (event->refusal) {
 		state->refusals[event->refusal]++;

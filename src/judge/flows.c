@@ -2,6 +2,7 @@
 #include "judge/flows.h"
 
 #include "base/marks.h"
+#include "judge/activity.h"
 #include "judge/events.h"
 #include "judge/fleet.h"
 #include "judge/flow_queue.h"
@@ -56,7 +57,10 @@ struct flow *flow_next_due(struct state *state) {
 		}
 		bool may_wait = is_routine(state, flow) && flow->looks_skipped < LOOKS_SKIPPED;
 		uint8_t skipped = may_wait ? flow->looks_skipped + 1 : 0;
-		flow_look_in(state, flow, FLOW_LOOK_MS);
+		bool by_the_minute = flow->state == FLOW_ADMITTED && !flow->closed &&
+		                     HASH_COUNT(state->flows) <= MANY_FLOWS;
+		flow_look_in(state, flow,
+		             by_the_minute ? activity_next_reading_ms(state, FLOW_LOOK_MS) : FLOW_LOOK_MS);
 		flow->looks_skipped = skipped;
 		flow->routine = true;
 		if (!may_wait)
@@ -102,9 +106,11 @@ bool flow_assign(struct state *state, struct flow *flow, const char *host) {
 	if (flow->state == FLOW_ADMITTED)
 		return true;
 	flow->state = FLOW_ADMITTED;
-	flow->since_ms = state->now_ms;
+	flow->since_ms = flow->counted_ms = state->now_ms;
 	flow->host = must_copy(host);
 	flow->stats = host_stats_get(flow->sandbox, host, &flow->tuple.destination);
+	activity_count(state, flow->sandbox, host, (struct counts){ .connections = !flow->taken_over },
+	               state->now_ms);
 	if (!flow->closed)
 		record_change(state, &flow->record);
 	flow_look_in(state, flow, FLOW_FIRST_LOOK_MS);
@@ -129,11 +135,18 @@ static void add_to_host_stats(struct state *state, const struct flow *flow, uint
 
 void flow_count(struct state *state, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
                 uint64_t packets_in) {
+	uint64_t more_out = less_or_zero(bytes_out, flow->bytes_out);
 	uint64_t more_in = less_or_zero(bytes_in, flow->bytes_in);
 	if (flow->meter)
 		fleet_note_received(state, flow->meter, more_in);
 	if (flow->closed)
-		add_to_host_stats(state, flow, less_or_zero(bytes_out, flow->bytes_out), more_in);
+		add_to_host_stats(state, flow, more_out, more_in);
+	if (flow->host && !flow->taken_over)
+		activity_count(state, flow->sandbox, flow->host,
+		               (struct counts){ .bytes_out = more_out, .bytes_in = more_in },
+		               flow->counted_ms);
+	flow->taken_over = false;
+	flow->counted_ms = state->now_ms;
 	flow->bytes_out = bytes_out;
 	flow->bytes_in = bytes_in;
 	flow->packets_in = packets_in;

@@ -59,11 +59,13 @@ struct flow {
 	struct host_stats *stats;
 	uint64_t bytes_out, bytes_in, packets_in;
 	uint64_t bytes_when_kept; /* both ways, when its half-closed entry was last given more time */
+	uint64_t counted_ms;      /* when those were read */
 	uint64_t since_ms;        /* in this state */
 	uint32_t judged_end;      /* the sequence number after the bytes that it was admitted on */
 	uint16_t wheel_slot;
 	uint8_t looks_skipped;
-	bool routine; /* nothing asked for its next look */
+	bool routine;    /* nothing asked for its next look */
+	bool taken_over; /* and not counted since; an earlier daemon has put its bytes in the history */
 	enum flow_state state;
 	bool named, unanswered, half_closed, closed, mark_due, lifeline, probed;
 };

@@ -57,6 +57,7 @@ struct takeover resync_saved(struct state *state, struct saved_flow *saved, uint
 	} else if (*saved->host) {
 		struct flow *flow = takeover.flow = flow_new(state, saved->sandbox, &saved->tuple);
 		flow->record.row = saved->record.row;
+		flow->taken_over = true;
 		flow->named = saved->named;
 		flow->judged_end = saved->judged_end;
 		flow->unanswered = mark & MARK_UNANSWERED;
@@ -99,7 +100,7 @@ struct takeover resync_stray(struct state *state, const struct tracked *connecti
 	if (access.refusal)
 		return takeover;
 	takeover.flow = flow_new(state, route.sandbox, tuple);
-	takeover.flow->named = true;
+	takeover.flow->named = takeover.flow->taken_over = true;
 	text_copy(takeover.host, sizeof takeover.host, access.host);
 	return takeover;
 }

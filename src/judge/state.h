@@ -108,7 +108,8 @@ struct sandbox {
 	uint64_t refusals[REASON_COUNT];
 	uint64_t quiet_until_ms, trips_quiet_until_ms; /* pace its refusal and tripwire events */
 	uint64_t info_quiet_until_ms, replies_quiet_until_ms;
-	struct recent *recent; /* for evidence */
+	uint64_t events_quiet_until_ms[2], events_skipped; /* pace the traffic and refusals that are saved */
+	struct recent *recent;                             /* for evidence */
 };
 
 enum event_kind {
@@ -119,6 +120,7 @@ enum event_kind {
 	EVENT_THROTTLE,
 	EVENT_WARNING,
 	EVENT_FLEET,
+	EVENT_UNUSUAL,
 	EVENT_TRIPWIRE
 };
 
@@ -145,6 +147,8 @@ struct event {
 	uint64_t sandboxes; /* in a crowd */
 	uint64_t bytes_out, bytes_in;
 	const struct overrun *overrun;
+	enum unusual { UNUSUAL_HOST, UNUSUAL_RATE, UNUSUAL_FLEET_HOST } unusual;
+	uint64_t usual_bytes;
 };
 
 /* What one run of the daemon leaves for the next, beside the records. */
@@ -177,6 +181,7 @@ struct state {
 	struct meter *meters;           /* by id */
 	uint64_t last_meter_id;
 	struct fleet_host *fleet_hosts;
+	struct activity *activity; /* NULL where no history is kept */
 	TAILQ_HEAD(, grant) grants;
 	uint64_t grants_due_ms; /* none needs a look before then */
 

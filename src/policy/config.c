@@ -19,7 +19,6 @@
 #define RESOLVERS 16
 #define HOST_ADDRESSES 64
 #define HOOK_ARGUMENTS 256
-#define FLEET_SANDBOXES 10
 
 /* Room for CONFIG_SANDBOXES. */
 static const struct document_limits limits = { .bytes = 64 * MIB, .values = 2000000, .aliases = 1000000 };

@@ -12,6 +12,7 @@
 #define CONFIG_ADDRESSES 16 /* for one node or sandbox */
 #define CONFIG_BUDGETS 16
 #define CONFIG_SANDBOXES 65536
+#define FLEET_SANDBOXES 10 /* this many are a crowd, unless `fleet` says otherwise */
 
 struct port {
 	uint16_t number;

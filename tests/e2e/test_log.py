@@ -91,5 +91,5 @@ def test_slow_reader_is_told_what_it_missed(lab, agent):
     events = [json.loads(line) for line in text().splitlines() if line.startswith("{")]
     assert [event["count"] for event in events if event["event"] == "dropped_events"] == [50]
     assert "unlisted.example.com" in text() and '"quarantine"' in text()
-    assert "50 earlier events" in lab.egwd("log").stderr
+    assert logged(lab) == lab.events()
     assert lab.egwd("log", "--decision", "deny").stderr == ""
