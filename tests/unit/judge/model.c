@@ -247,7 +247,18 @@ static void recover(struct model *model, struct recovery recovery) {
 	kernel->table++;
 }
 
+/* The operator lifts each with --keep-spent. */
+static void lift_quarantines(struct model *model) {
+	struct state *state = &model->state;
+	HASH_EACH(sandbox, state->containment_pending ? state->sandboxes : NULL) {
+		model->quarantines += sandbox->containment.active;
+		containment_clear(&sandbox->containment);
+	}
+	state->containment_pending = false;
+}
+
 static void review_flows(struct model *model) {
+	lift_quarantines(model);
 	HASH_EACH(flow, model->state.flows) {
 		assert_int_equal(judge_review(&model->state, flow, flow->host, false), REASON_NONE);
 		state_of(model, flow)->meter = flow->meter ? flow->meter->id : 0;
@@ -276,7 +287,7 @@ static void end_due_grants(struct model *model) {
 			model->machinery->granted[channel] = 0;
 }
 
-/* What the daemon's loop does before it sleeps. The operator lifts each quarantine with --keep-spent. */
+/* What the daemon's loop does before it sleeps. */
 static void turn(struct model *model) {
 	struct state *state = &model->state;
 	if (model->machinery->broken)
@@ -288,11 +299,7 @@ static void turn(struct model *model) {
 		model->machinery->next_run_ms = backlog_run(state);
 	} while (!state->grants_due_ms);
 	leases_reopen(state, true);
-	HASH_EACH(sandbox, state->containment_pending ? state->sandboxes : NULL) {
-		model->quarantines += sandbox->containment.active;
-		containment_clear(&sandbox->containment);
-	}
-	state->containment_pending = false;
+	lift_quarantines(model);
 }
 
 void model_turn_disk(struct model *model) {
