@@ -88,7 +88,8 @@ static enum parse_outcome ask(void *context, enum parse_kind kind, struct cursor
 	    !(send_bytes(process, kind, bytes) || (restart(process) && send_bytes(process, kind, bytes))))
 		return PARSE_NOT_TRIED;
 	uint64_t asked_ms = boot_clock_ms();
-	out->answer.answer.count = 0; /* facts_size() reads it, however little comes */
+	/* facts_size() reads these, however little comes. */
+	out->answer.answer.count = out->answer.answer.target_count = 0;
 	ssize_t size = receive(process->socket, out, sizeof *out);
 	bool late = size < 0 && errno == EAGAIN;
 	process->waited_ms += MIN(boot_clock_ms() - asked_ms, ANSWER_WITHIN_S * SECOND_MS);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Queries for listed names go out, and their answers make bindings. Other queries are answered here. */
+#include "base/info.h"
 #include "judge/bindings.h"
+#include "judge/dns_reply.h"
 #include "judge/exchanges.h"
 #include "judge/facts.h"
 #include "judge/packet_context.h"
@@ -9,16 +11,10 @@
 #define LENGTH_SIZE 2   /* before each message over TCP */
 #define SEARCH_LABELS 2 /* before the cluster's domain, as in NAMESPACE.svc.cluster.local */
 
-static enum dns_rcode rcode_for(enum reason refusal) {
-	if (refusal == REASON_HOST_NOT_ALLOWED || refusal == REASON_HOST_DENIED)
-		return DNS_NXDOMAIN; /* only after this does every resolver try its next search domain */
-	return refusal == REASON_QUERY_MALFORMED ? DNS_FORMERR : DNS_REFUSED;
-}
-
-static void answer_query(const struct packet_context *ctx, const struct query_facts *query,
-                         enum dns_rcode rcode) {
+static void answer_query(const struct packet_context *ctx, const struct dns_reply *answer) {
 	uint8_t bytes[LENGTH_SIZE + DNS_QUERY_SIZE];
-	size_t size = facts_refusal(query, rcode, bytes + LENGTH_SIZE);
+	size_t size = answer->size;
+	memcpy(bytes + LENGTH_SIZE, answer->bytes, size);
 	struct reply *reply = &ctx->decision->reply;
 	if (size && ctx->flow) {
 		const struct stream *stream = &ctx->flow->handshake->stream;
@@ -35,7 +31,9 @@ static bool refuse_query(const struct packet_context *ctx, const struct query_fa
                          const struct event *event) {
 	if (!refuse_as(ctx, *event))
 		return false;
-	answer_query(ctx, query, rcode_for(event->refusal));
+	struct dns_reply answer;
+	dns_reply_refusal(&answer, query, event->refusal);
+	answer_query(ctx, &answer);
 	return true;
 }
 
@@ -73,15 +71,24 @@ static bool is_search_attempt(const struct packet_context *ctx, const struct dns
 	return false;
 }
 
-/* It goes no further, like a refusal, but is neither counted nor logged. Audit mode changes no traffic. */
-static bool pass_search_attempt(const struct packet_context *ctx, const struct query_facts *query) {
-	if (ctx->route.sandbox->config->audit)
-		return true;
+/* The query goes no further, like a refusal, but is neither counted nor logged. */
+static bool answer_quietly(const struct packet_context *ctx, const struct query_facts *query) {
+	struct dns_reply answer;
 	ctx->decision->verdict = VERDICT_DROP;
 	ctx->decision->flow = ctx->flow;
 	ctx->decision->end = ctx->flow;
-	answer_query(ctx, query, DNS_NXDOMAIN);
+	if (strcmp(query->question.name, INFO_HOST) == 0)
+		dns_reply_info(&answer, query);
+	else
+		dns_reply_no_such_name(&answer, query);
+	answer_query(ctx, &answer);
 	return false;
+}
+
+/* With or without a search domain. */
+static bool asks_for_info(const struct dns_question *question) {
+	return strcmp(question->name, INFO_HOST) == 0 ||
+	       strncmp(question->name, INFO_HOST ".", strlen(INFO_HOST ".")) == 0;
 }
 
 static bool judge_query(const struct packet_context *given, struct cursor message, uint64_t bytes) {
@@ -99,6 +106,8 @@ static bool judge_query(const struct packet_context *given, struct cursor messag
 		event.refusal = REASON_PARSER_FAILED;
 	}
 	bool readable = query->readable;
+	if (readable && asks_for_info(question))
+		return answer_quietly(&ctx, query);
 	ctx.route.lifeline = readable && lists(sandbox->config->lifelines, question);
 	if (readable) {
 		event.host = question->name;
@@ -113,8 +122,8 @@ static bool judge_query(const struct packet_context *given, struct cursor messag
 		event.refusal = containment_refusal(sandbox);
 
 	if (event.refusal == REASON_HOST_NOT_ALLOWED && is_search_attempt(&ctx, question)) {
-		if (!pass_search_attempt(&ctx, query))
-			return false;
+		if (!sandbox->config->audit)
+			return answer_quietly(&ctx, query);
 	} else if (!event.refusal &&
 	           charge(&ctx, question->name, (struct cost){ .bytes = bytes }, &event.refusal)) {
 		announce(ctx.state, &event);
@@ -187,6 +196,10 @@ static bool learn(const struct packet_context *ctx, struct cursor message) {
 	const struct dns_answer *answer = &facts.answer.answer;
 	bool parsed = facts_read(state, sandbox, PARSE_ANSWER, message, &facts);
 	bool readable = parsed && facts.answer.readable;
+	if (readable && answer->only_id &&
+	    exchange_answer_id(state, sandbox, ctx->route.tuple, answer->question.id))
+		return true;
+	readable = readable && !answer->only_id;
 	if (!readable || !exchange_answer(state, sandbox, ctx->route.tuple, &answer->question)) {
 		enum reason refusal = parsed ? REASON_ANSWER_UNEXPECTED : REASON_PARSER_FAILED;
 		/* A supervisor may have asked for a lifeline before it was attached. */

@@ -54,14 +54,27 @@ bool exchange_begin(struct state *state, struct sandbox *sandbox, const struct t
 	return is_new;
 }
 
-bool exchange_answer(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
-                     const struct dns_question *question) {
-	struct exchange_key key = key_of(tuple, question);
-	struct exchange *exchange = find(sandbox, &key);
+static bool answer(const struct state *state, struct exchange *exchange) {
 	if (!exchange || exchange->answered || state->now_ms > exchange->asked_ms + ANSWER_WITHIN_MS)
 		return false;
 	exchange->answered = true;
 	return true;
+}
+
+bool exchange_answer(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
+                     const struct dns_question *question) {
+	struct exchange_key key = key_of(tuple, question);
+	return answer(state, find(sandbox, &key));
+}
+
+/* Such answers are rare, so they have no index. */
+bool exchange_answer_id(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
+                        uint16_t id) {
+	HASH_EACH(exchange, sandbox->exchanges)
+		if (exchange->key.id == id && memcmp(&exchange->key.tuple, tuple, sizeof *tuple) == 0 &&
+		    answer(state, exchange))
+			return true;
+	return false;
 }
 
 void exchanges_expire(const struct state *state, struct sandbox *sandbox) {

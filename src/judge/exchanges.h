@@ -20,6 +20,8 @@ bool exchange_begin(struct state *state, struct sandbox *sandbox, const struct t
 /* Each query is answered once. */
 bool exchange_answer(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
                      const struct dns_question *question);
+/* The same for an answer that has no question. */
+bool exchange_answer_id(struct state *state, struct sandbox *sandbox, const struct tuple *tuple, uint16_t id);
 
 void exchanges_expire(const struct state *state, struct sandbox *sandbox);
 void exchanges_clear(struct sandbox *sandbox);

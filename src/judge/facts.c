@@ -4,7 +4,6 @@
 #include "base/name.h"
 
 #define BARRED_FOR_MS (10 * SECOND_MS)
-#define DNS_HEADER_SIZE 12
 
 /* C lets a program assume that a bool is 0 or 1, so it has to be read as a byte. */
 static bool is_bool(const bool *flag) {
@@ -28,29 +27,51 @@ static bool first_payload_can_be(const struct first_payload_facts *facts) {
 	       (facts->result == FIRST_PAYLOAD_NAMED) == (*first_payload->host != '\0');
 }
 
-/* A name decides which budget pays for a lookup, or that none does, so it is compared with the message. */
-static bool is_asked_in(struct cursor message, const char *name) {
-	uint8_t byte;
-	cursor_take_up_to(&message, DNS_HEADER_SIZE);
-	do {
-		size_t length = strcspn(name, ".");
-		if (!length || !cursor_u8(&message, &byte) || byte != length)
+/* Takes the length of the next label, wherever pointers lead. */
+static bool take_length(struct cursor message, struct cursor *c, size_t *pointers, uint8_t *length) {
+	uint8_t low;
+	while (cursor_u8(c, length)) {
+		if (*length < DNS_POINTER)
+			return true;
+		if (!*pointers || !cursor_u8(c, &low))
 			return false;
+		--*pointers;
+		*c = message;
+		if (!cursor_skip(c, (size_t)(*length - DNS_POINTER) << 8 | low))
+			return false;
+	}
+	return false;
+}
+
+/* A name decides which budget pays for a lookup, or that none does, so it is compared with the message. */
+static bool is_spelled_at(struct cursor message, size_t at, size_t pointers, const char *name) {
+	struct cursor rest = message;
+	uint8_t length, byte;
+	cursor_take_up_to(&rest, at);
+	while (take_length(message, &rest, &pointers, &length) && length == strcspn(name, ".")) {
+		if (!length)
+			return !*name;
 		for (; length; length--)
-			if (!cursor_u8(&message, &byte) || ascii_lower(byte) != (uint8_t)*name++)
+			if (!cursor_u8(&rest, &byte) || ascii_lower(byte) != (uint8_t)*name++)
 				return false;
-	} while (*name++);
-	return cursor_u8(&message, &byte) && byte == 0;
+		name += *name && name[1];
+	}
+	return false;
 }
 
 static bool question_can_be(const struct dns_question *question, struct cursor message) {
-	return is_bool(&question->is_host) && is_made_of(question->name, question->is_host ? "." : ".?") &&
-	       (!question->is_host || is_asked_in(message, question->name));
+	if (!is_bool(&question->is_host) || !is_made_of(question->name, question->is_host ? "." : ".?"))
+		return false;
+	if (!*question->name)
+		return !question->is_host && is_spelled_at(message, DNS_HEADER_SIZE, 0, "");
+	return !question->is_host || is_spelled_at(message, DNS_HEADER_SIZE, 0, question->name);
 }
 
 static bool query_can_be(const struct query_facts *facts, struct cursor message) {
 	return is_bool(&facts->readable) && facts->refusal_size <= DNS_QUERY_SIZE &&
 	       (!facts->refusal_size || facts->refusal_size >= DNS_HEADER_SIZE) &&
+	       facts->edns_size <= less_or_zero(facts->refusal_size, DNS_HEADER_SIZE) &&
+	       (!facts->edns_size || facts->edns_size >= DNS_OPT_SIZE) &&
 	       (!facts->readable ||
 	        (message.left <= DNS_QUERY_SIZE && question_can_be(&facts->question, message)));
 }
@@ -65,12 +86,18 @@ static bool is_given_in(struct cursor message, const struct address *address) {
 
 static bool answer_can_be(const struct answer_facts *facts, struct cursor message) {
 	const struct dns_answer *answer = &facts->answer;
-	if (!is_bool(&facts->readable) || answer->count > DNS_ADDRESSES)
+	if (!is_bool(&facts->readable) || !is_bool(&answer->only_id) || !is_bool(&answer->dnssec_ok) ||
+	    answer->count > DNS_ADDRESSES || answer->target_count > DNS_TARGETS ||
+	    answer->alias_count > answer->target_count)
 		return false;
+	EACH(target, &answer->targets[0], answer->target_count)
+		if (!is_made_of(target->name, ".") || !*target->name ||
+		    !is_spelled_at(message, target->at, DNS_POINTERS_MAX, target->name))
+			return false;
 	EACH(record, &answer->records[0], answer->count)
 		if (!is_given_in(message, &record->address))
 			return false;
-	return !facts->readable || question_can_be(&answer->question, message);
+	return !facts->readable || answer->only_id || question_can_be(&answer->question, message);
 }
 
 static bool can_be(enum parse_kind kind, const union facts *facts, struct cursor bytes) {
@@ -94,13 +121,4 @@ bool facts_read(struct state *state, struct sandbox *sender, enum parse_kind kin
 	if (outcome != PARSE_NOT_TRIED)
 		*barred_until_ms = state->now_ms + BARRED_FOR_MS;
 	return false;
-}
-
-size_t facts_refusal(const struct query_facts *query, enum dns_rcode rcode,
-                     uint8_t out[static DNS_QUERY_SIZE]) {
-	enum { RCODE_AT = 3 };
-	memcpy(out, query->refusal, query->refusal_size);
-	if (query->refusal_size)
-		out[RCODE_AT] |= rcode;
-	return query->refusal_size;
 }

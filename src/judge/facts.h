@@ -11,9 +11,3 @@
  */
 bool facts_read(struct state *state, struct sandbox *sender, enum parse_kind kind, struct cursor bytes,
                 union facts *out);
-
-enum dns_rcode { DNS_FORMERR = 1, DNS_NXDOMAIN = 3, DNS_REFUSED = 5 };
-
-/* Writes the answer that refuses a query. Returns its size, or 0 if the query deserves none. */
-size_t facts_refusal(const struct query_facts *query, enum dns_rcode rcode,
-                     uint8_t out[static DNS_QUERY_SIZE]);

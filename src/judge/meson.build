@@ -2,7 +2,8 @@ judge_needs = [wire, policy]
 judge = declare_dependency(
   link_with: static_library('judge', 'access.c', 'activity.c', 'baselines.c', 'detectors.c',
                             'admission.c', 'backlog.c', 'bindings.c', 'charges.c',
-                            'containment.c', 'departures.c', 'dns.c', 'events.c', 'exchanges.c', 'facts.c', 'fleet.c',
+                            'containment.c', 'departures.c', 'dns.c', 'dns_reply.c',
+                            'events.c', 'exchanges.c', 'facts.c', 'fleet.c',
                             'flow_queue.c', 'flows.c', 'grants.c', 'history.c', 'judge.c', 'leases.c', 'ledger.c', 'membership.c',
                             'meters.c', 'new_pods.c', 'overruns.c', 'pace.c', 'recent.c', 'refusal.c', 'requests.c',
                             'resync.c', 'slots.c', 'usage.c', 'host_stats.c', 'tcp.c', 'pending.c', 'state.c', 'info.c', 'throttles.c',

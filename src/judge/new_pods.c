@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/new_pods.h"
 
+#include "judge/dns_reply.h"
 #include "judge/facts.h"
 #include "policy/cluster.h"
 
@@ -50,7 +51,6 @@ static enum pod_verdict judge_lookup(const struct cluster_config *cluster, const
 enum pod_verdict judge_new_pod(struct state *state, const struct arrival *arrival, struct reply *reply) {
 	const struct config *config = state->config;
 	const struct packet *packet = &arrival->packet;
-	uint8_t bytes[DNS_QUERY_SIZE];
 	union facts facts;
 	if (packet->tuple.protocol != IPPROTO_UDP)
 		return packet->tuple.protocol == IPPROTO_TCP ? judge_segment(config, packet)
@@ -61,9 +61,11 @@ enum pod_verdict judge_new_pod(struct state *state, const struct arrival *arriva
 	    !facts.query.question.is_host)
 		return POD_WAIT;
 	enum pod_verdict verdict = judge_lookup(config->cluster, facts.query.question.name);
-	if (verdict == POD_NO_SUCH_NAME)
-		reply_udp(reply, packet,
-		          (struct cursor){ bytes, facts_refusal(&facts.query, DNS_NXDOMAIN, bytes) });
+	if (verdict == POD_NO_SUCH_NAME) {
+		struct dns_reply answer;
+		dns_reply_no_such_name(&answer, &facts.query);
+		reply_udp(reply, packet, (struct cursor){ answer.bytes, answer.size });
+	}
 	return verdict;
 }
 

@@ -4,7 +4,7 @@
 #include "base/writer.h"
 #include "parse/dns_format.h"
 
-enum { TYPE_OPT = 41, EDNS_DNSSEC_OK = 0x8000, EDNS_PAYLOAD = 1232 };
+enum { EDNS_PAYLOAD = 1232 };
 enum { CLIENT_COOKIE = 8, FULL_COOKIE_MIN = 16, FULL_COOKIE_MAX = 40, ALGORITHMS_MAX = 16 };
 enum option {
 	OPTION_NSID = 3,
@@ -29,7 +29,7 @@ bool dns_take_header(struct cursor *c, struct dns_header *out) {
 	       cursor_u16(c, &out->additionals);
 }
 
-static bool take_name(struct cursor *c, struct dns_question *out) {
+bool dns_take_name(struct cursor *c, struct dns_question *out) {
 	struct writer text = { .start = (uint8_t *)out->name, .size = sizeof out->name - 1 };
 	bool is_host = true;
 	for (;;) {
@@ -54,14 +54,14 @@ static bool take_name(struct cursor *c, struct dns_question *out) {
 bool dns_take_question(struct cursor *c, const struct dns_header *header, struct dns_question *out,
                        uint16_t *class) {
 	*out = (struct dns_question){ .id = header->id };
-	return header->questions == 1 && take_name(c, out) && cursor_u16(c, &out->type) &&
+	return header->questions == 1 && dns_take_name(c, out) && cursor_u16(c, &out->type) &&
 	       cursor_u16(c, class);
 }
 
 static bool take_edns(struct cursor *c, struct edns *out) {
 	uint8_t owner;
 	uint16_t type;
-	return cursor_u8(c, &owner) && owner == 0 && cursor_u16(c, &type) && type == TYPE_OPT &&
+	return cursor_u8(c, &owner) && owner == 0 && cursor_u16(c, &type) && type == DNS_TYPE_OPT &&
 	       cursor_skip(c, 2) && cursor_u32(c, &out->flags) && cursor_take_vec16(c, &out->options);
 }
 
@@ -136,7 +136,7 @@ static void write_edns(struct writer *writer, struct edns asked) {
 		if (code == OPTION_COOKIE && is_full_cookie(value))
 			cookie = value;
 	writer_u8(writer, 0);
-	writer_u16(writer, TYPE_OPT);
+	writer_u16(writer, DNS_TYPE_OPT);
 	writer_u16(writer, EDNS_PAYLOAD);
 	writer_u32(writer, asked.flags & EDNS_DNSSEC_OK);
 	writer_u16(writer, cookie.left ? (uint16_t)(4 + cookie.left) : 0);
@@ -147,19 +147,20 @@ static void write_edns(struct writer *writer, struct edns asked) {
 	}
 }
 
-size_t dns_write_refusal(struct cursor query, uint8_t out[static DNS_QUERY_SIZE]) {
+void dns_write_refusal(struct cursor query, struct query_facts *out) {
 	struct dns_header header;
 	struct dns_question question;
 	struct edns edns;
 	uint16_t class;
+	out->refusal_size = out->edns_size = 0;
 	if (!dns_take_header(&query, &header) || (header.flags & DNS_FLAG_ANSWER))
-		return 0;
+		return;
 	struct cursor rest = query;
 	bool has_question = dns_take_question(&rest, &header, &question, &class);
 	struct cursor echo = cursor_take_up_to(&query, has_question ? query.left - rest.left : 0);
 	bool has_edns = has_question && header.additionals && take_edns(&rest, &edns);
 
-	struct writer writer = { .start = out, .size = DNS_QUERY_SIZE };
+	struct writer writer = { .start = out->refusal, .size = sizeof out->refusal };
 	writer_u16(&writer, header.id);
 	writer_u16(&writer, (uint16_t)(DNS_FLAG_ANSWER | DNS_FLAG_RA |
 	                               (header.flags & (DNS_FLAG_OPCODE | DNS_FLAG_RD | DNS_FLAG_CD))));
@@ -170,5 +171,6 @@ size_t dns_write_refusal(struct cursor query, uint8_t out[static DNS_QUERY_SIZE]
 	writer_bytes(&writer, echo);
 	if (has_edns)
 		write_edns(&writer, edns);
-	return writer.used;
+	out->refusal_size = writer.used;
+	out->edns_size = writer.used - DNS_HEADER_SIZE - echo.left;
 }

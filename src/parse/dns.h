@@ -11,11 +11,12 @@
 bool dns_read_query(struct cursor message, struct dns_question *out);
 
 /*
- * Gives the addresses of the name asked: A, AAAA and HTTPS or SVCB hints, through any CNAME chain. Records
- * about other names are ignored. Fails only if the header and question are not those of an answer; a body
- * that is truncated, malformed or too costly to read gives no addresses.
+ * Gives the addresses of the name asked: A, AAAA and HTTPS or SVCB hints, through any CNAME chain. Also gives
+ * the hosts that the chain and any SRV, MX, HTTPS or SVCB records lead to. Records about other names are
+ * ignored. Fails only if the header and question are not those of an answer; a body that is truncated,
+ * malformed or too costly to read gives no addresses and no targets.
  */
 bool dns_read_answer(struct cursor message, struct dns_answer *out);
 
-/* Answers a query, well-formed or not, with rcode 0. Returns the length, or 0 if it deserves no answer. */
-size_t dns_write_refusal(struct cursor query, uint8_t out[static DNS_QUERY_SIZE]);
+/* Fills in the refusal of a query, well-formed or not. */
+void dns_write_refusal(struct cursor query, struct query_facts *out);

@@ -8,12 +8,12 @@
 
 #include <ldns/ldns.h>
 
-enum { POINTER = 0xc0, POINTERS_MAX = 127, CHAIN_MAX = 32, QUESTION_AT = 12 };
+enum { CHAIN_MAX = 32, SMTP_PORT = 25 };
 enum { HINT_IPV4 = 4, HINT_IPV6 = 6 };
 
 struct record {
-	ldns_rdf *owner, *alias; /* in lower case; only a CNAME has the second */
-	uint16_t type;
+	ldns_rdf *owner, *target; /* in lower case; an address has no target */
+	uint16_t type, target_at, port;
 	uint32_t ttl;
 	struct cursor data; /* an address, or a service's parameters */
 };
@@ -21,6 +21,7 @@ struct record {
 struct records {
 	struct record *items;
 	size_t count;
+	bool dnssec_ok;
 };
 
 /* Pointers must lead backwards. */
@@ -29,15 +30,15 @@ static bool skip_name(struct cursor message, struct cursor *c) {
 	size_t length = 0, pointers = 0;
 	uint8_t size, low;
 	while (cursor_u8(&rest, &size)) {
-		if (size >= POINTER) {
+		if (size >= DNS_POINTER) {
 			size_t here = (size_t)(rest.at - message.at) - 1;
 			if (!cursor_u8(&rest, &low))
 				return false;
 			if (pointers++ == 0)
 				*c = rest;
-			size_t there = (size_t)(size - POINTER) << 8 | low;
+			size_t there = (size_t)(size - DNS_POINTER) << 8 | low;
 			rest = message;
-			if (pointers > POINTERS_MAX || there < QUESTION_AT || there >= here ||
+			if (pointers > DNS_POINTERS_MAX || there < DNS_HEADER_SIZE || there >= here ||
 			    !cursor_skip(&rest, there))
 				return false;
 			continue;
@@ -54,8 +55,7 @@ static bool skip_name(struct cursor message, struct cursor *c) {
 	return false;
 }
 
-static ldns_rdf *name_at(struct cursor message, const uint8_t *start) {
-	size_t at = (size_t)(start - message.at);
+static ldns_rdf *name_at(struct cursor message, size_t at) {
 	ldns_rdf *name = NULL;
 	if (ldns_wire2dname(&name, message.at, message.left, &at) == LDNS_STATUS_OK)
 		ldns_dname2canonical(name);
@@ -73,42 +73,64 @@ static bool are_service_parameters(struct cursor parameters) {
 	return true;
 }
 
+static bool take_target(struct cursor message, struct record *record) {
+	record->target_at = (uint16_t)(record->data.at - message.at);
+	return skip_name(message, &record->data);
+}
+
 /* Leaves only the parameters. Priority 0 marks an alias, whose parameters clients ignore. */
-static bool take_service(struct cursor message, struct cursor *data) {
+static bool take_service(struct cursor message, struct record *record) {
+	struct cursor *data = &record->data;
 	uint16_t priority;
-	if (!cursor_u16(data, &priority) || !skip_name(message, data) || !are_service_parameters(*data))
+	if (!cursor_u16(data, &priority) || !take_target(message, record) || !are_service_parameters(*data))
 		return false;
 	data->left = priority ? data->left : 0;
 	return true;
 }
 
-/* `useful` is NULL outside the answer section. */
-static bool take_record(struct cursor message, struct cursor *c, struct records *useful) {
-	const uint8_t *owner = c->at;
+static bool take_record(struct cursor message, struct cursor *c, bool is_answer, struct records *useful) {
+	size_t owner_at = (size_t)(c->at - message.at);
 	struct record record = { 0 };
+	struct cursor *data = &record.data;
 	uint16_t class;
 	bool sound;
 	if (!skip_name(message, c) || !cursor_u16(c, &record.type) || !cursor_u16(c, &class) ||
-	    !cursor_u32(c, &record.ttl) || !cursor_take_vec16(c, &record.data))
+	    !cursor_u32(c, &record.ttl) || !cursor_take_vec16(c, data))
 		return false;
-	const uint8_t *alias = record.data.at;
+	if (record.type == DNS_TYPE_OPT)
+		useful->dnssec_ok = record.ttl & EDNS_DNSSEC_OK;
 	if (class != DNS_CLASS_IN)
 		return true;
-	if (record.type == LDNS_RR_TYPE_A || record.type == LDNS_RR_TYPE_AAAA)
-		sound = record.data.left == (record.type == LDNS_RR_TYPE_A ? 4 : 16);
-	else if (record.type == LDNS_RR_TYPE_CNAME)
-		sound = skip_name(message, &record.data) && !record.data.left;
-	else if (record.type == LDNS_RR_TYPE_HTTPS || record.type == LDNS_RR_TYPE_SVCB)
-		sound = take_service(message, &record.data);
-	else
+	switch (record.type) {
+	case DNS_TYPE_A:
+	case DNS_TYPE_AAAA:
+		sound = data->left == (record.type == DNS_TYPE_A ? 4 : 16);
+		break;
+	case DNS_TYPE_CNAME:
+		sound = take_target(message, &record) && !data->left;
+		break;
+	case DNS_TYPE_MX:
+		record.port = SMTP_PORT;
+		sound = cursor_skip(data, 2) && take_target(message, &record) && !data->left;
+		break;
+	case DNS_TYPE_SRV:
+		sound = cursor_skip(data, 4) && cursor_u16(data, &record.port) &&
+		        take_target(message, &record) && !data->left;
+		break;
+	case DNS_TYPE_HTTPS:
+	case DNS_TYPE_SVCB:
+		sound = take_service(message, &record);
+		break;
+	default:
 		return true;
-	if (!sound || !useful)
+	}
+	if (!sound || !is_answer)
 		return sound;
 	record.ttl = record.ttl > INT32_MAX ? 0 : record.ttl; /* RFC 2181 */
-	record.owner = name_at(message, owner);
-	record.alias = record.type == LDNS_RR_TYPE_CNAME ? name_at(message, alias) : NULL;
+	record.owner = name_at(message, owner_at);
+	record.target = record.target_at ? name_at(message, record.target_at) : NULL;
 	*APPEND(useful->items, useful->count) = record;
-	return record.owner && (record.alias || record.type != LDNS_RR_TYPE_CNAME);
+	return record.owner && (record.target || !record.target_at);
 }
 
 static void add_addresses(struct dns_answer *out, int family, struct cursor addresses, uint32_t ttl) {
@@ -122,16 +144,28 @@ static void add_addresses(struct dns_answer *out, int family, struct cursor addr
 static void add_record(struct dns_answer *out, struct record record) {
 	struct cursor value;
 	uint16_t key;
-	if (record.type == LDNS_RR_TYPE_A || record.type == LDNS_RR_TYPE_AAAA)
-		add_addresses(out, record.type == LDNS_RR_TYPE_A ? AF_INET : AF_INET6, record.data,
-		              record.ttl);
+	if (record.type == DNS_TYPE_A || record.type == DNS_TYPE_AAAA)
+		add_addresses(out, record.type == DNS_TYPE_A ? AF_INET : AF_INET6, record.data, record.ttl);
 	else
 		while (cursor_u16(&record.data, &key) && cursor_take_vec16(&record.data, &value))
 			if (key == HINT_IPV4 || key == HINT_IPV6)
 				add_addresses(out, key == HINT_IPV4 ? AF_INET : AF_INET6, value, record.ttl);
 }
 
-/* An address lasts no longer than the aliases that led to it. */
+static void add_target(struct dns_answer *out, const struct record *record, uint32_t ttl) {
+	struct cursor labels = { ldns_rdf_data(record->target), ldns_rdf_size(record->target) };
+	struct dns_question read = { 0 };
+	if (out->target_count == DNS_TARGETS || !dns_take_name(&labels, &read) || !read.is_host)
+		return;
+	struct dns_target *target = &out->targets[out->target_count++];
+	memset(target, 0, sizeof *target);
+	target->ttl = MIN(record->ttl, ttl);
+	target->at = record->target_at;
+	target->port = record->port;
+	text_copy(target->name, sizeof target->name, read.name);
+}
+
+/* Nothing lasts longer than the aliases that led to it. */
 static void follow_chain(struct dns_answer *out, const struct records *records, const ldns_rdf *name) {
 	uint32_t ttl = UINT32_MAX;
 	for (size_t hops = 0; hops <= CHAIN_MAX; hops++) {
@@ -142,37 +176,47 @@ static void follow_chain(struct dns_answer *out, const struct records *records, 
 			add_record(out, (struct record){ .type = record->type,
 			                                 .ttl = MIN(record->ttl, ttl),
 			                                 .data = record->data });
-			alias = alias || !record->alias ? alias : record;
+			if (record->type == DNS_TYPE_CNAME)
+				alias = alias ? alias : record;
+			else if (record->target)
+				add_target(out, record, ttl);
 		}
 		if (!alias)
 			return;
-		name = alias->alias;
+		out->target_count = out->alias_count; /* an alias has no services of its own */
+		add_target(out, alias, ttl);
+		out->alias_count = out->target_count;
+		name = alias->target;
 		ttl = MIN(ttl, alias->ttl);
 	}
-	out->count = 0;
+	out->count = out->target_count = out->alias_count = 0;
 }
 
 bool dns_read_answer(struct cursor message, struct dns_answer *out) {
 	struct cursor body = message;
 	struct dns_header header;
 	uint16_t class;
-	out->count = 0;
-	if (!dns_take_header(&body, &header) || !dns_take_question(&body, &header, &out->question, &class) ||
-	    (header.flags & (DNS_FLAG_ANSWER | DNS_FLAG_OPCODE)) != DNS_FLAG_ANSWER || class != DNS_CLASS_IN)
+	memset(out, 0, offsetof(struct dns_answer, records));
+	if (!dns_take_header(&body, &header) ||
+	    (header.flags & (DNS_FLAG_ANSWER | DNS_FLAG_OPCODE)) != DNS_FLAG_ANSWER)
 		return false;
+	out->only_id = !header.questions && !header.answers && header.flags & (DNS_FLAG_RCODE | DNS_FLAG_TC);
+	if (!dns_take_question(&body, &header, &out->question, &class) || class != DNS_CLASS_IN)
+		return out->only_id;
 	if ((header.flags & DNS_FLAG_RCODE) || message.left > UINT16_MAX)
 		return true;
 
 	struct records records = { 0 };
-	ldns_rdf *name = name_at(message, message.at + QUESTION_AT);
+	ldns_rdf *name = name_at(message, DNS_HEADER_SIZE);
 	bool sound = name;
 	for (size_t i = 0; sound && i < (size_t)header.answers + header.authorities + header.additionals; i++)
-		sound = take_record(message, &body, i < header.answers ? &records : NULL);
+		sound = take_record(message, &body, i < header.answers, &records);
 	if (sound && !body.left)
 		follow_chain(out, &records, name);
+	out->dnssec_ok = records.dnssec_ok;
 	EACH(record, records.items, records.count) {
 		ldns_rdf_deep_free(record->owner);
-		ldns_rdf_deep_free(record->alias);
+		ldns_rdf_deep_free(record->target);
 	}
 	free(records.items);
 	ldns_rdf_deep_free(name);

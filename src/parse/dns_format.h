@@ -5,11 +5,12 @@
 #include "parse/dns.h"
 
 #define DNS_NAME_MAX 255 /* on the wire, less compression */
-#define DNS_CLASS_IN 1
+#define EDNS_DNSSEC_OK 0x8000
 
 enum {
 	DNS_FLAG_ANSWER = 0x8000,
 	DNS_FLAG_OPCODE = 0x7800,
+	DNS_FLAG_TC = 0x0200,
 	DNS_FLAG_RD = 0x0100,
 	DNS_FLAG_RA = 0x0080,
 	DNS_FLAG_AD = 0x0020,
@@ -22,6 +23,8 @@ struct dns_header {
 };
 
 bool dns_take_header(struct cursor *c, struct dns_header *out);
+/* Fills in `name` and `is_host`. The name must not be compressed. */
+bool dns_take_name(struct cursor *c, struct dns_question *out);
 /* Takes the only question, whose name must not be compressed. */
 bool dns_take_question(struct cursor *c, const struct dns_header *header, struct dns_question *out,
                        uint16_t *class);

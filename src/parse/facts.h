@@ -8,6 +8,7 @@
 #define FIRST_PAYLOAD_SIZE 16384 /* a name must lie within so many bytes */
 #define DNS_QUERY_SIZE 512
 #define DNS_ADDRESSES 256
+#define DNS_TARGETS 64
 #define PARSE_SIZE 65535 /* the most bytes that it is given at once */
 
 enum first_payload_kind { FIRST_PAYLOAD_OTHER, FIRST_PAYLOAD_TLS, FIRST_PAYLOAD_HTTP };
@@ -26,20 +27,58 @@ struct first_payload {
 	char host[HOST_SIZE]; /* less case, port, brackets and a final dot; an address is made canonical */
 };
 
+enum {
+	DNS_HEADER_SIZE = 12,
+	DNS_OPT_SIZE = 11,
+	DNS_CLASS_IN = 1,
+	DNS_POINTER = 0xc0,
+	DNS_POINTERS_MAX = 127
+};
+
+enum dns_type {
+	DNS_TYPE_A = 1,
+	DNS_TYPE_NS = 2,
+	DNS_TYPE_CNAME = 5,
+	DNS_TYPE_SOA = 6,
+	DNS_TYPE_MX = 15,
+	DNS_TYPE_TXT = 16,
+	DNS_TYPE_AAAA = 28,
+	DNS_TYPE_SRV = 33,
+	DNS_TYPE_OPT = 41,
+	DNS_TYPE_DS = 43,
+	DNS_TYPE_DNSKEY = 48,
+	DNS_TYPE_SVCB = 64,
+	DNS_TYPE_HTTPS = 65,
+};
+
 struct dns_question {
 	uint16_t id, type;
-	/* False for the root, and for a label with more than letters, digits, '-' and '_'. Never allowed. */
+	/* False for the root, and for a label with more than letters, digits, '-' and '_'. */
 	bool is_host;
 	char name[HOST_SIZE]; /* lower case, no final dot; other bytes are shown as '?' */
 };
 
+/* A name that an answer refers the client to. */
+struct dns_target {
+	uint32_t ttl;
+	uint16_t at;   /* where the message spells it */
+	uint16_t port; /* of an SRV or MX record; otherwise 0 */
+	char name[HOST_SIZE];
+};
+
 struct dns_answer {
 	struct dns_question question;
-	size_t count; /* addresses beyond DNS_ADDRESSES are left out */
+	bool only_id;   /* an error that repeats no question */
+	bool dnssec_ok; /* the client asked for signatures */
+	size_t count;   /* addresses beyond DNS_ADDRESSES are left out */
+	/* The first `alias_count` targets are the CNAME chain, in order. The rest serve the name at its end.
+	 */
+	size_t target_count, alias_count;
 	struct {
 		struct address address;
 		uint32_t ttl; /* seconds */
 	} records[DNS_ADDRESSES];
+	struct dns_target targets[DNS_TARGETS];
 };
 
 enum parse_kind { PARSE_FIRST_PAYLOAD, PARSE_QUERY, PARSE_ANSWER };
@@ -53,6 +92,7 @@ union facts {
 		bool readable;
 		struct dns_question question;
 		size_t refusal_size;             /* 0 if it deserves no answer */
+		size_t edns_size;                /* of the OPT record that ends it, or 0 */
 		uint8_t refusal[DNS_QUERY_SIZE]; /* an answer with no records, which lacks only its rcode */
 	} query;
 	struct answer_facts {
@@ -85,6 +125,9 @@ struct parser {
 static inline size_t facts_size(enum parse_kind kind, const union facts *facts) {
 	if (kind != PARSE_ANSWER)
 		return kind == PARSE_QUERY ? sizeof facts->query : sizeof facts->first_payload;
+	if (facts->answer.answer.target_count)
+		return offsetof(struct answer_facts, answer.targets) +
+		       MIN(facts->answer.answer.target_count, DNS_TARGETS) * sizeof(struct dns_target);
 	return offsetof(struct answer_facts, answer.records) +
 	       MIN(facts->answer.answer.count, DNS_ADDRESSES) * sizeof *facts->answer.answer.records;
 }

@@ -12,7 +12,7 @@ void parse_facts(enum parse_kind kind, struct cursor bytes, union facts *out) {
 		break;
 	case PARSE_QUERY:
 		out->query.readable = dns_read_query(bytes, &out->query.question);
-		out->query.refusal_size = dns_write_refusal(bytes, out->query.refusal);
+		dns_write_refusal(bytes, &out->query);
 		break;
 	case PARSE_ANSWER:
 		out->answer.readable = dns_read_answer(bytes, &out->answer.answer);

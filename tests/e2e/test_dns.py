@@ -45,6 +45,28 @@ def test_only_listed_names_reach_the_resolver(make_lab, resolver, tcp, family):
     lab.wait_event("dns", sandbox="agent-1", host="allowed.example.com", decision="allow")
 
 
+def test_refusal_tells_why_and_egwd_answers_for_itself(lab, agent):
+    def dig(*arguments):
+        return agent.run("dig", *arguments).stdout
+
+    def finds_egwd(*options):
+        return (dig("+short", *options, "EgWd.internal", "A") == "203.0.113.254\n" and
+                dig("+short", *options, "egwd.internal", "AAAA") == "2001:db8:ffff::fe\n" and
+                "NOERROR" in dig(*options, "egwd.internal", "HTTPS") and
+                "NXDOMAIN" in dig(*options, "egwd.internal.corp.example"))
+
+    assert finds_egwd() and finds_egwd("+noedns") and finds_egwd("+tcp")
+    assert lab.status("agent-1")["refusals"] == {}
+    for transport in "+notcp", "+tcp":
+        assert ("EDE: 15 (Blocked): (host_not_allowed: the policy does not list this host; "
+                "see http://egwd.internal/)") in dig(transport, "elsewhere.example.com")
+    assert agent.query("elsewhere.example.com").edns == -1
+    lab.egwd("quarantine", "agent-1")
+    assert "EDE: 18 (Prohibited): (sandbox_quarantined: " in dig("allowed.example.com")
+    assert finds_egwd()
+    assert lab.dns.queries() == []
+
+
 def test_glibc_over_tcp(agent):
     """It sends the A and the AAAA query on one connection."""
     agent.resolv_conf.write_text(f"nameserver {agent.resolver}\noptions use-vc\n")

@@ -13,5 +13,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 		REQUIRE(memmem(data, size, address->bytes, address_size(address)) != NULL);
 		REQUIRE(answer.records[i].ttl <= INT32_MAX);
 	}
+	REQUIRE(answer.alias_count <= answer.target_count && answer.target_count <= DNS_TARGETS);
+	REQUIRE(!answer.only_id || (!answer.count && !answer.target_count));
+	EACH(target, &answer.targets[0], answer.target_count)
+		REQUIRE(*target->name && is_made_of(target->name, NAME_BYTES) && target->at < size);
 	return 0;
 }

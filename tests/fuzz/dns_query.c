@@ -20,8 +20,9 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 	struct cursor query = { data, size };
 	struct dns_question question;
 	struct dns_answer answer;
-	uint8_t bytes[DNS_QUERY_SIZE];
-	struct cursor refusal = { bytes, dns_write_refusal(query, bytes) };
+	struct query_facts facts;
+	dns_write_refusal(query, &facts);
+	struct cursor refusal = { facts.refusal, facts.refusal_size };
 	REQUIRE(refusal.left <= size);
 	if (!dns_read_query(query, &question))
 		return 0;

@@ -43,6 +43,16 @@ TEST(each_asking_is_answered_once) {
 	}
 }
 
+TEST(an_answer_with_no_question_must_match_in_the_rest) {
+	AUTO_SCENE struct scene *scene = scene_new();
+	const struct tuple asker = from_port(1), other = from_port(2);
+	ask(scene, 0, 1, &question);
+	assert_false(exchange_answer_id(&scene->state, scene->sandboxes[0], &other, question.id) ||
+	             exchange_answer_id(&scene->state, scene->sandboxes[0], &asker, question.id + 1));
+	assert_true(exchange_answer_id(&scene->state, scene->sandboxes[0], &asker, question.id));
+	assert_false(answer(scene, 0, 1, &question));
+}
+
 TEST(a_late_answer_is_refused_and_old_exchanges_go) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	ask(scene, 0, 1, &question);
@@ -77,6 +87,7 @@ int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(an_answer_must_match_in_everything),
 		cmocka_unit_test(each_asking_is_answered_once),
+		cmocka_unit_test(an_answer_with_no_question_must_match_in_the_rest),
 		cmocka_unit_test(a_late_answer_is_refused_and_old_exchanges_go),
 		cmocka_unit_test(a_flood_evicts_only_its_own_oldest),
 		cmocka_unit_test(a_socket_in_use_keeps_its_conntrack_entry),

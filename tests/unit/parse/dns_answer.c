@@ -71,6 +71,49 @@ TEST(addresses_belong_to_the_name_asked) {
 		expect_addresses(row->name, from_hex(row->hex), row->want);
 }
 
+#define SRV " 0021 0001 0000003c 000a 0000 0000 6989 "
+
+TEST(targets_are_the_chain_and_then_its_services) {
+	static const struct {
+		const char *name, *hex, *want;
+		size_t aliases;
+	} rows[] = {
+		{ "chain", ANSWERS("2") B_IO CNAME C_IO ASKED CNAME B_IO, " b.io:0/30 c.io:0/30", 2 },
+		{ "SRV", ANSWERS("2") ASKED SRV B_IO ASKED SRV C_IO, " b.io:27017/60 c.io:27017/60", 0 },
+		{ "SRV behind an alias", ANSWERS("2") B_IO SRV C_IO ASKED CNAME B_IO,
+		  " b.io:0/30 c.io:27017/30", 1 },
+		{ "SRV beside an alias", ANSWERS("2") ASKED SRV C_IO ASKED CNAME B_IO, " b.io:0/30", 1 },
+		{ "SRV of another name", ANSWERS("1") B_IO SRV C_IO, "", 0 },
+		{ "no such service", ANSWERS("1") ASKED "0021 0001 0000003c 0007 0000 0000 0000 00", "", 0 },
+		{ "MX", ANSWERS("1") ASKED "000f 0001 0000003c 0006 000a" B_IO, " b.io:25/60", 0 },
+		{ "HTTPS alias", ANSWERS("1") ASKED HTTPS "0006 0000" B_IO, " b.io:0/60", 0 },
+		{ "HTTPS at the name itself", ANSWERS("1") ASKED HTTPS "0003 0001 00", "", 0 },
+		{ "no host", ANSWERS("1") ASKED CNAME "012a c00e", "", 0 },
+		{ "loop", ANSWERS("2") ASKED CNAME B_IO B_IO CNAME "0161 c00e", "", 0 },
+	};
+	EACH(row, rows, COUNT(rows)) {
+		struct dns_answer answer;
+		char text[256] = "";
+		EXPECT(row->name, dns_read_answer(from_hex(row->hex), &answer));
+		EACH(target, &answer.targets[0], answer.target_count)
+			snprintf(text + strlen(text), sizeof text - strlen(text), " %.9s:%u/%u", target->name,
+			         target->port, target->ttl);
+		EXPECT(row->name, strcmp(text, row->want) == 0 && answer.alias_count == row->aliases);
+	}
+}
+
+TEST(an_error_needs_no_question) {
+	static const char *const rows[] = {
+		"1234 8185 0000 0000 0000 0000",
+		"1234 8380 0000 0000 0000 0000",
+		"1234 8181 0000 0000 0000 0001 00 0029 1000 00000000 0000",
+	};
+	struct dns_answer answer;
+	for (size_t i = 0; i < COUNT(rows); i++)
+		EXPECT(rows[i], dns_read_answer(from_hex(rows[i]), &answer) && answer.only_id &&
+		                        answer.question.id == 0x1234);
+}
+
 TEST(some_messages_are_no_answers) {
 	static const char *const rows[] = {
 		"1234 0100 0001 0000 0000 0000" QUESTION,
@@ -78,7 +121,8 @@ TEST(some_messages_are_no_answers) {
 		"1234 8180 0002 0000 0000 0000" QUESTION QUESTION,
 		"1234 8180 0001 0000 0000 0000 0141 02696f 00 0001 0003",
 		"1234 8180 0001 0000 0000 0000 0141",
-		"1234 8181 0000 0000 0000 0000",
+		"1234 8180 0000 0000 0000 0000",
+		"1234 8185 0000 0001 0000 0000 00" A("01"),
 	};
 	struct dns_answer answer;
 	for (size_t i = 0; i < COUNT(rows); i++)
@@ -138,6 +182,8 @@ TEST(a_chain_may_have_32_links) {
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(addresses_belong_to_the_name_asked),
+		cmocka_unit_test(targets_are_the_chain_and_then_its_services),
+		cmocka_unit_test(an_error_needs_no_question),
 		cmocka_unit_test(some_messages_are_no_answers),
 		cmocka_unit_test(large_answers_give_all_the_addresses_that_fit),
 		cmocka_unit_test(a_huge_text_record_is_passed_over),

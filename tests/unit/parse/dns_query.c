@@ -125,9 +125,10 @@ TEST(a_refusal_mirrors_its_query) {
 		{ "half a header", "1234 0100 0001", "" },
 	};
 	EACH(row, rows, COUNT(rows)) {
-		uint8_t refusal[DNS_QUERY_SIZE];
-		size_t size = dns_write_refusal(from_hex(row->query), refusal);
-		EXPECT(row->name, same_bytes((struct cursor){ refusal, size }, from_hex(row->want)));
+		struct query_facts facts;
+		dns_write_refusal(from_hex(row->query), &facts);
+		EXPECT(row->name,
+		       same_bytes((struct cursor){ facts.refusal, facts.refusal_size }, from_hex(row->want)));
 	}
 }
 
