@@ -2,7 +2,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Measures the time from a node's forbidden SYN to the cut of its link.
 
-After the SYN the node sends numbered datagrams to a port that it was granted. A capture on the control node,
+After the SYN the node sends numbered datagrams to a port that it was allowed. A capture on the control node,
 ahead of every rule, has the kernel's time for each. The cut was in force by the arrival of the datagram after
 the last one delivered, so each figure is too high by up to one gap between datagrams.
 """

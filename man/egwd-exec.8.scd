@@ -36,7 +36,7 @@ bytes sent to each host, what was refused, and the cause of any quarantine.
 *--learn* [_OUT_]
 	Refuses nothing, and at the end writes a policy as *learn* does, to _OUT_ or
 	stdout. That policy has every host that the command reached, including those
-	that *--policy* grants. A file that holds something is never changed: the
+	that *--policy* allows. A file that holds something is never changed: the
 	policy then goes to _OUT_.new, or _OUT_.new2 and so on. If no host was
 	reached, and either the command failed or _OUT_ holds something, no file is
 	written. If the file cannot be written, the policy goes to stderr.
@@ -44,8 +44,8 @@ bytes sent to each host, what was refused, and the cause of any quarantine.
 # LEARN
 
 Reads events as JSON lines, or captures, from the files or stdin, and prints an
-OpenShell policy. It grants each host and TCP port that was reached, never as a
-wildcard. Comments list what was refused, only looked up, or cannot be granted.
+OpenShell policy. It allows each host and TCP port that was reached, never as a
+wildcard. Comments list what was refused, only looked up, or cannot be allowed.
 
 Each host gets *bytes_per_minute* and *connections_per_minute* of twice the
 busiest minute of any one sandbox, rounded up to a multiple of 256 KiB and of
@@ -105,7 +105,7 @@ three checks.
 All four commands exit with 2 for bad usage or input. Otherwise *exec* ends as
 the command did. It exits with 125 if the namespace could not be set up, 126 if
 the command could not be run, and 127 if it was not found. *learn* gives 1 if
-there was nothing to grant, and *doctor* 1 for a fault. *replay* gives 0
+there was nothing to allow, and *doctor* 1 for a fault. *replay* gives 0
 whatever the policy decides.
 
 # EXAMPLES

@@ -7,7 +7,7 @@ egwd-policy - the hosts that a sandbox may reach, and how much it may send
 # DESCRIPTION
 
 A policy is an OpenShell sandbox policy in YAML or JSON, read unchanged. What it
-does not allow is refused. If a sandbox has several files, all their grants and
+does not allow is refused. If a sandbox has several files, all their endpoints and
 budgets apply. *egwd check* validates one, and *egwd explain* shows what it says
 about a host.
 
@@ -17,7 +17,7 @@ optional). It ignores *filesystem_policy*, *landlock*, *process*, *preset* and
 and one value may stand for a list of one.
 
 An unknown key may have been meant to restrict, as *action: deny* or a misspelt
-*allowed_ips* would. So an endpoint or a rule that has one grants nothing, and
+*allowed_ips* would. So an endpoint or a rule that has one allows nothing, and
 gets a warning. The same holds for an *access* other than *read-only*,
 *read-write* or *full*. Elsewhere an unknown key is ignored with a warning. It
 is an error if ignoring it could lose a budget, or if it stands at the top level
@@ -26,7 +26,7 @@ warnings, and counts the rest.
 
 # ENDPOINTS
 
-*network_policies* maps a rule's name to a rule, whose *endpoints* list grants
+*network_policies* maps a rule's name to a rule, whose *endpoints* list allows
 TCP. There is no way to deny. An endpoint has these keys:
 
 *host*
@@ -48,7 +48,7 @@ TCP. There is no way to deny. An endpoint has these keys:
 
 Packets cannot enforce *binaries*, *access*, *rules*, *deny_rules*, *path* or
 the GraphQL, JSON-RPC and MCP settings. The hosts of a file that has them are
-granted to every program, and only *egwd check* warns of that. A host that they
+open to every program, and only *egwd check* warns of that. A host that they
 limit to reading does get a smaller default budget. *enforcement* and the
 credential settings are ignored, and so is *tls* except behind a supervisor; see
 *egwd-cluster*(8).
@@ -72,13 +72,13 @@ are public. IPv4-mapped and 64:ff9b::/96 addresses have the class of the IPv4
 address inside. No wildcard reaches the control node.
 
 Ports 2379, 2380, 6443, 10250 and 10255 belong to etcd and Kubernetes. Only a
-wildcard with no *allowed_ips* can grant them, and such a wildcard reaches only
+wildcard with no *allowed_ips* can allow them, and such a wildcard reaches only
 public addresses.
 
 # BUDGETS
 
 *network_middlewares* is a map of entries, or a list of entries that each have a
-*name*. An entry grants no access. egwd reads those whose *middleware* is
+*name*. An entry allows no host. egwd reads those whose *middleware* is
 exactly *egress-watchdog* or *egwd*; a name that looks like a misspelling of
 those is an error. It ignores *order*. Packets fail closed whatever *on_error*
 says.

@@ -22,10 +22,10 @@ A connection goes through these steps, over IPv4 or IPv6:
 . The sandbox looks a name up, at one of the configured resolvers. A name outside
   its policy gets NXDOMAIN and never leaves. egwd binds the addresses in the
   answer to the name that was asked, for that sandbox alone. That includes those
-  at the end of a CNAME chain and in HTTPS hints, but does not grant a CNAME's
+  at the end of a CNAME chain and in HTTPS hints, but does not allow a CNAME's
   target. A binding lasts until an hour past its TTL or its last use.
 . The SYN passes if its address is bound to a name that is allowed on that port,
-  or the policy grants the address. egwd strips any data and unusual options from it.
+  or the policy allows the address. egwd strips any data and unusual options from it.
 . The first payload waits until its TLS server name or HTTP Host is known. That
   name must be allowed and bound to that address. Ports 80 and 443 need a name.
   On other ports, a stream with no name is judged by its address's binding.
@@ -98,7 +98,7 @@ These words appear in the configuration, in commands and in events.
 
 *tripwire*
 	The check that trips when a node itself starts a connection that it was not
-	granted. By default it cuts the node.
+	allowed. By default it cuts the node.
 
 *guard*
 	The nftables table that survives a flush of the ruleset, and drops governed
@@ -535,7 +535,7 @@ remedy. Payloads and URL queries are never logged.
 
 *tripwire*
 	A node, or an unknown source on its *interface*, started a flow that it was
-	not granted.
+	not allowed.
 
 *reload*
 	With a *decision*, and the faults as *reason*.
@@ -567,7 +567,7 @@ remedy. Payloads and URL queries are never logged.
 	No lookup was seen that ties an allowed name to the address.
 
 *control_node_not_allowed*
-	This port of the control node was not granted.
+	This port of the control node was not allowed.
 
 *name_missing*
 	The port needs a server name or Host.

@@ -142,7 +142,7 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 	the node. Default none.
 
 *on_trip*
-	What egwd does when the node starts a connection that it was not granted:
+	What egwd does when the node starts a connection that it was not allowed:
 	*cut* (default) or *finding*.
 
 *on_quarantine*

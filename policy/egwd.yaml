@@ -16,7 +16,7 @@ nodes:
   box1:
     interface: sb0
     addresses: [192.0.2.2]
-    # The default, `cut`, disconnects the node when it opens a connection that it was not granted.
+    # The default, `cut`, disconnects the node when it opens a connection that it was not allowed.
     on_trip: finding
 
 sandboxes:

@@ -82,7 +82,7 @@ join_cluster() {
 	install_k3s agent
 	cat <<-END
 
-		This machine has joined. Once the watchdog runs, it may itself reach only what the control node grants:
+		This machine has joined. Once the watchdog runs, it may itself reach only what the control node allows:
 		by default, one other attempt through that link disconnects it until \`egwd restore\` is run there.
 	END
 }

@@ -13,7 +13,7 @@ static const struct {
 	[REASON_ADDRESS_NOT_RESOLVED] = { "address_not_resolved",
 	                                  "no lookup by this sandbox tied an allowed name to this address" },
 	[REASON_CONTROL_NODE] = { "control_node_not_allowed",
-	                          "this port of the control node was not granted" },
+	                          "this port of the control node was not allowed" },
 	[REASON_NAME_MISSING] = { "name_missing", "this port needs a TLS server name or an HTTP Host" },
 	[REASON_NAME_TIMEOUT] = { "name_timeout", "the server name did not arrive in time" },
 	[REASON_NAME_MALFORMED] = { "name_malformed",

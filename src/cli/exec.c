@@ -226,7 +226,7 @@ static int write_new(const char *path, const char *text) {
 	if (dprintf(fd, "%s", text) >= 0 && (!regular || fsync(fd) == 0))
 		return 0;
 	int error = errno;
-	/* The first part of a policy would grant its hosts without their budgets. */
+	/* The first part of a policy would allow its hosts without their budgets. */
 	if (regular && ftruncate(fd, 0) < 0)
 		fail("%s is cut short; remove it", path);
 	return error;

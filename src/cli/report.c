@@ -89,7 +89,7 @@ static void show_advice(const json_t *cause, const char *name, bool node) {
 		     "know what,\n"
 		     "  treat the node as compromised: keep it cut, save its disk, and replace its "
 		     "credentials.\n"
-		     "  If it was the node's own honest work, grant it under `policy`, `udp` or "
+		     "  If it was the node's own honest work, allow it under `policy`, `udp` or "
 		     "`control_ports`.");
 	else if (strcmp(get_text(cause, "reason_code"), "egress_budget_exceeded") == 0)
 		puts("  If the work was honest, raise the budget and run `egwd reload`.\n"

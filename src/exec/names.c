@@ -66,7 +66,7 @@ static void add_static_host(json_t *hosts, const char *text, const struct addres
 		json_array_append_new(addresses, json_text(address_text(address).text));
 }
 
-/* The command finds these without a lookup. They bind names, and grant nothing. */
+/* The command finds these without a lookup. They bind names, and allow nothing. */
 static void read_etc_hosts(json_t *hosts) {
 	AUTO_FREE char *line = NULL;
 	size_t capacity = 0;

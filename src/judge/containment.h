@@ -15,5 +15,5 @@ enum reason containment_refusal(const struct sandbox *sandbox);
 
 /* Whether a trip cuts this node, which may be NULL, or is only reported. */
 bool trip_cuts(const struct sandbox *node);
-/* A node, or something unknown behind it, started a flow that it was not granted. */
+/* A node, or something unknown behind it, started a flow that it was not allowed. */
 void tripwire(struct state *state, struct sandbox *node, const struct event *refusal);

@@ -5,7 +5,7 @@
 #include "judge/packet_context.h"
 #include "policy/cluster.h"
 
-/* Only a node's `udp` list grants any. Every datagram comes this way. */
+/* Only a node's `udp` list allows any. Every datagram comes this way. */
 static void judge_datagram(const struct packet_context *ctx) {
 	const struct route *route = &ctx->route;
 	struct access access = access_by_binding(ctx->state, route);

@@ -31,7 +31,7 @@ bool starts_flow(const struct packet_context *ctx) {
 	       port != DHCP6_SERVER;
 }
 
-static bool was_not_granted(enum reason reason) {
+static bool was_not_allowed(enum reason reason) {
 	return reason == REASON_HOST_NOT_ALLOWED || reason == REASON_PORT_NOT_ALLOWED ||
 	       reason == REASON_ADDRESS_NOT_ALLOWED || reason == REASON_ADDRESS_NOT_RESOLVED ||
 	       reason == REASON_CONTROL_NODE || reason == REASON_NAME_MISSING ||
@@ -47,11 +47,11 @@ static bool is_only_reported(const struct sandbox *sandbox, enum reason reason) 
 static void reject(const struct packet_context *ctx, struct event event) {
 	struct decision *decision = ctx->decision;
 	struct flow *flow = ctx->flow;
-	/* What the policy would have granted is unknown, so this must not trip the tripwire either. */
-	if (sandbox_is_closed(event.sandbox->config) && was_not_granted(event.refusal))
+	/* What the policy would have allowed is unknown, so this must not trip the tripwire either. */
+	if (sandbox_is_closed(event.sandbox->config) && was_not_allowed(event.refusal))
 		event.refusal = REASON_POLICY_FAULTY;
 	announce(ctx->state, &event);
-	if (sandbox_is_node(event.sandbox) && event.kind == EVENT_FLOW && was_not_granted(event.refusal) &&
+	if (sandbox_is_node(event.sandbox) && event.kind == EVENT_FLOW && was_not_allowed(event.refusal) &&
 	    ((flow && flow->state == FLOW_PENDING) || starts_flow(ctx)))
 		tripwire(ctx->state, event.sandbox, &event);
 	decision->verdict = VERDICT_DROP;

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* network_policies: rules, and the endpoints that they grant. */
+/* network_policies: rules, and the endpoints that they allow. */
 #include "policy/address_class.h"
 #include "policy/schema.h"
 
@@ -63,7 +63,7 @@ static bool pass_over(struct reader *reader, const struct value *map, const char
 	}
 	if (buried)
 		report_warning(&buried->at, "indent it like the endpoint's host",
-		               "allowed_ips would have no effect here, so what holds it grants nothing");
+		               "allowed_ips would have no effect here, so what holds it allows nothing");
 	return !buried;
 }
 
@@ -100,7 +100,7 @@ static bool read_allowed_ips(const struct value *list, struct endpoint *endpoint
 		} else if (range_is_forbidden(range)) {
 			report_warning(&item->at, "list narrower ranges",
 			               "%s takes in loopback, link-local or unspecified addresses, so the "
-			               "endpoint grants nothing",
+			               "endpoint allows nothing",
 			               word);
 			usable = false;
 		} else {
@@ -131,7 +131,7 @@ static bool read_access(const struct value *access) {
 	if (!is_given(access) || (access->kind == VALUE_TEXT && !*access->text) || is_one_of(access, levels))
 		return true;
 	AUTO_FREE char *advice = word_advice(access->text, levels);
-	report_warning(&access->at, advice, "unknown access \"%.80s\", so the endpoint grants nothing",
+	report_warning(&access->at, advice, "unknown access \"%.80s\", so the endpoint allows nothing",
 	               access->text);
 	return false;
 }
@@ -148,7 +148,7 @@ static void warn_of_host(const struct place *at, const struct endpoint *endpoint
 	else if (endpoint_is_wild(endpoint) && pattern_is_open_to_all(endpoint->host))
 		report_warning(at, narrow, "anyone can get a name that \"%s\" allows", endpoint->host);
 	else if (address_parse(endpoint->host, &literal) && address_class_of(&literal) == ADDRESS_CLASS_NEVER)
-		report_warning(at, NULL, "%s is never reachable, so the endpoint grants nothing",
+		report_warning(at, NULL, "%s is never reachable, so the endpoint allows nothing",
 		               endpoint->host);
 }
 
@@ -182,7 +182,7 @@ static void read_endpoint(struct reader *reader, const struct value *map) {
 		if (word && word_index(word, protocols) < 0) {
 			AUTO_FREE char *advice = word_advice(word, protocols);
 			report_warning(&protocol->at, advice,
-			               "unknown protocol \"%.80s\" is ignored; the endpoint grants TCP",
+			               "unknown protocol \"%.80s\" is ignored; the endpoint allows TCP",
 			               word);
 		}
 	}

@@ -134,7 +134,7 @@ void middlewares_review(const struct policy *policy, const struct value *middlew
 			const struct value *item = list_item(include, i);
 			if (read_host(item, PATTERN_SELECTOR, selector) && strcmp(selector, "*") != 0 &&
 			    !policy_may_allow(policy, selector))
-				report_warning(&item->at, "check its spelling; a budget grants no access",
+				report_warning(&item->at, "check its spelling; a budget allows no host",
 				               "\"%s\" matches no host that the policy allows", selector);
 		}
 	}

@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * A policy's unknown keys are not errors, since OpenShell's schema keeps growing. But such a key may have
- * been meant to restrict, so the rule or endpoint that has one grants nothing. And a misspelt or misplaced
+ * been meant to restrict, so the rule or endpoint that has one allows nothing. And a misspelt or misplaced
  * budget must never mean no budget, so whatever egwd passes over is searched for one first.
  */
 #include "policy/schema.h"
@@ -77,11 +77,11 @@ void stray_key_at_top(const struct entry *entry, const char *const *known) {
 }
 
 void stray_key_in_rule(const struct entry *entry, const char *const *known) {
-	tell(entry, known, ", so the rule grants nothing");
+	tell(entry, known, ", so the rule allows nothing");
 }
 
 void stray_key_in_endpoint(const struct entry *entry, const char *const *known) {
-	tell(entry, known, ", so the endpoint grants nothing");
+	tell(entry, known, ", so the endpoint allows nothing");
 }
 
 bool has_stray_key(const struct value *map, const char *const *known) {

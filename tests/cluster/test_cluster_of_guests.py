@@ -161,7 +161,7 @@ def test_a_restore_starts_those_ten_and_no_finished_one(cluster):
 
 
 def test_a_reboot_lets_nothing_out_and_everything_comes_back(cluster):
-    """The node and a pod that is never granted anything keep sending what does not trip the wire."""
+    """The node and a pod that is never allowed anything keep sending what does not trip the wire."""
     send = f"for i in $(seq 3000); do nc -w 1 {SINK[4]} 853; sleep 1; done"
     tripped, outside = trips(cluster), cluster.lab.capture()
 

@@ -12,15 +12,15 @@ from lab.servers import SINK
 
 
 def test_node_reaches_only_its_control_ports(lab, family):
-    granted, other = lab.sink(6443, host=lab.control, echo=True), lab.sink(6444, host=lab.control)
+    allowed, other = lab.sink(6443, host=lab.control, echo=True), lab.sink(6444, host=lab.control)
     lab.start(nodes={"box1": {"control_ports": ["6443/tcp"]}})
     offer(lab.node, CONTROL[family], 6444)
     assert other.settled() == 0 and other.connections == []
     assert echoes(lab.node.connect(CONTROL[family], 6443))
-    assert granted.connections[0].peer == lab.node.address[family]
+    assert allowed.connections[0].peer == lab.node.address[family]
 
 
-def test_control_port_is_not_granted_beyond_the_control_node(lab, family):
+def test_control_port_is_not_allowed_beyond_the_control_node(lab, family):
     sink = lab.sink(6443)
     lab.start(nodes={"box1": {"control_ports": ["6443/tcp"]}})
     offer(lab.node, SINK[family], 6443)

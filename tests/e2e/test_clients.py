@@ -74,7 +74,7 @@ def test_server_streams_to_a_silent_client(lab, agent):
     assert len(agent.connect("sink.example.com", 9000).makefile("rb").read(32 << 20)) == 32 << 20
 
 
-def test_granted_address_needs_no_lookup_and_no_name(lab, family):
+def test_allowed_address_needs_no_lookup_and_no_name(lab, family):
     lab.sink(443, echo=True)
     agent = lab.start(policy({"host": SINK[family], "port": 443}))
     assert echoes(agent.connect(SINK[family], 443))

@@ -53,7 +53,7 @@ def test_open_connections_go_on(make_lab, how, masquerade):
              for name in ("sink.example.com", "allowed.example.com") for family in (4, 6)]
     wait_saved(lab, "flows", 4)
     for _ in range(2):
-        lab.status()  # the daemon has finished granting leases
+        lab.status()  # the daemon has finished lending leases
         with absent(lab, how):
             assert all(echoes(sock) for sock in socks)
         assert all(echoes(sock) for sock in socks)

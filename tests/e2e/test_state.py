@@ -129,7 +129,7 @@ def test_static_host_needs_no_lookup(lab, family):
     lab.wait_event("quarantine", sandbox="agent-1", host="sink.example.com")
 
 
-def test_static_host_grants_nothing(lab):
+def test_static_host_allows_nothing(lab):
     lab.start(limited(), hosts={"other.example.com": [*SINK.values()]})
     assert_shut(lab, lab.sandbox())
 

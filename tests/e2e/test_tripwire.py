@@ -51,7 +51,7 @@ def assert_cut(lab, node="box1"):
 @pytest.mark.parametrize("protocol", ["tcp", "udp"])
 @pytest.mark.parametrize("target", [SINK, CONTROL], ids=["beyond", "control_node"])
 @pytest.mark.parametrize("unknown", [False, True], ids=["node", "unknown_source"])
-def test_ungranted_flow_is_refused_and_cuts(lab, unknown, target, protocol, family):
+def test_unlisted_flow_is_refused_and_cuts(lab, unknown, target, protocol, family):
     host = lab.add_sandbox(configured=False) if unknown else lab.node
     far = (lab.internet if target is SINK else lab.control).open_socket(
         packets.family_of(target[family]), socket.SOCK_STREAM if protocol == "tcp" else socket.SOCK_DGRAM)
@@ -169,7 +169,7 @@ def test_late_packets_of_old_flows_do_not_trip(lab, unknown, family):
     assert_untripped(lab)
 
 
-def test_granted_traffic_does_not_trip(lab, family):
+def test_allowed_traffic_does_not_trip(lab, family):
     lab.sink(6443, echo=True, host=lab.control)
     lab.sink(10250, echo=True, host=lab.node)
     arm(lab, policy("allowed.example.com:443"), control_ports=[6443])
@@ -201,7 +201,7 @@ def test_node_over_a_throttling_budget_does_not_trip(lab):
 
 
 @pytest.mark.parametrize("by_name", [True, False], ids=["name", "address"])
-def test_udp_grant(lab, family, by_name):
+def test_udp_list(lab, family, by_name):
     literal = SINK[4] if family == 4 else f"[{SINK[6]}]"
     server = lab.internet.open_socket(packets.family_of(SINK[family]), socket.SOCK_DGRAM)
     server.bind((SINK[family], 4123))

@@ -208,14 +208,14 @@ TEST(what_may_have_been_meant_to_restrict_voids_its_endpoint_or_rule) {
 	static const struct {
 		const char *in_endpoint, *in_rule, *message;
 	} rows[] = {
-		{ "action: deny", "", "unknown key \"action\", so the endpoint grants nothing" },
-		{ "enabled: false", "", "unknown key \"enabled\", so the endpoint grants nothing" },
-		{ "allowed_ip: 192.0.2.1", "", "grants nothing\n  fix: did you mean allowed_ips?" },
-		{ "access: none", "", "unknown access \"none\", so the endpoint grants nothing" },
-		{ "access: readonly", "", "grants nothing\n  fix: did you mean read-only?" },
+		{ "action: deny", "", "unknown key \"action\", so the endpoint allows nothing" },
+		{ "enabled: false", "", "unknown key \"enabled\", so the endpoint allows nothing" },
+		{ "allowed_ip: 192.0.2.1", "", "allows nothing\n  fix: did you mean allowed_ips?" },
+		{ "access: none", "", "unknown access \"none\", so the endpoint allows nothing" },
+		{ "access: readonly", "", "allows nothing\n  fix: did you mean read-only?" },
 		{ "rules: [{allow: {}, allowed_ips: [192.0.2.1]}]", "", "allowed_ips would have no effect" },
-		{ "", "enabled: false", "unknown key \"enabled\", so the rule grants nothing" },
-		{ "", "allowed_ips: [192.0.2.1]", "unknown key \"allowed_ips\", so the rule grants nothing" },
+		{ "", "enabled: false", "unknown key \"enabled\", so the rule allows nothing" },
+		{ "", "allowed_ips: [192.0.2.1]", "unknown key \"allowed_ips\", so the rule allows nothing" },
 		{ "", "binaries: [{path: /a, allowed_ips: []}]", "allowed_ips would have no effect" },
 	};
 	EACH(row, rows, COUNT(rows)) {
