@@ -26,8 +26,8 @@ warnings, and counts the rest.
 
 # ENDPOINTS
 
-*network_policies* maps a rule's name to a rule, whose *endpoints* list allows
-TCP. There is no way to deny. An endpoint has these keys:
+*network_policies* maps a rule's name to a rule, whose *endpoints* say where
+it allows TCP. There is no way to deny. An endpoint has these keys:
 
 *host*
 	A name, an address or a wildcard. Case and a final dot do not count.
