@@ -79,6 +79,35 @@ bool range_holds(const struct range *range, const struct address *address) {
 	return address_equal(&network, &range->base);
 }
 
+struct range range_of(const struct address *address, unsigned bits) {
+	return (struct range){ first_bits(*address, bits), (uint8_t)bits };
+}
+
+struct range range_single(const struct address *address) {
+	return (struct range){ *address, (uint8_t)(8 * address_size(address)) };
+}
+
+bool range_is_single(const struct range *range) {
+	return range->bits == 8 * address_size(&range->base);
+}
+
+struct address range_end(const struct range *range) {
+	struct address end = range->base;
+	unsigned carry = 0x80U >> ((range->bits + 7U) % 8);
+	for (size_t i = (range->bits + 7U) / 8; i-- > 0; carry >>= 8) {
+		carry += end.bytes[i];
+		end.bytes[i] = (uint8_t)carry;
+	}
+	return end;
+}
+
+int range_compare(const void *a, const void *b) {
+	const struct range *x = a, *y = b;
+	if (range_holds(x, &y->base) || range_holds(y, &x->base))
+		return 0;
+	return memcmp(&x->base, &y->base, sizeof x->base);
+}
+
 struct words range_text(const struct range *range) {
 	struct words out = address_text(&range->base);
 	size_t length = strlen(out.text);

@@ -39,6 +39,14 @@ struct words address_text(const struct address *address);
 /* "192.0.2.0/24", or an address alone. Bits beyond the prefix are cleared. */
 bool range_parse(const char *text, struct range *out);
 bool range_holds(const struct range *range, const struct address *address);
+struct range range_of(const struct address *address, unsigned bits);
+/* The range of one address. */
+struct range range_single(const struct address *address);
+bool range_is_single(const struct range *range);
+/* The first address after it. */
+struct address range_end(const struct range *range);
+/* For tsearch(3), on whatever begins with a range. Two that overlap are equal. */
+int range_compare(const void *a, const void *b);
 struct words range_text(const struct range *range);
 
 struct tuple tuple_reversed(const struct tuple *tuple);

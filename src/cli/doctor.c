@@ -79,10 +79,14 @@ static bool is_on(const char *folder, const char *name, const char *key) {
 }
 
 static bool uses_family(const struct config *config, int family) {
-	EACH(sandbox, config->sandboxes, config->sandbox_count)
+	EACH(sandbox, config->sandboxes, config->sandbox_count) {
 		EACH(address, (*sandbox)->addresses, (*sandbox)->address_count)
 			if (address->family == family)
 				return true;
+		EACH(subnet, (*sandbox)->subnets, (*sandbox)->subnet_count)
+			if (subnet->base.family == family)
+				return true;
+	}
 	return false;
 }
 

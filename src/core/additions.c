@@ -33,10 +33,15 @@ const struct sandbox_config *add_attachment(struct config *config, const json_t 
 	attachment.alias = get_text(request, "alias");
 	AUTO_FREE struct policy_file *files = NULL;
 	bool sound = true;
-	JSON_EACH(address, json_object_get(request, "addresses"))
-		sound &=
-			json_is_string(address) && address_parse(json_string_value(address),
-		                                                 APPEND(addresses, attachment.address_count));
+	AUTO_FREE const char **subnets = NULL;
+	JSON_EACH(address, json_object_get(request, "addresses")) {
+		const char *text = json_string_value(address) ?: "";
+		if (strchr(text, '/'))
+			*APPEND(subnets, attachment.subnet_count) = text;
+		else
+			sound &= address_parse(text, APPEND(addresses, attachment.address_count));
+	}
+	attachment.subnets = subnets;
 	/* In base64, since a policy need not be UTF-8. */
 	JSON_EACH(policy, json_object_get(request, "policies")) {
 		const char *encoded = get_text(policy, "base64");

@@ -4,6 +4,7 @@
 #include "core/containment.h"
 #include "enforce/apply.h"
 #include "enforce/lockout.h"
+#include "enforce/plan.h"
 #include "enforce/rules.h"
 #include "judge/membership.h"
 
@@ -93,21 +94,22 @@ static bool contain_by_kernel_sets(struct core *core, const char *name, bool cut
 	AUTO(elements_free) struct elements found = { 0 };
 	AUTO(elements_free) struct elements added = { 0 };
 	bool shared = cut && config && sandbox_is_node(known) && config->node->shared;
-	elements_read(&core->enforcer.nft, cut && !shared ? SET_LINKS : SET_SOURCES, &found);
+	if (cut && !shared)
+		elements_read(&core->enforcer.nft, SET_LINKS, &found);
+	else
+		rules_read_sources(&core->enforcer, &found);
 	EACH(element, found.items, found.count) {
 		const struct sandbox *owner = sandbox_named(&core->state, element->owner);
 		if ((owner && owner->config) || strcmp(shared ? element->interface : element->owner,
 		                                       shared ? config->interface.name : name) != 0)
 			continue;
 		if (shared) { /* there is no telling which node it is behind */
-			elements_add(&added, SET_CUT, NULL, &element->address, name);
-			if (element->address.family == AF_INET)
-				elements_add(&added, SET_ARP_CUT, NULL, &element->address, name);
+			plan_contained_range(&added, SET_CUT, element_range(element), name);
 		} else if (cut) {
 			elements_add(&added, SET_CUT_LINKS, element->interface, NULL, name);
 			elements_add(&added, SET_ARP_CUT_LINKS, element->interface, NULL, name);
 		} else {
-			elements_add(&added, SET_QUARANTINED, NULL, &element->address, name);
+			plan_contained_range(&added, SET_QUARANTINED, element_range(element), name);
 		}
 	}
 	elements_finish(&added);

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Each of the two facts is an object, from an interface to an array of addresses. */
+/* Each of the two facts is an object, from an interface to an array of addresses and subnets. */
 #include "core/sources.h"
 
 #include "judge/departures.h"
@@ -7,35 +7,46 @@
 #define CONFIGURED "sources.configured"
 #define DEPARTED "sources.departed"
 
-static void list(json_t *fact, const char *interface, const struct address *address) {
+static void list(json_t *fact, const char *interface, struct range range) {
 	json_t *addresses = json_object_get(fact, interface) ?: put_array(fact, interface);
-	json_array_append_new(addresses, json_text(address_text(address).text));
+	json_array_append_new(
+		addresses,
+		json_text((range_is_single(&range) ? address_text(&range.base) : range_text(&range)).text));
 }
 
 void sources_save_departed(struct saver *saver) {
 	json_t *fact = must(json_object());
 	departures_expire(saver->state);
 	HASH_EACH(departure, saver->state->departures)
-		list(fact, departure->key.interface.name, &departure->key.address);
+		list(fact, departure->key.interface.name, departure->key.range);
 	saver_set_fact(saver, DEPARTED, fact);
 }
 
 void sources_save_configured(struct saver *saver) {
 	json_t *fact = must(json_object());
-	HASH_EACH(sandbox, saver->state->sandboxes)
-		if (sandbox->config && !sandbox->config->attached)
-			EACH(address, sandbox->config->addresses, sandbox->config->address_count)
-				list(fact, sandbox->config->interface.name, address);
+	HASH_EACH(sandbox, saver->state->sandboxes) {
+		const struct sandbox_config *config = sandbox->config;
+		if (!config || config->attached)
+			continue;
+		EACH(address, config->addresses, config->address_count)
+			list(fact, config->interface.name, range_single(address));
+		EACH(subnet, config->subnets, config->subnet_count)
+			list(fact, config->interface.name, *subnet);
+	}
 	saver_set_fact(saver, CONFIGURED, fact);
 }
 
 static void add_if_gone(struct state *state, const char *interface, const char *text) {
-	struct address address;
-	if (!text || !address_parse(text, &address))
+	struct range range;
+	if (!text || !range_parse(text, &range))
 		return;
-	const struct sandbox *owner = sandbox_at(state, &address);
-	if (!owner || strcmp(owner->config->interface.name, interface) != 0)
-		departure_add(state, interface, &address);
+	const struct sandbox *owner = sandbox_at(state, &range.base);
+	bool kept = owner && range_is_single(&range);
+	if (owner)
+		EACH(subnet, owner->config->subnets, owner->config->subnet_count)
+			kept |= subnet->bits <= range.bits && range_holds(subnet, &range.base);
+	if (!kept || strcmp(owner->config->interface.name, interface) != 0)
+		departure_add(state, interface, range);
 }
 
 static void read_fact(struct state *state, json_t *fact) {

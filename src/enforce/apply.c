@@ -71,6 +71,9 @@ static bool is_same_place(const struct sandbox_config *old, const struct sandbox
 	return old->address_count == new->address_count &&
 	       (!old->address_count ||
 	        memcmp(old->addresses, new->addresses, old->address_count * sizeof *old->addresses) == 0) &&
+	       old->subnet_count == new->subnet_count &&
+	       (!old->subnet_count ||
+	        memcmp(old->subnets, new->subnets, old->subnet_count * sizeof *old->subnets) == 0) &&
 	       strcmp(old->interface.name, new->interface.name) == 0 &&
 	       strcmp(old->node ? old->node->self.name : "", new->node ? new->node->self.name : "") == 0;
 }
@@ -81,6 +84,7 @@ static void note_place(const struct state *state, struct change *change, const s
 		sandbox->review_due = is_same_place(sandbox->config, new);
 	EACH(address, new->addresses, new->address_count)
 		change->new_sources |= !sandbox_at(state, address);
+	change->new_sources |= new->subnet_count && !(sandbox && sandbox->review_due);
 }
 
 void change_all(struct enforcer *enforcer, struct change *change, const struct config *config) {

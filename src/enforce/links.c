@@ -205,7 +205,10 @@ static void check_route(struct check *check, const struct sandbox_config *sandbo
 	if (machine_device_named(check->machine, name) || is_followed(&check->loaded, name) ||
 	    (check->refused && strcmp(check->refused, name) == 0))
 		return;
-	EACH(address, sandbox->addresses, sandbox->address_count) {
+	for (size_t i = 0; i < sandbox->address_count + sandbox->subnet_count; i++) {
+		const struct address *address = i < sandbox->address_count
+		                                        ? &sandbox->addresses[i]
+		                                        : &sandbox->subnets[i - sandbox->address_count].base;
 		const char *way = machine_way_to(check->machine, address);
 		if (!*way || is_configured(check->config, way) ||
 		    machine_default_route_uses(check->machine, way))

@@ -23,6 +23,23 @@ static void plan_sources(struct elements *layout, const struct sandbox_config *s
 	}
 }
 
+static void plan_subnets(struct elements *layout, const struct sandbox *sandbox) {
+	const struct sandbox_config *config = sandbox->config;
+	const char *interface = config->interface.name;
+	bool shared = config->node && config->node->shared;
+	elements_add(layout, SET_SUBNET_LINKS, interface, NULL, sandbox->name)->mark = sandbox->subnet_id;
+	if (shared)
+		elements_add(layout, SET_GUARDED_SUBNET_LINKS, interface, NULL, "");
+	EACH(subnet, config->subnets, config->subnet_count) {
+		/* The kernel is not told the interface, which is for noting a departure. */
+		text_copy(elements_add_range(layout, SET_SUBNETS, subnet, sandbox->name)->interface, IFNAMSIZ,
+		          interface);
+		elements_add_range(layout, MAP_SUBNET_IDS, subnet, "")->mark = sandbox->subnet_id;
+		if (shared)
+			elements_add_range(layout, SET_GUARDED_SUBNETS, subnet, "");
+	}
+}
+
 static void plan_control_port(struct elements *layout, const struct node_config *node,
                               const struct address *address, const struct port *port) {
 	struct element *element =
@@ -52,12 +69,16 @@ static void plan_node(struct elements *layout, const struct node_config *node) {
 	}
 }
 
-struct elements plan_layout(const struct config *config) {
+struct elements plan_layout(const struct state *state) {
+	const struct config *config = state->config;
 	struct elements layout = { 0 };
 	EACH(node, config->nodes, config->node_count)
 		plan_node(&layout, *node);
-	EACH(sandbox, config->sandboxes, config->sandbox_count)
+	EACH(sandbox, config->sandboxes, config->sandbox_count) {
 		plan_sources(&layout, *sandbox);
+		if ((*sandbox)->subnet_count)
+			plan_subnets(&layout, sandbox_named(state, (*sandbox)->name));
+	}
 	EACH(bridge, config->bridges, config->bridge_count) {
 		govern(&layout, SET_BRIDGES, &(*bridge)->interface, "");
 		EACH(address, (*bridge)->exempt, (*bridge)->exempt_count)
@@ -73,6 +94,20 @@ struct elements plan_layout(const struct config *config) {
 	return layout;
 }
 
+void plan_contained_range(struct elements *containment, enum set set, struct range range, const char *owner) {
+	elements_add_range(containment, set, &range, owner);
+	if (set == SET_CUT && range.base.family == AF_INET)
+		elements_add_range(containment, SET_ARP_CUT, &range, owner);
+}
+
+static void plan_contained(struct elements *containment, enum set set, const struct sandbox_config *sandbox,
+                           const char *owner) {
+	EACH(address, sandbox->addresses, sandbox->address_count)
+		plan_contained_range(containment, set, range_single(address), owner);
+	EACH(subnet, sandbox->subnets, sandbox->subnet_count)
+		plan_contained_range(containment, set, *subnet, owner);
+}
+
 static void plan_cut(struct elements *containment, const struct sandbox *node) {
 	const struct sandbox *member;
 	if (!node->config->node->shared) {
@@ -81,11 +116,7 @@ static void plan_cut(struct elements *containment, const struct sandbox *node) {
 		return;
 	}
 	TAILQ_FOREACH(member, &node->members, membership)
-		EACH(address, member->config->addresses, member->config->address_count) {
-			elements_add(containment, SET_CUT, NULL, address, node->name);
-			if (address->family == AF_INET)
-				elements_add(containment, SET_ARP_CUT, NULL, address, node->name);
-		}
+		plan_contained(containment, SET_CUT, member->config, node->name);
 }
 
 struct elements plan_containment(const struct state *state) {
@@ -96,8 +127,7 @@ struct elements plan_containment(const struct state *state) {
 		if (sandbox_is_node(sandbox))
 			plan_cut(&containment, sandbox);
 		else
-			EACH(address, sandbox->config->addresses, sandbox->config->address_count)
-				elements_add(&containment, SET_QUARANTINED, NULL, address, sandbox->name);
+			plan_contained(&containment, SET_QUARANTINED, sandbox->config, sandbox->name);
 	}
 	elements_finish(&containment);
 	return containment;

@@ -5,5 +5,7 @@
 #include "judge/state.h"
 #include "kernel/elements.h"
 
-struct elements plan_layout(const struct config *config);
+struct elements plan_layout(const struct state *state);
 struct elements plan_containment(const struct state *state);
+/* `set` is SET_QUARANTINED or SET_CUT. */
+void plan_contained_range(struct elements *containment, enum set set, struct range range, const char *owner);

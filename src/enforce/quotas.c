@@ -53,7 +53,13 @@ static void set_quota(void *context, const struct meter *meter, enum account acc
 	uint32_t mark = mark_pack(enforcer->state->config->conntrack_mask, meter->leases->slot);
 	if (bytes)
 		nft_set_quota(&enforcer->nft, quota.text, bytes);
-	EACH(address, config->addresses, config->address_count) {
+	struct address keys[CONFIG_ADDRESSES];
+	size_t count = 0;
+	EACH(address, config->addresses, config->address_count)
+		keys[count++] = *address;
+	if (config->subnet_count)
+		keys[count++] = map_key_of_id(meter->sandbox->subnet_id);
+	EACH(address, &keys[0], count) {
 		if (!bytes) {
 			map_delete(&enforcer->nft, MAP_LEASES + account, mark, address);
 			map_delete(&enforcer->nft, MAP_METERS + account, mark, address);
@@ -207,9 +213,12 @@ void quotas_recover(struct enforcer *enforcer, bool leases_known) {
 		                   .lost_at_ms = facts->rebooted ? facts->clock_offset_ms : state->now_ms } };
 	queue_flush(&enforcer->lease_queue);
 	queue_flush(&enforcer->judge_queue);
-	/* One at a time, since the table may be an earlier version's, with only the first. */
+	/* One at a time, since the table may be an earlier version's, with only some of them. */
 	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
-		map_flush(&enforcer->nft, MAP_LEASES + account);
+		map_flush(&enforcer->nft, MAP_LEASES + account, AF_INET);
+		map_flush(&enforcer->nft, MAP_LEASES + account, AF_INET6);
+		nft_commit(&enforcer->nft);
+		map_flush(&enforcer->nft, MAP_LEASES + account, 0);
 		nft_commit(&enforcer->nft);
 	}
 	census.recovery.intact = is_same_epoch(enforcer);

@@ -16,7 +16,7 @@ void rules_plan(struct enforcer *enforcer) {
 	AUTO(elements_free) struct elements followed = { 0 };
 	links_read(enforcer, &followed);
 	replace(&enforcer->rules.containment, plan_containment(enforcer->state));
-	replace(&enforcer->rules.layout, plan_layout(enforcer->state->config));
+	replace(&enforcer->rules.layout, plan_layout(enforcer->state));
 	links_plan(enforcer, &enforcer->rules.layout, &followed);
 }
 
@@ -33,6 +33,9 @@ static void save_closing(struct enforcer *enforcer) {
 	EACH(element, enforcer->rules.layout.items, enforcer->rules.layout.count) {
 		if (element->set == SET_LINKS || element->set == SET_BRIDGES || element->set == SET_OVERLAYS)
 			*APPEND(closing.items, closing.count) = *element;
+		if (element->set == SET_GUARDED_SUBNETS)
+			elements_add_range(&closing, SET_SUBNETS,
+			                   &(struct range){ element->address, element->bits }, "");
 		if (element->set == SET_GUARDED_SOURCES) {
 			elements_add(&closing, SET_SOURCES, element->interface, &element->address, "");
 			elements_add(&closing, SET_ADDRESSES, NULL, &element->address, "");
@@ -103,8 +106,9 @@ int rules_commit(struct enforcer *enforcer) {
 static void note_departures(struct enforcer *enforcer, const struct elements *next) {
 	bool any = false;
 	EACH(element, enforcer->rules.layout.items, enforcer->rules.layout.count)
-		if (element->set == SET_SOURCES && !elements_hold(next, element)) {
-			departure_add(enforcer->state, element->interface, &element->address);
+		if ((element->set == SET_SOURCES || element->set == SET_SUBNETS) &&
+		    !elements_hold(next, element)) {
+			departure_add(enforcer->state, element->interface, element_range(element));
 			any = true;
 		}
 	if (any)
@@ -112,7 +116,7 @@ static void note_departures(struct enforcer *enforcer, const struct elements *ne
 }
 
 void rules_change_layout(struct enforcer *enforcer) {
-	struct elements layout = plan_layout(enforcer->state->config);
+	struct elements layout = plan_layout(enforcer->state);
 	links_plan(enforcer, &layout, &enforcer->rules.layout);
 	note_departures(enforcer, &layout);
 	elements_change(&enforcer->nft, &enforcer->rules.layout, &layout);
@@ -136,6 +140,17 @@ void rules_read_containment(struct enforcer *enforcer, struct elements *out) {
 	EACH(set, sets, COUNT(sets))
 		elements_read(&enforcer->nft, *set, out);
 	elements_finish(out);
+}
+
+void rules_read_sources(struct enforcer *enforcer, struct elements *out) {
+	AUTO(elements_free) struct elements links = { 0 };
+	elements_read(&enforcer->nft, SET_SUBNET_LINKS, &links);
+	elements_read(&enforcer->nft, SET_SUBNETS, out);
+	EACH(subnet, out->items, out->count)
+		EACH(link, links.items, links.count)
+			if (strcmp(link->owner, subnet->owner) == 0)
+				text_copy(subnet->interface, sizeof subnet->interface, link->interface);
+	elements_read(&enforcer->nft, SET_SOURCES, out);
 }
 
 void rules_inspect(struct enforcer *enforcer) {

@@ -18,6 +18,8 @@ int rules_commit(struct enforcer *enforcer);
 
 /* What the kernel's sets contain now. */
 void rules_read_containment(struct enforcer *enforcer, struct elements *out);
+/* The kernel's governed addresses and subnets, each with its interface and owner. */
+void rules_read_sources(struct enforcer *enforcer, struct elements *out);
 /* Renews the chains that hang on devices, cut or not. */
 void rules_cut_devices(struct enforcer *enforcer);
 /* Call when another program has changed some table. */

@@ -1,8 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/departures.h"
 
-static struct departure_key key_of(const char *interface, const struct address *address) {
-	struct departure_key key = { .address = *address };
+static struct departure_key key_of(const char *interface, struct range range) {
+	struct departure_key key = { .range = range };
 	memcpy(key.interface.name, interface, strnlen(interface, sizeof key.interface.name - 1));
 	return key;
 }
@@ -21,9 +21,9 @@ static bool take_out(struct state *state, const struct departure_key *key) {
 	return true;
 }
 
-void departure_add(struct state *state, const char *interface, const struct address *address) {
+void departure_add(struct state *state, const char *interface, struct range range) {
 	struct departure *departure = must_alloc(sizeof *departure);
-	*departure = (struct departure){ .key = key_of(interface, address), .heard_ms = state->now_ms };
+	*departure = (struct departure){ .key = key_of(interface, range), .heard_ms = state->now_ms };
 	if (!take_out(state, &departure->key) && HASH_COUNT(state->departures) >= DEPARTURES_AT_MOST)
 		forget(state, state->departures);
 	HASH_ADD(hh, state->departures, key, sizeof departure->key, departure);
@@ -38,12 +38,15 @@ void departures_expire(struct state *state) {
 }
 
 bool departure_hear(struct state *state, const char *interface, const struct address *address) {
-	const struct departure_key key = key_of(interface, address);
 	departures_expire(state);
-	if (!take_out(state, &key))
-		return false;
-	departure_add(state, interface, address);
-	return true;
+	for (unsigned bits = range_single(address).bits; bits && state->departures; bits--) {
+		const struct departure_key key = key_of(interface, range_of(address, bits));
+		if (take_out(state, &key)) {
+			departure_add(state, interface, key.range);
+			return true;
+		}
+	}
+	return false;
 }
 
 void departures_clear(struct state *state) {

@@ -14,13 +14,13 @@ struct departure {
 	UT_hash_handle hh;
 	struct departure_key {
 		struct interface interface;
-		struct address address;
+		struct range range;
 	} key;
 	uint64_t heard_ms;
 };
 
 /* At the cap, the one that has been silent longest makes way. */
-void departure_add(struct state *state, const char *interface, const struct address *address);
+void departure_add(struct state *state, const char *interface, struct range range);
 /* Whether it is a departure. One that has sent nothing for a day is forgotten. */
 bool departure_hear(struct state *state, const char *interface, const struct address *address);
 void departures_expire(struct state *state);

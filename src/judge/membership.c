@@ -40,6 +40,8 @@ struct sandbox *state_attach(struct state *state, const struct sandbox_config *c
 		TAILQ_INSERT_TAIL(&sandbox->node->members, sandbox, membership);
 	EACH(address, config->addresses, config->address_count)
 		state_add_source(state, sandbox, address);
+	EACH(subnet, config->subnets, config->subnet_count)
+		state_add_subnet(state, sandbox, subnet);
 	meters_review(state, sandbox);
 	return sandbox;
 }
@@ -49,6 +51,8 @@ static void unplace(struct state *state, struct sandbox *sandbox) {
 		return;
 	EACH(address, sandbox->config->addresses, sandbox->config->address_count)
 		state_remove_source(state, address);
+	EACH(subnet, sandbox->config->subnets, sandbox->config->subnet_count)
+		state_remove_subnet(state, subnet);
 	if (sandbox->node)
 		TAILQ_REMOVE(&sandbox->node->members, sandbox, membership);
 	sandbox->node = NULL;

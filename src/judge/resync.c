@@ -83,6 +83,10 @@ bool resync_is_stray(const struct state *state, const struct tracked *connection
 	const struct address *source = &connection->tuple.source;
 	if (sandbox_at(state, source))
 		return connection->mark && !flow_find(state, &connection->tuple);
+	/* A sandbox's subnet may take in its gateway, which is this machine. */
+	if (connection->to_control_node &&
+	    address_equal(&connection->reply_source, &connection->tuple.destination))
+		return false;
 	return sandbox_at(state, &connection->reply_source) && !connection->from_control_node &&
 	       !is_exempt(state->config, source);
 }

@@ -3,6 +3,16 @@
 
 #include "judge/requests.h"
 
+#include <search.h>
+
+/* An id travels in a packet's priority. It is odd, unlike a tag, and above those of kernel/queue.h. */
+#define FIRST_SUBNET_ID 0xe6400001U
+
+struct subnet {
+	struct range range;
+	struct sandbox *sandbox;
+};
+
 struct source {
 	UT_hash_handle hh;
 	struct address address;
@@ -93,7 +103,25 @@ static struct source *find_source(const struct state *state, const struct addres
 
 struct sandbox *sandbox_at(const struct state *state, const struct address *address) {
 	const struct source *source = find_source(state, address);
-	return source ? source->sandbox : NULL;
+	if (source)
+		return source->sandbox;
+	const struct range range = range_single(address);
+	struct subnet *const *subnet = tfind(&range, &state->subnets, range_compare);
+	return subnet ? (*subnet)->sandbox : NULL;
+}
+
+void state_add_subnet(struct state *state, struct sandbox *sandbox, const struct range *range) {
+	struct subnet *subnet = must_alloc(sizeof *subnet);
+	*subnet = (struct subnet){ *range, sandbox };
+	must(tsearch(subnet, &state->subnets, range_compare));
+	if (!sandbox->subnet_id)
+		sandbox->subnet_id = FIRST_SUBNET_ID + 2 * state->subnet_ids++;
+}
+
+void state_remove_subnet(struct state *state, const struct range *range) {
+	struct subnet *subnet = *(struct subnet **)tfind(range, &state->subnets, range_compare);
+	tdelete(range, &state->subnets, range_compare);
+	free(subnet);
 }
 
 void state_add_source(struct state *state, struct sandbox *sandbox, const struct address *address) {

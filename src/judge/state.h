@@ -71,6 +71,7 @@ struct sandbox {
 	char name[NAME_SIZE];
 	const struct sandbox_config *config; /* NULL while it is absent */
 	uint64_t absent_since_ms;
+	uint32_t subnet_id;   /* stands for all its subnets in the kernel; 0 if it never had one */
 	struct sandbox *node; /* NULL on a bridge; a node's is itself */
 	TAILQ_HEAD(, sandbox) members;
 	TAILQ_ENTRY(sandbox) membership;
@@ -175,6 +176,8 @@ struct state {
 
 	struct sandbox *sandboxes;
 	struct source *sources;
+	void *subnets; /* for tsearch(3) */
+	uint32_t subnet_ids;
 	struct departure *departures; /* the longest silent first */
 	struct flow *flows;
 	struct saved_flow *saved_flows; /* from the store, and not yet matched with conntrack */
@@ -212,6 +215,8 @@ struct state {
 void state_init(struct state *state, void (*tell)(void *, const struct event *), void *listener);
 void state_add_source(struct state *state, struct sandbox *sandbox, const struct address *address);
 void state_remove_source(struct state *state, const struct address *address);
+void state_add_subnet(struct state *state, struct sandbox *sandbox, const struct range *range);
+void state_remove_subnet(struct state *state, const struct range *range);
 
 struct sandbox *sandbox_named(const struct state *state, const char *name);
 /* Absent, if it is new. */

@@ -20,24 +20,29 @@ enum { MARK = 1, INTERFACE = 2, ADDRESS = 4, PORT = 8 };
 static const struct {
 	const char *name;
 	unsigned fields;
-	bool arp, guard;
+	bool arp, guard, ranges;
 } sets[] = {
 	[SET_LINKS] = { "links", .fields = INTERFACE },
 	[SET_BRIDGES] = { "bridges", .fields = INTERFACE },
 	[SET_OVERLAYS] = { "overlays", .fields = INTERFACE },
 	[SET_SOURCES] = { "sources", .fields = INTERFACE | ADDRESS },
+	[SET_SUBNETS] = { "subnets", .fields = ADDRESS, .ranges = true },
+	[MAP_SUBNET_IDS] = { "subnet_ids", .fields = ADDRESS, .ranges = true },
+	[SET_SUBNET_LINKS] = { "subnet_links", .fields = MARK | INTERFACE },
 	[SET_EXEMPT] = { "exempt", .fields = ADDRESS },
 	[SET_CONTROL_PORTS] = { "control_ports", .fields = INTERFACE | ADDRESS | PORT },
 	[SET_DHCP_LINKS] = { "dhcp_links", .fields = INTERFACE },
 	[SET_RESOLVERS] = { "resolvers", .fields = ADDRESS },
-	[SET_QUARANTINED] = { "quarantined", .fields = ADDRESS },
+	[SET_QUARANTINED] = { "quarantined", .fields = ADDRESS, .ranges = true },
 	[SET_SUPERVISED] = { "supervised", .fields = ADDRESS },
 	[SET_CUT_LINKS] = { "cut_links", .fields = INTERFACE },
-	[SET_CUT] = { "cut", .fields = ADDRESS },
+	[SET_CUT] = { "cut", .fields = ADDRESS, .ranges = true },
 	[SET_ARP_CUT_LINKS] = { "cut_links", .fields = INTERFACE, .arp = true },
-	[SET_ARP_CUT] = { "cut", .fields = ADDRESS, .arp = true },
+	[SET_ARP_CUT] = { "cut", .fields = ADDRESS, .arp = true, .ranges = true },
 	[SET_GUARDED_INTERFACES] = { "interfaces", .fields = INTERFACE, .guard = true },
 	[SET_GUARDED_SOURCES] = { "sources", .fields = INTERFACE | ADDRESS, .guard = true },
+	[SET_GUARDED_SUBNETS] = { "subnets", .fields = ADDRESS, .guard = true, .ranges = true },
+	[SET_GUARDED_SUBNET_LINKS] = { "subnet_links", .fields = INTERFACE, .guard = true },
 	[SET_ADDRESSES] = { "addresses", .fields = ADDRESS },
 	[SET_CARRIED] = { "carried", .fields = MARK },
 	[SET_DEVICES] = { "indexes", .fields = MARK },
@@ -59,7 +64,7 @@ static const uint8_t families[] = { AF_INET, AF_INET6 };
 
 static struct words set_name(enum set set, uint8_t family) {
 	struct words name;
-	const char *twin = family == AF_INET ? "4" : "6";
+	const char *twin = family == AF_INET ? "4" : family == AF_INET6 ? "6" : "_by_id";
 	snprintf(name.text, sizeof name.text, "%s%s", sets[set].name, sets[set].fields & ADDRESS ? twin : "");
 	return name;
 }
@@ -70,10 +75,27 @@ struct element *elements_add(struct elements *elements, enum set set, const char
 	element->set = (uint8_t)set;
 	if (sets[set].fields & INTERFACE)
 		text_copy(element->interface, sizeof element->interface, interface);
-	if (sets[set].fields & ADDRESS)
+	if (sets[set].fields & ADDRESS) {
 		element->address = *address;
+		element->bits = range_single(address).bits;
+	}
 	text_copy(element->owner, sizeof element->owner, owner);
 	return element;
+}
+
+struct element *elements_add_range(struct elements *elements, enum set set, const struct range *range,
+                                   const char *owner) {
+	struct element *element = elements_add(elements, set, "", &range->base, owner);
+	element->bits = range->bits;
+	return element;
+}
+
+struct range element_range(const struct element *element) {
+	return (struct range){ element->address, element->bits };
+}
+
+static bool maps_to_mark(const struct element *element) {
+	return element->set == MAP_CARRIERS || element->set == MAP_SUBNET_IDS;
 }
 
 static int by_key(const void *a, const void *b) {
@@ -109,19 +131,22 @@ bool elements_hold(const struct elements *elements, const struct element *elemen
 
 static void write_element(const struct element *element, FILE *script) {
 	unsigned fields = sets[element->set].fields;
-	if (element->set == SET_CARRIED)
-		fprintf(script, "%x:%x", element->mark >> 16, element->mark & 0xffff);
+	if (element->set == SET_CARRIED || element->set == SET_SUBNET_LINKS)
+		fprintf(script, "%x:%x%s", element->mark >> 16, element->mark & 0xffff,
+		        fields & INTERFACE ? " . " : "");
 	else if (fields & MARK)
 		fprintf(script, "%u%s", element->mark, fields & INTERFACE ? " . " : "");
 	if (fields & INTERFACE)
 		fprintf(script, "\"%s\"%s", element->interface, fields & ADDRESS ? " . " : "");
 	if (fields & ADDRESS)
 		fputs(address_text(&element->address).text, script);
+	if (fields & ADDRESS && element->bits < range_single(&element->address).bits)
+		fprintf(script, "/%u", element->bits);
 	if (fields & PORT)
 		fprintf(script, " . %u . %u", element->protocol, element->port);
 	if (element->owner[0])
 		fprintf(script, " comment \"%s\"", element->owner);
-	if (element->set == MAP_CARRIERS)
+	if (maps_to_mark(element))
 		fprintf(script, " : %x:%x", element->mark >> 16, element->mark & 0xffff);
 	fputs(",\n", script);
 }
@@ -160,7 +185,8 @@ static struct key key_of(const struct element *element) {
 	if (fields & INTERFACE)
 		key_append(&key, element->interface, sizeof element->interface);
 	if (fields & ADDRESS)
-		key_append(&key, element->address.bytes, address_size(&element->address));
+		key_append(&key, element->address.bytes,
+		           element->address.family ? address_size(&element->address) : sizeof(uint32_t));
 	if (fields & PORT) {
 		key_append(&key, &element->protocol, sizeof element->protocol);
 		key_append(&key, &(uint16_t){ htons(element->port) }, sizeof element->port);
@@ -183,6 +209,15 @@ static void send_set(struct nft *nft, uint16_t type, enum set which, struct nftn
 	nftnl_set_free(set);
 }
 
+/* The kernel keeps a range as two elements: its start, and the first address after it. */
+static void add_end(struct nftnl_set *set, struct range range) {
+	const struct address end = range_end(&range);
+	struct nftnl_set_elem *entry = must(nftnl_set_elem_alloc());
+	nftnl_set_elem_set(entry, NFTNL_SET_ELEM_KEY, end.bytes, (uint32_t)address_size(&end));
+	nftnl_set_elem_set_u32(entry, NFTNL_SET_ELEM_FLAGS, NFT_SET_ELEM_INTERVAL_END);
+	nftnl_set_elem_add(set, entry);
+}
+
 static void send_element(struct nft *nft, uint16_t type, const struct element *element, const char *object) {
 	struct nftnl_set *set = open_set(element->set, element->address.family);
 	struct nftnl_set_elem *entry = must(nftnl_set_elem_alloc());
@@ -190,7 +225,7 @@ static void send_element(struct nft *nft, uint16_t type, const struct element *e
 	nftnl_set_elem_set(entry, NFTNL_SET_ELEM_KEY, key.bytes, key.size);
 	if (object)
 		nftnl_set_elem_set_str(entry, NFTNL_SET_ELEM_OBJREF, object);
-	if (element->set == MAP_CARRIERS && type == NFT_MSG_NEWSETELEM)
+	if (maps_to_mark(element) && type == NFT_MSG_NEWSETELEM)
 		nftnl_set_elem_set(entry, NFTNL_SET_ELEM_DATA, &element->mark, sizeof element->mark);
 	if (element->owner[0] && type == NFT_MSG_NEWSETELEM) {
 		struct nftnl_udata_buf *notes = must(nftnl_udata_buf_alloc(NFT_USERDATA_MAXLEN));
@@ -200,6 +235,8 @@ static void send_element(struct nft *nft, uint16_t type, const struct element *e
 		nftnl_udata_buf_free(notes);
 	}
 	nftnl_set_elem_add(set, entry);
+	if (sets[element->set].ranges)
+		add_end(set, element_range(element));
 	send_set(nft, type, element->set, set);
 }
 
@@ -222,6 +259,7 @@ struct listing {
 	struct elements *out;
 	enum set set;
 	uint8_t family;
+	struct elements ends; /* of the ranges */
 };
 
 static int read_owner(const struct nftnl_udata *note, void *context) {
@@ -233,7 +271,7 @@ static int read_owner(const struct nftnl_udata *note, void *context) {
 }
 
 static int read_element(struct nftnl_set_elem *entry, void *context) {
-	const struct listing *listing = context;
+	struct listing *listing = context;
 	char key[IFNAMSIZ + 1] = "";
 	uint32_t size = 0;
 	const void *bytes = nftnl_set_elem_get(entry, NFTNL_SET_ELEM_KEY, &size);
@@ -242,7 +280,12 @@ static int read_element(struct nftnl_set_elem *entry, void *context) {
 	memcpy(key, bytes, MIN(size, IFNAMSIZ));
 	bool both = sets[listing->set].fields == (INTERFACE | ADDRESS) && size > IFNAMSIZ;
 	struct address address = address_from(listing->family, both ? (const char *)bytes + IFNAMSIZ : key);
-	struct element *element = elements_add(listing->out, listing->set, key, &address, "");
+	bool is_end = nftnl_set_elem_is_set(entry, NFTNL_SET_ELEM_FLAGS) &&
+	              nftnl_set_elem_get_u32(entry, NFTNL_SET_ELEM_FLAGS) & NFT_SET_ELEM_INTERVAL_END;
+	struct element *element =
+		elements_add(is_end ? &listing->ends : listing->out, listing->set, key, &address, "");
+	if (sets[listing->set].fields == (MARK | INTERFACE) && size == sizeof element->mark + IFNAMSIZ)
+		memcpy(element->interface, (const char *)bytes + sizeof element->mark, IFNAMSIZ - 1);
 	if (sets[listing->set].fields & MARK)
 		memcpy(&element->mark, key, sizeof element->mark);
 	bytes = nftnl_set_elem_get(entry, NFTNL_SET_ELEM_USERDATA, &size);
@@ -258,6 +301,17 @@ static void read_elements(const struct nlmsghdr *message, void *listing) {
 	nftnl_set_free(set);
 }
 
+/* The narrowest range that stops at one of the ends. An earlier version's sets have no ends. */
+static uint8_t bits_of(const struct element *start, const struct elements *ends) {
+	struct element end = { .set = start->set, .bits = start->bits };
+	for (struct range range = element_range(start); range.bits; range.bits--) {
+		end.address = range_end(&range);
+		if (elements_hold(ends, &end))
+			return range.bits;
+	}
+	return start->bits;
+}
+
 void elements_read(struct nft *nft, enum set which, struct elements *out) {
 	EACH(family, families, sets[which].fields & ADDRESS ? 2 : 1) {
 		struct request request;
@@ -267,8 +321,20 @@ void elements_read(struct nft *nft, enum set which, struct elements *out) {
 		struct nftnl_set *set = open_set(which, *family);
 		nftnl_set_elems_nlmsg_build_payload(message, set);
 		nftnl_set_free(set);
-		netlink_ask(nft->socket, message, read_elements, &(struct listing){ out, which, *family });
+		struct listing listing = { .out = out, .set = which, .family = *family };
+		size_t first = out->count;
+		netlink_ask(nft->socket, message, read_elements, &listing);
+		elements_finish(&listing.ends);
+		for (size_t i = first; listing.ends.count && i < out->count; i++)
+			out->items[i].bits = bits_of(&out->items[i], &listing.ends);
+		elements_free(&listing.ends);
 	}
+}
+
+struct address map_key_of_id(uint32_t id) {
+	struct address key = { 0 };
+	memcpy(key.bytes, &id, sizeof id);
+	return key;
 }
 
 void map_add(struct nft *nft, enum set map, uint32_t mark, const struct address *address,
@@ -282,7 +348,6 @@ void map_delete(struct nft *nft, enum set map, uint32_t mark, const struct addre
 	             &(struct element){ .set = map, .mark = mark, .address = *address }, NULL);
 }
 
-void map_flush(struct nft *nft, enum set map) {
-	EACH(family, families, COUNT(families))
-		send_set(nft, NFT_MSG_DELSETELEM, map, open_set(map, *family));
+void map_flush(struct nft *nft, enum set map, uint8_t family) {
+	send_set(nft, NFT_MSG_DELSETELEM, map, open_set(map, family));
 }

@@ -13,6 +13,9 @@ enum set {
 	SET_BRIDGES,
 	SET_OVERLAYS,
 	SET_SOURCES,
+	SET_SUBNETS,
+	MAP_SUBNET_IDS,   /* to its sandbox's id, in `mark` */
+	SET_SUBNET_LINKS, /* that id, and the sandbox's interface */
 	SET_EXEMPT,
 	SET_CONTROL_PORTS,
 	SET_DHCP_LINKS,
@@ -25,6 +28,8 @@ enum set {
 	SET_ARP_CUT,
 	SET_GUARDED_INTERFACES,
 	SET_GUARDED_SOURCES,
+	SET_GUARDED_SUBNETS,
+	SET_GUARDED_SUBNET_LINKS,
 	SET_ADDRESSES,
 	SET_CARRIED, /* a carrier's number, in `mark` */
 	/* A device's index, in `mark`. The owner is the name that the configuration has for it. */
@@ -50,8 +55,9 @@ struct element {
 	uint16_t port;
 	uint8_t set, protocol;
 	struct address address;
+	uint8_t bits; /* of the address, or fewer for a subnet */
 	char interface[IFNAMSIZ];
-	char owner[67]; /* its comment */
+	char owner[66]; /* its comment */
 };
 
 struct elements {
@@ -61,6 +67,9 @@ struct elements {
 
 struct element *elements_add(struct elements *elements, enum set set, const char *interface,
                              const struct address *address, const char *owner);
+struct element *elements_add_range(struct elements *elements, enum set set, const struct range *range,
+                                   const char *owner);
+struct range element_range(const struct element *element);
 /* Sorts them and drops repeated keys. The functions below take finished lists. */
 void elements_finish(struct elements *elements);
 void elements_free(struct elements *elements);
@@ -71,9 +80,12 @@ void elements_write(const struct elements *elements, FILE *script);
 void elements_guard(struct nft *nft, const struct elements *elements);
 /* Adds to the open transaction what turns `from` into `to`. */
 void elements_change(struct nft *nft, const struct elements *from, const struct elements *to);
-/* Appends what the kernel has in a set whose key is one field, or an interface and an address. */
+/* Appends what the kernel has in a set whose key has no port. */
 void elements_read(struct nft *nft, enum set which, struct elements *out);
 
+/* In the maps of leases and meters, this stands for every address of a sandbox's subnets. */
+struct address map_key_of_id(uint32_t id);
 void map_add(struct nft *nft, enum set map, uint32_t mark, const struct address *address, const char *object);
 void map_delete(struct nft *nft, enum set map, uint32_t mark, const struct address *address);
-void map_flush(struct nft *nft, enum set map);
+/* `family` is 0 for the keys that are ids. */
+void map_flush(struct nft *nft, enum set map, uint8_t family);

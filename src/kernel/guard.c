@@ -13,6 +13,8 @@
  *                   iifname @interfaces drop
  *                   iifname . ip saddr @sources4 drop
  *                   iifname . ip6 saddr @sources6 drop
+ *                   iifname @subnet_links ip saddr @subnets4 drop
+ *                   iifname @subnet_links ip6 saddr @subnets6 drop
  *           }
  *           chain unenforced {
  *                   type filter hook prerouting priority -151;
@@ -32,6 +34,7 @@
 
 #define CHAIN "guard"
 #define LATER_CHAIN "unenforced"
+#define SUBNET_LINKS "subnet_links"
 #define NO_OFFLOAD "no_offload"
 
 /* What nft(8) needs to print a set: its numbers for types, six bits each, and for byte order. */
@@ -39,14 +42,17 @@ enum { TYPE_IPV4 = 7, TYPE_IPV6 = 8, TYPE_IFINDEX = 20, TYPE_IFNAME = 41, TYPE_B
 
 static const struct source {
 	const char *set;
-	bool by_index;
+	bool by_index, subnets;
 	uint8_t family;
 	uint32_t type, offset, size; /* of the address */
 } sources[] = {
-	{ "indexes", true, 0, 0, 0, 0 },
-	{ "interfaces", false, 0, 0, 0, 0 },
-	{ "sources4", false, NFPROTO_IPV4, TYPE_IPV4, 12, 4 },
-	{ "sources6", false, NFPROTO_IPV6, TYPE_IPV6, 8, 16 },
+	{ "indexes", true, false, 0, 0, 0, 0 },
+	{ "interfaces", false, false, 0, 0, 0, 0 },
+	{ "sources4", false, false, NFPROTO_IPV4, TYPE_IPV4, 12, 4 },
+	{ "sources6", false, false, NFPROTO_IPV6, TYPE_IPV6, 8, 16 },
+	{ SUBNET_LINKS, false, true, 0, 0, 0, 0 },
+	{ "subnets4", false, true, NFPROTO_IPV4, TYPE_IPV4, 12, 4 },
+	{ "subnets6", false, true, NFPROTO_IPV6, TYPE_IPV6, 8, 16 },
 };
 
 static void add_set(struct nft *nft, const struct source *source) {
@@ -59,6 +65,11 @@ static void add_set(struct nft *nft, const struct source *source) {
 	nftnl_set_set_u32(set, NFTNL_SET_KEY_TYPE, source->size ? first << TYPE_BITS | source->type : first);
 	nftnl_set_set_u32(set, NFTNL_SET_KEY_LEN,
 	                  source->by_index ? sizeof(uint32_t) : IFNAMSIZ + source->size);
+	if (source->subnets && source->size) {
+		nftnl_set_set_u32(set, NFTNL_SET_KEY_TYPE, source->type);
+		nftnl_set_set_u32(set, NFTNL_SET_KEY_LEN, source->size);
+		nftnl_set_set_u32(set, NFTNL_SET_FLAGS, NFT_SET_INTERVAL);
+	}
 	if (!source->size && nftnl_udata_put_u32(notes, NFTNL_UDATA_SET_KEYBYTEORDER, HOST_ORDER))
 		nftnl_set_set_data(set, NFTNL_SET_USERDATA, nftnl_udata_buf_data(notes),
 		                   nftnl_udata_buf_len(notes));
@@ -75,6 +86,12 @@ static void if_stamped(struct nft *nft, const char *chain, uint32_t packet_bit, 
 	rule_conclude(nft, rule, verdict);
 }
 
+static void look_up(struct nftnl_rule *rule, const char *set) {
+	struct nftnl_expr *lookup = nft_expression(rule, "lookup");
+	nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SREG, NFT_REG_1);
+	nftnl_expr_set_str(lookup, NFTNL_EXPR_LOOKUP_SET, set);
+}
+
 static void drop_from(struct nft *nft, const struct source *source) {
 	struct nftnl_rule *rule = nft_rule(NFT_GUARD_TABLE, CHAIN, NULL);
 	if (source->size) {
@@ -82,16 +99,16 @@ static void drop_from(struct nft *nft, const struct source *source) {
 		rule_compare(rule, NFT_CMP_EQ, &source->family, sizeof source->family);
 	}
 	rule_load_meta(rule, source->by_index ? NFT_META_IIF : NFT_META_IIFNAME);
+	if (source->subnets)
+		look_up(rule, SUBNET_LINKS);
 	if (source->size) {
 		struct nftnl_expr *address = nft_expression(rule, "payload");
 		nftnl_expr_set_u32(address, NFTNL_EXPR_PAYLOAD_BASE, NFT_PAYLOAD_NETWORK_HEADER);
 		nftnl_expr_set_u32(address, NFTNL_EXPR_PAYLOAD_OFFSET, source->offset);
 		nftnl_expr_set_u32(address, NFTNL_EXPR_PAYLOAD_LEN, source->size);
-		nftnl_expr_set_u32(address, NFTNL_EXPR_PAYLOAD_DREG, NFT_REG_2);
+		nftnl_expr_set_u32(address, NFTNL_EXPR_PAYLOAD_DREG, source->subnets ? NFT_REG_1 : NFT_REG_2);
 	}
-	struct nftnl_expr *lookup = nft_expression(rule, "lookup");
-	nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SREG, NFT_REG_1);
-	nftnl_expr_set_str(lookup, NFTNL_EXPR_LOOKUP_SET, source->set);
+	look_up(rule, source->set);
 	rule_conclude(nft, rule, NF_DROP);
 }
 
@@ -145,7 +162,8 @@ int guard_install(struct nft *nft, uint32_t packet_bit, const struct elements *l
 	if_stamped(nft, LATER_CHAIN, packet_bit, NF_DROP);
 	EACH(source, sources, COUNT(sources)) {
 		add_set(nft, source);
-		drop_from(nft, source);
+		if (source->size || !source->subnets)
+			drop_from(nft, source);
 	}
 	keep_conntrack(nft);
 	elements_guard(nft, layout);

@@ -144,7 +144,7 @@ struct attachment {
 	const char *node, *interface; /* one of the two */
 	const struct address *addresses;
 	size_t address_count;
-	const struct range *subnets;
+	const char *const *subnets; /* as written */
 	size_t subnet_count;
 	const struct policy_file *files;
 	const char *const *policy_names; /* one for each file, or NULL */

@@ -29,6 +29,44 @@ static void read_addresses(struct config *config, const struct value *list, size
 	}
 }
 
+static void add_subnet(struct config *config, const struct place *at, struct sandbox_config *sandbox,
+                       const char *text) {
+	AUTO_FREE char *written = must(strndup(text, strcspn(text, "/")));
+	struct address address;
+	struct range subnet;
+	if (!address_parse(written, &address) || !range_parse(text, &subnet)) {
+		report_error(at, "write a subnet as in 192.0.2.64/28 or \"2001:db8:1::/64\"",
+		             "\"%.80s\" is not a subnet", text);
+		return;
+	}
+	/* That is how `ip address` shows one address, and its neighbours must not get its policy. */
+	if (!address_equal(&address, &subnet.base)) {
+		AUTO_FREE char *remedy =
+			must_format("write %s for that address alone, or %s for the whole subnet", written,
+		                    range_text(&subnet).text);
+		report_error(at, remedy, "%.80s is not the start of its subnet", text);
+		return;
+	}
+	subnet = range_unmapped(&subnet);
+	if (range_is_single(&subnet) && claim_address(config, at, &subnet.base, sandbox->name))
+		*APPEND(sandbox->addresses, sandbox->address_count) = subnet.base;
+	else if (!range_is_single(&subnet) && claim_subnet(config, at, &subnet, sandbox->name))
+		*APPEND(sandbox->subnets, sandbox->subnet_count) = subnet;
+}
+
+static void read_sources(struct config *config, const struct value *list, struct sandbox_config *sandbox) {
+	for (size_t i = 0, n = read_list(list, "the list of addresses", CONFIG_ADDRESSES); i < n; i++) {
+		const struct value *item = list_item(list, i);
+		AUTO_FREE char *subnet = strchr(item->text, '/') ? read_word(item, "a subnet") : NULL;
+		struct address address;
+		if (subnet)
+			add_subnet(config, &item->at, sandbox, subnet);
+		else if (read_address(item, &address) &&
+		         claim_address(config, &item->at, &address, sandbox->name))
+			*APPEND(sandbox->addresses, sandbox->address_count) = address;
+	}
+}
+
 static void read_interface(struct config *config, const struct value *value, enum role role,
                            const char *holder, struct interface *out) {
 	const char *name = read_text(value, "an interface");
@@ -195,9 +233,9 @@ static void read_sandbox(struct config *config, const char *folder, const struct
 	if (!blamed || read_text(blamed, bridge ? "interface" : "node"))
 		place_sandbox(config, blamed ? &blamed->at : &key->at, sandbox, node ? node->text : NULL,
 		              bridge ? bridge->text : NULL);
-	read_addresses(config,
-	               map_need(map, "addresses", "the sandbox", "list the addresses that it sends from"),
-	               CONFIG_ADDRESSES, sandbox->name, &sandbox->addresses, &sandbox->address_count);
+	read_sources(config,
+	             map_need(map, "addresses", "the sandbox", "list the addresses that it sends from"),
+	             sandbox);
 	bool audit = mode_is_audit(map, config->audit);
 	const struct value *policies =
 		audit ? map_get(map, "policy")
@@ -247,6 +285,8 @@ static void withdraw(struct config *config, struct sandbox_config *sandbox) {
 	unclaim_name(config, sandbox->name);
 	EACH(address, sandbox->addresses, sandbox->address_count)
 		unclaim_address(config, address);
+	EACH(subnet, sandbox->subnets, sandbox->subnet_count)
+		unclaim_range(config, subnet);
 	if (sandbox->policy)
 		policy_cache_return(config, sandbox->policy);
 	sandbox_free(sandbox);
@@ -261,7 +301,8 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 	sandbox->attached = true;
 	if (has_room(config, &at) && claim_name(config, &at, attachment->name, NULL))
 		text_copy(sandbox->name, sizeof sandbox->name, attachment->name);
-	if (!attachment->address_count || attachment->address_count > CONFIG_ADDRESSES)
+	size_t sources = attachment->address_count + attachment->subnet_count;
+	if (!sources || sources > CONFIG_ADDRESSES)
 		report_error(&at, "list the addresses that it sends from",
 		             "a sandbox needs 1 to %d addresses", CONFIG_ADDRESSES);
 	EACH(given, attachment->addresses, MIN(attachment->address_count, CONFIG_ADDRESSES)) {
@@ -269,6 +310,8 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 		if (claim_address(config, &at, &address, attachment->name))
 			*APPEND(sandbox->addresses, sandbox->address_count) = address;
 	}
+	EACH(subnet, attachment->subnets, MIN(attachment->subnet_count, CONFIG_ADDRESSES))
+		add_subnet(config, &at, sandbox, *subnet);
 	if (attachment->deny_count > DENY_ITEMS)
 		report_error(&at, "use wildcards", "deny has more than %d items", DENY_ITEMS);
 	EACH(item, attachment->deny, MIN(attachment->deny_count, DENY_ITEMS))

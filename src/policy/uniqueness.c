@@ -5,8 +5,11 @@
 #include "policy/address_class.h"
 
 #include <ctype.h>
+#include <search.h>
 
-enum subject { NAME, ADDRESS, INTERFACE };
+#define SHORTEST_PREFIX 8
+
+enum subject { NAME, INTERFACE };
 
 struct key {
 	char subject;
@@ -19,6 +22,11 @@ struct claim {
 	enum role role;
 	struct node_config *node;
 	UT_hash_handle hh;
+};
+
+struct claimed_range {
+	struct range range;
+	char holder[NAME_SIZE];
 };
 
 static struct key key_of(enum subject subject, const void *bytes, size_t size) {
@@ -75,6 +83,30 @@ bool claim_name(struct config *config, const struct place *at, const char *name,
 	return true;
 }
 
+static struct words shown(const struct range *range) {
+	return range_is_single(range) ? address_text(&range->base) : range_text(range);
+}
+
+static bool claim_range(struct config *config, const struct place *at, struct range range,
+                        const char *holder) {
+	struct claimed_range *claim = must_alloc(sizeof *claim);
+	claim->range = range;
+	text_copy(claim->holder, sizeof claim->holder, holder);
+	const struct claimed_range *other =
+		*(struct claimed_range **)must(tsearch(claim, &config->claimed_ranges, range_compare));
+	if (other == claim)
+		return true;
+	if (other->range.bits == range.bits)
+		report_error(at, "list each address once", "%s already belongs to %s", shown(&range).text,
+		             other->holder);
+	else
+		report_error(at, "give each address one owner; a subnet can be split into smaller ones",
+		             "%s overlaps %s, which belongs to %s", shown(&range).text,
+		             shown(&other->range).text, other->holder);
+	free(claim);
+	return false;
+}
+
 bool claim_address(struct config *config, const struct place *at, const struct address *address,
                    const char *holder) {
 	if (address_class_of(address) == ADDRESS_CLASS_NEVER) {
@@ -83,15 +115,20 @@ bool claim_address(struct config *config, const struct place *at, const struct a
 		             address_text(address).text);
 		return false;
 	}
-	struct key key = key_of(ADDRESS, address, sizeof *address);
-	const struct claim *other = find(config, key);
-	if (other) {
-		report_error(at, "list each address once", "%s already belongs to %s",
-		             address_text(address).text, other->holder);
+	return claim_range(config, at, range_single(address), holder);
+}
+
+bool claim_subnet(struct config *config, const struct place *at, const struct range *subnet,
+                  const char *holder) {
+	if (subnet->bits < SHORTEST_PREFIX || address_class_of(&subnet->base) == ADDRESS_CLASS_NEVER ||
+	    range_is_forbidden(subnet)) {
+		report_error(at,
+		             "give the subnet that its packets come from when they are routed, a /8 at most",
+		             "%s is too wide, or has loopback, link-local, multicast or reserved addresses",
+		             range_text(subnet).text);
 		return false;
 	}
-	add(config, key, holder);
-	return true;
+	return claim_range(config, at, *subnet, holder);
 }
 
 bool claim_interface(struct config *config, const struct place *at, const char *name, enum role role,
@@ -138,7 +175,15 @@ void unclaim_name(struct config *config, const char *name) {
 }
 
 void unclaim_address(struct config *config, const struct address *address) {
-	drop(config, key_of(ADDRESS, address, sizeof *address));
+	const struct range range = range_single(address);
+	unclaim_range(config, &range);
+}
+
+void unclaim_range(struct config *config, const struct range *range) {
+	void **found = tfind(range, &config->claimed_ranges, range_compare);
+	void *claim = found ? *found : NULL;
+	tdelete(range, &config->claimed_ranges, range_compare);
+	free(claim);
 }
 
 void unclaim_interface(struct config *config, const char *name) {
@@ -147,6 +192,8 @@ void unclaim_interface(struct config *config, const char *name) {
 
 void unclaim_all(struct config *config) {
 	struct claim *claim = config->claims;
+	tdestroy(config->claimed_ranges, free);
+	config->claimed_ranges = NULL;
 	HASH_CLEAR(hh, config->claims);
 	while (claim) {
 		struct claim *next = claim->hh.next;

@@ -11,6 +11,8 @@ enum role { ROLE_LINK, ROLE_SHARED_LINK, ROLE_BRIDGE, ROLE_OVERLAY };
 bool claim_name(struct config *config, const struct place *at, const char *name, struct node_config *node);
 bool claim_address(struct config *config, const struct place *at, const struct address *address,
                    const char *holder);
+bool claim_subnet(struct config *config, const struct place *at, const struct range *subnet,
+                  const char *holder);
 bool claim_interface(struct config *config, const struct place *at, const char *name, enum role role,
                      const char *holder);
 
@@ -19,5 +21,6 @@ bool interface_is_claimed(const struct config *config, const char *name);
 
 void unclaim_name(struct config *config, const char *name);
 void unclaim_address(struct config *config, const struct address *address);
+void unclaim_range(struct config *config, const struct range *range);
 void unclaim_interface(struct config *config, const char *name);
 void unclaim_all(struct config *config);
