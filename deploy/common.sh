@@ -1,10 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 # shellcheck shell=bash
 #
-# What the setup scripts share. Each defines usage(), then sources this file.
+# What the setup scripts share. Each defines usage(), then sources this file. Every change goes through act
+# or put, which under --dry-run only print it.
 
 export PATH=/usr/local/sbin:/usr/sbin:/sbin:$PATH LC_ALL=C
 umask 022
+dry_run=''
 
 # die STATUS CAUSE REMEDY
 die() {
@@ -22,6 +24,34 @@ need_root() {
 	((EUID == 0)) || die 1 "this needs root" "run it with sudo"
 }
 
+need_root_unless_dry() {
+	[[ $dry_run ]] || need_root
+}
+
+act() {
+	if [[ $dry_run ]]; then
+		echo "would run: ${*@Q}" | sed -E "s/'([A-Za-z0-9_./:=,+@-]+)'/\1/g"
+	else
+		"$@"
+	fi
+}
+
+# put FILE MODE [GROUP]: replaces the file with standard input. A dry run shows what anyone may read.
+put() {
+	if [[ ! $dry_run ]]; then
+		install -D -m "$2" -g "${3:-root}" /dev/stdin "$1.new" && mv "$1.new" "$1"
+	elif [[ $2 == 644 ]]; then
+		echo "would write $1:" && sed 's/^/    /'
+	else
+		echo "would write $1 (mode $2)" && cat >/dev/null
+	fi
+}
+
+make_work_folder() {
+	work=$(mktemp -d)
+	trap 'rm -rf "$work"' EXIT
+}
+
 is_address() {
 	local byte='(25[0-5]|2[0-4][0-9]|1[0-9][0-9]|[1-9]?[0-9])'
 	[[ $1 =~ ^$byte\.$byte\.$byte\.$byte$ ]]
@@ -34,6 +64,20 @@ check_address() {
 check_subnet() {
 	[[ $1 == *.0/24 ]] && is_address "${1%/24}" && return
 	misused "--subnet takes an IPv4 /24 such as 10.99.0.0/24, not '$1'"
+}
+
+check_subnet6() {
+	[[ $1 =~ ^[23f][0-9a-f]{3}(:(0|[1-9a-f][0-9a-f]{0,3})){0,3}::/64$ && $1 != *:0::* && $1 != f[!cd]* ]] && return
+	misused "--subnet6 takes an IPv6 /64 in its shortest form, such as fd12:3456:789a::/64, not '$1'"
+}
+
+# has_ipv6 INTERFACE
+has_ipv6() {
+	[[ $(sysctl -ne "net/ipv6/conf/$1/disable_ipv6") == 0 ]]
+}
+
+need_ipv6() {
+	has_ipv6 "$1" || die 2 "IPv6 is turned off on $1" "turn it on, or leave out --subnet6"
 }
 
 # check_name OPTION VALUE LENGTH
@@ -59,8 +103,8 @@ device_unit() {
 # NetworkManager would ask for DHCP on an interface, and take its address away when nobody answers.
 keep_network_manager_off() {
 	[[ -d /etc/NetworkManager/conf.d ]] || return 0
-	printf '[keyfile]\nunmanaged-devices+=interface-name:%s\n' "$1" >"/etc/NetworkManager/conf.d/egwd-$1.conf"
-	systemctl try-reload-or-restart NetworkManager.service
+	printf '[keyfile]\nunmanaged-devices+=interface-name:%s\n' "$1" | put "/etc/NetworkManager/conf.d/egwd-$1.conf" 644
+	act systemctl try-reload-or-restart NetworkManager.service
 }
 
 let_network_manager_back() {

@@ -23,9 +23,11 @@ usage() {
 		  --interface NAME      the port that is wired to the sandbox node
 		  --node NAME           default: box1, box2, ...
 		  --subnet NETWORK/24   for the link and its sandboxes; default: a free one in 10.99.0.0/16
+		  --subnet6 NETWORK/64  the same for IPv6, or none; default: a random private one
 		  --resolver ADDRESS    the sandboxes' DNS server; default: this machine's
 		  --on-trip cut|finding when the node itself opens a connection it was not granted; default: cut
 		  --staged DIR          build nothing; install what \`meson install --destdir DIR\` left
+		  --dry-run             print each change instead of making it
 		  --reset               remove k3s, the links and egwd; keeps /etc/egwd and /var/lib/egwd
 	END
 }
@@ -41,15 +43,17 @@ checkout=$(dirname "$(readlink -f "$0")")/..
 config=/etc/egwd/egwd.yaml
 manifest=/usr/local/share/egwd/installed-files
 forwarding_before=/usr/local/share/egwd/ip_forward-before
+forwarding6_before=/usr/local/share/egwd/ipv6-forwarding-before
 
 parse() {
-	interface='' node='' subnet='' resolver='' on_trip=cut staged=''
+	interface='' node='' subnet='' subnet6='' resolver='' on_trip=cut staged=''
 	while (($#)); do
 		case $1 in
 		-h | --help) usage && exit ;;
 		--routed) shift && continue ;;
+		--dry-run) dry_run=yes && shift && continue ;;
 		--reset) misused "--reset goes alone" ;;
-		--interface | --node | --subnet | --resolver | --on-trip | --staged) ;;
+		--interface | --node | --subnet | --subnet6 | --resolver | --on-trip | --staged) ;;
 		*) misused "unknown option '$1'" ;;
 		esac
 		[[ ${2:-} ]] || misused "$1 needs a value"
@@ -57,6 +61,8 @@ parse() {
 		--interface) check_name "$1" "$2" 15 && interface=$2 ;;
 		--node) check_name "$1" "$2" 50 && node=$2 ;;
 		--subnet) check_subnet "$2" && subnet=$2 ;;
+		--subnet6) [[ $2 == none ]] || check_subnet6 "$2"
+			subnet6=$2 ;;
 		--resolver) check_address "$1" "$2" && resolver=$2 ;;
 		--on-trip) [[ $2 =~ ^(cut|finding)$ ]] || misused "--on-trip takes cut or finding, not '$2'"
 			on_trip=$2 ;;
@@ -99,6 +105,24 @@ free_subnet() {
 	die 2 "all of 10.99.0.0/16 is in use here" "choose a network with --subnet"
 }
 
+is_free6() {
+	! grep -qsxF "NETWORK6=${1%::/64}" -r "$links" &&
+		! { ip -6 route show root "$1" && ip -6 route show match "$1"; } |
+		grep -vE "^(default|::/1|8000::/1) | dev $interface " | grep . >/dev/null
+}
+
+# Unique local addresses, as in RFC 4193.
+random_subnet6() {
+	printf 'fd%02x:%x:%x::/64\n' $((SRANDOM % 256)) $((SRANDOM % 65535 + 1)) $((SRANDOM % 65535 + 1))
+}
+
+settle_subnet6() {
+	[[ $subnet6 ]] || ! has_ipv6 "$interface" || subnet6=$(random_subnet6)
+	[[ ${subnet6:=none} != none ]] || return 0
+	need_ipv6 "$interface"
+	is_free6 "$subnet6" || die 2 "$subnet6 overlaps a network that is in use here" "choose another with --subnet6"
+}
+
 # A stub on loopback is out of the sandboxes' reach, so look behind it too.
 own_resolver() {
 	cat /etc/resolv.conf /run/systemd/resolve/resolv.conf 2>/dev/null |
@@ -118,6 +142,9 @@ settle_options() {
 	if [[ -e $links/$interface ]]; then
 		keep node "$(link_setting "$interface" NODE)"
 		keep subnet "$(link_setting "$interface" NETWORK).0/24"
+		other=$(link_setting "$interface" NETWORK6)
+		other=${other:+$other::/64}
+		keep subnet6 "${other:-none}"
 		keep resolver "$(link_setting "$interface" RESOLVER)"
 		sandbox=$(link_setting "$interface" SANDBOX)
 		return
@@ -131,6 +158,7 @@ settle_options() {
 	! config_has_key "$node" || die 2 "$config already uses the name $node" "choose another with --node"
 	subnet=${subnet:-$(free_subnet)}
 	is_free "$subnet" || die 2 "$subnet overlaps a network that is in use here" "choose another with --subnet"
+	settle_subnet6
 	for other in $(known_links); do
 		resolver=${resolver:-$(link_setting "$other" RESOLVER)}
 	done
@@ -168,7 +196,21 @@ install_egwd() {
 		place "$staged/$file" "/$file" "$mode"
 	done < <(find "$staged" -type f -printf '%m %P\n')
 	place "$checkout/deploy/egwd-link@.service" /usr/local/lib/systemd/system/egwd-link@.service 644
+	place "$checkout/deploy/egwd-link.sh" /usr/local/libexec/egwd/egwd-link 755
 	systemd-sysusers egwd.conf
+}
+
+# Once it forwards IPv6, the kernel ignores its router's advertisements, and drops the routes that they gave.
+prepare_for_ipv6() {
+	local uplink file
+	[[ -e $forwarding6_before ]] || sysctl -n net.ipv6.conf.all.forwarding | put "$forwarding6_before" 644
+	for uplink in $(uplinks); do
+		[[ $(sysctl -ne "net/ipv6/conf/$uplink/"{accept_ra,forwarding} | paste -sd ' ') == "1 0" ]] || continue
+		file=/etc/sysctl.d/egwd-$uplink.conf
+		put "$file" 644 <<<"net/ipv6/conf/$uplink/accept_ra = 2"
+		[[ $dry_run ]] || echo "$file" >>"$manifest"
+		act sysctl -q --load "$file"
+	done
 }
 
 starting_config() {
@@ -184,11 +226,16 @@ starting_config() {
 	END
 }
 
+# also_ipv6 SUFFIX...: further items for a list of addresses.
+also_ipv6() {
+	[[ ! $network6 ]] || printf ', "%s"' "${@/#/$network6::}"
+}
+
 node_entry() {
 	cat <<-END
 		$node:
 		  interface: $interface
-		  addresses: [$network.2, $network.129]
+		  addresses: [$network.2, $network.129$(also_ipv6 2 1:129)]
 		  # The node itself may reach nothing, not even for apt, until you give it a policy here.
 		  # With cut, one attempt disconnects it until \`egwd restore $node\`; finding only reports.
 		  on_trip: $on_trip
@@ -199,7 +246,7 @@ sandbox_entry() {
 	cat <<-END
 		$sandbox:
 		  node: $node
-		  addresses: [$network.130]
+		  addresses: [$network.130$(also_ipv6 1:130)]
 		  policy: httpbin.yaml
 	END
 }
@@ -246,8 +293,22 @@ add_node() {
 		if [[ -e $before ]]; then cp -p "$before" "$config"; else rm "$config"; fi
 		die 1 "egwd did not take $node, so $config is as it was" "see \`journalctl -u egwd\`"
 	fi
-	printf 'NODE=%s\nSANDBOX=%s\nNETWORK=%s\nRESOLVER=%s\n' "$node" "$sandbox" "$network" "$resolver" \
-		>"$links/$interface"
+}
+
+show_node() {
+	[[ -e $config ]] || starting_config | put "$config" 644
+	echo "would add to nodes in $config:" && node_entry | sed 's/^/    /'
+	echo "would add to sandboxes in $config:" && sandbox_entry | sed 's/^/    /'
+}
+
+link_settings() {
+	printf 'NODE=%s\nSANDBOX=%s\nNETWORK=%s\nNETWORK6=%s\nRESOLVER=%s\n' \
+		"$node" "$sandbox" "$network" "$network6" "$resolver"
+}
+
+upgrade() {
+	egwd check >"$work/check.log" 2>&1 || die 2 "$(<"$work/check.log")" "mend that, and run this again"
+	apply || die 1 "egwd did not start" "see \`journalctl -u egwd\`"
 }
 
 apply() {
@@ -261,23 +322,25 @@ apply() {
 set_up() {
 	[[ -d /run/systemd/system ]] || die 1 "this machine does not run systemd" "see egwd(8) to run egwd by hand"
 	settle_options
-	network=${subnet%.0/24}
-	work=$(mktemp -d)
-	trap 'rm -rf "$work"' EXIT
-	[[ $staged ]] || build
-	install_egwd
+	network=${subnet%.0/24} network6=''
+	[[ $subnet6 == none ]] || network6=${subnet6%::/64}
+	make_work_folder
+	[[ $staged ]] || act build
+	act install_egwd
 	if [[ -e $links/$interface ]]; then
-		egwd check >"$work/check.log" 2>&1 || die 2 "$(<"$work/check.log")" "mend that, and run this again"
-		apply || die 1 "egwd did not start" "see \`journalctl -u egwd\`"
+		act upgrade
 	else
-		add_node
+		if [[ $dry_run ]]; then show_node; else add_node; fi
+		link_settings | put "$links/$interface" 644
 	fi
+	[[ ! $network6 ]] || prepare_for_ipv6
 	keep_network_manager_off "$interface"
-	systemctl enable --quiet egwd.service "$(link_unit "$interface")"
-	systemctl start egwd-close.service egwd-reclose.service
-	systemctl reload-or-restart "$(link_unit "$interface")" ||
+	act systemctl enable --quiet egwd.service "$(link_unit "$interface")"
+	act systemctl start egwd-close.service egwd-reclose.service
+	act systemctl reload-or-restart "$(link_unit "$interface")" ||
 		die 1 "forwarding from $interface stays off" \
 			"check that $config has a node on it, and see \`journalctl -u '$(link_unit "$interface")'\`"
+	[[ ! $dry_run ]] || return 0
 	cat <<-END
 		egwd governs $node on $interface. Its example sandbox, $sandbox, may reach only httpbin.org.
 
@@ -285,7 +348,7 @@ set_up() {
 		and with \`on_trip: cut\` one attempt (apt, say) disconnects it until \`egwd restore $node\`.
 		Then run there, with the name of its own port:
 
-		  sudo deploy/sandbox-node.sh --subnet $subnet --resolver $resolver --sandbox $sandbox --interface PORT
+		  sudo deploy/sandbox-node.sh --subnet $subnet ${network6:+--subnet6 $subnet6 }--resolver $resolver --sandbox $sandbox --interface PORT
 
 		And here: sudo deploy/verify.sh
 	END
@@ -293,21 +356,24 @@ set_up() {
 
 # The links go down before the rules go, so that no sandbox is ever let out.
 reset() {
-	local link network
+	local link network network6
 	for link in $(known_links); do
-		network=$(link_setting "$link" NETWORK)
+		network=$(link_setting "$link" NETWORK) network6=$(link_setting "$link" NETWORK6)
 		systemctl disable --quiet --now "$(link_unit "$link")" 2>/dev/null || true
+		[[ ! $network6 ]] || ip address delete "$network6::1/126" dev "$link" 2>/dev/null || true
 		if ip address delete "$network.1/30" dev "$link" 2>/dev/null; then
 			ip link set dev "$link" down
 		fi
+		ip -6 rule delete priority 1 iif "$link" prohibit 2>/dev/null || true
 		let_network_manager_back "$link"
 	done
 	[[ -e $manifest ]] || { echo "egwd is not installed." && return; }
 	sysctl -q "net.ipv4.ip_forward=$(<"$forwarding_before")"
+	[[ ! -e $forwarding6_before ]] || sysctl -q "net.ipv6.conf.all.forwarding=$(<"$forwarding6_before")"
 	systemctl disable --quiet --now egwd.service egwd-close.service egwd-reclose.service
 	systemctl stop egwd-guard.socket 2>/dev/null || true
 	egwd teardown
-	nft 'add table ip egwd_nat; delete table ip egwd_nat'
+	nft 'add table ip egwd_nat; delete table ip egwd_nat; add table ip6 egwd_nat; delete table ip6 egwd_nat'
 	xargs -d '\n' rm -f <"$manifest"
 	rm -r "${manifest%/*}"
 	rm -df /usr/local/libexec/egwd
@@ -324,7 +390,7 @@ case " $* " in
 	;;
 *" --routed "*)
 	parse "$@"
-	need_root
+	need_root_unless_dry
 	set_up
 	;;
 *) set_up_kubernetes "$@" ;;

@@ -5,12 +5,31 @@
 # There is no NAT here: the control node tells sandboxes apart by their addresses.
 set -euo pipefail
 
-INTERFACE='' NETWORK='' SANDBOX='' FORWARDING_BEFORE=''
+INTERFACE='' NETWORK='' NETWORK6='' SANDBOX='' FORWARDING_BEFORE='' FORWARDING6_BEFORE=''
 # shellcheck source=/dev/null
 . /etc/egwd-node
 
 exists() {
 	ip link show dev "$1" &>/dev/null
+}
+
+up6() {
+	sysctl -q net.ipv6.conf.all.forwarding=1
+	ip -batch - <<-END
+		address replace $NETWORK6::2/126 dev $INTERFACE nodad
+		route replace default via $NETWORK6::1 dev $INTERFACE
+		address replace $NETWORK6::1:129/112 dev egwd0 nodad
+	END
+	ip -netns "$SANDBOX" -batch - <<-END
+		address replace $NETWORK6::1:130/112 dev eth0 nodad
+		route replace default via $NETWORK6::1:129
+	END
+}
+
+down6() {
+	sysctl -q "net.ipv6.conf.all.forwarding=$FORWARDING6_BEFORE"
+	ip route delete default via "$NETWORK6::1" 2>/dev/null || true
+	ip address delete "$NETWORK6::2/126" dev "$INTERFACE" 2>/dev/null || true
 }
 
 up() {
@@ -32,9 +51,11 @@ up() {
 		route replace default via $NETWORK.129
 	END
 	sysctl -q net.ipv4.ip_forward=1
+	[[ ! $NETWORK6 ]] || up6
 }
 
 down() {
+	[[ ! $NETWORK6 ]] || down6
 	sysctl -q "net.ipv4.ip_forward=$FORWARDING_BEFORE"
 	! exists egwd0-example || ip link delete egwd0-example
 	! exists egwd0 || ip link delete egwd0

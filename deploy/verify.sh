@@ -5,14 +5,14 @@ set -uo pipefail
 usage() {
 	cat <<-END
 		usage: deploy/verify.sh [--yes] [--dry-run]
-		       deploy/verify.sh --reset
+		       deploy/verify.sh --reset [--dry-run]
 
 		Checks a live control node, and prints PASS or FAIL for each check. Exit status 1 if a check fails.
 		On a routed one it changes nothing, and sends only a ping to each sandbox node. With Kubernetes it
 		runs a sandbox into quarantine, then cuts and restores that sandbox's node.
 
 		  --yes      cut that node even though other sandboxes run there, which stops them
-		  --dry-run  list the Kubernetes checks instead of running them
+		  --dry-run  list the checks instead of running them
 		  --reset    check instead that control-node.sh --reset left nothing running
 	END
 }
@@ -28,7 +28,9 @@ failures=0
 
 # check CLAIM REMEDY COMMAND...
 check() {
-	if "${@:3}" &>/dev/null; then
+	if [[ $dry_run ]]; then
+		echo "would check: $1"
+	elif "${@:3}" &>/dev/null; then
 		echo "PASS $1"
 	else
 		printf 'FAIL %s\n  fix: %s\n' "$1" "$2"
@@ -89,9 +91,23 @@ forwards_for() {
 	((${last:-0} > EPOCHSECONDS - 300))
 }
 
+verify_ipv6() {
+	local link=$1 node=$2 network6=$3 restart=$4
+	check "$link has an IPv6 route to its sandboxes" "$restart" \
+		prints "via $network6::2 " ip -6 route show "$network6::1:0/112" dev "$link"
+	check "$link forwards IPv6" "$restart" forwards_ipv6 "$link"
+	check "$link has IPv6 NAT" "$restart" prints "$network6::/64 masquerade" nft list chain ip6 egwd_nat "from_$link"
+	check "$node answers over IPv6" "run deploy/sandbox-node.sh there, with --subnet6 $network6::/64" \
+		answers "$link" "$network6::2"
+}
+
+forwards_ipv6() {
+	prints '^1$' sysctl -n net.ipv6.conf.all.forwarding && not prints prohibit ip -6 rule show iif "$1"
+}
+
 verify_link() {
-	local link=$1 node network restart
-	node=$(link_setting "$link" NODE) network=$(link_setting "$link" NETWORK)
+	local link=$1 node network network6 restart
+	node=$(link_setting "$link" NODE) network=$(link_setting "$link" NETWORK) network6=$(link_setting "$link" NETWORK6)
 	restart="systemctl restart '$(link_unit "$link")'"
 	check "$link is governed" "give $node the interface $link in /etc/egwd/egwd.yaml, then egwd reload" \
 		nft "get element inet egwd links { \"$link\" }"
@@ -107,6 +123,7 @@ verify_link() {
 	check "$node is not cut off" "egwd report $node; egwd restore $node" \
 		not nft "get element inet egwd cut_links { \"$link\" }"
 	check "$node answers" "check the cable, and run deploy/sandbox-node.sh there" answers "$link" "$network.2"
+	[[ ! $network6 ]] || verify_ipv6 "$link" "$node" "$network6" "$restart"
 }
 
 verify_reset() {
@@ -116,13 +133,14 @@ verify_reset() {
 	check "its tables are gone" "$again" not prints ' egwd(_guard|_nat)?$' nft list tables
 	for link in $(known_links); do
 		check "$link has no address" "$again" \
-			not prints "inet $(link_setting "$link" NETWORK).1/" ip address show dev "$link"
+			not prints "inet6? ($(link_setting "$link" NETWORK).1|$(link_setting "$link" NETWORK6)::1)/" \
+			ip address show dev "$link"
 	done
 }
 
 verify_routed() {
 	local link
-	need_root
+	need_root_unless_dry
 	verify_daemon
 	check "a link is set up" "deploy/control-node.sh --routed" prints . known_links
 	for link in $(known_links); do
@@ -132,6 +150,9 @@ verify_routed() {
 
 case $* in
 --reset) need_root && verify_reset ;;
+"--reset --dry-run" | "--dry-run --reset") dry_run=yes && verify_reset ;;
+--dry-run) dry_run=yes
+	if [[ -e $chosen || ! $(known_links) ]]; then verify_kubernetes; else verify_routed; fi ;;
 -h | --help) usage ;;
 "") if [[ -e $chosen ]]; then verify_kubernetes; else verify_routed; fi ;;
 *) verify_kubernetes "$@" ;;

@@ -1,15 +1,13 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-# shellcheck shell=bash disable=SC2034
+# shellcheck shell=bash disable=SC2034,SC2154
 #
-# What the Kubernetes scripts share, on top of ../common.sh. Every change goes through act or put, which under
-# --dry-run only print it.
+# What the Kubernetes scripts share, on top of ../common.sh.
 
 here=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
 # shellcheck source=deploy/kubernetes/versions.sh
 . "$here/versions.sh"
 
 export KUBECONFIG=${KUBECONFIG:-/etc/rancher/k3s/k3s.yaml} OPENSHELL_GATEWAY=egwd NO_COLOR=1
-dry_run=''
 # What control-node.sh chose. Its presence marks this machine as a Kubernetes control node.
 chosen=/etc/egwd/kubernetes
 k3s_settings=/etc/rancher/k3s/config.yaml.d/egwd.yaml
@@ -19,29 +17,6 @@ taint=openshell.io/sandboxes-only
 gateway_port=30080
 watchdog_port=50051
 watchdog_name=egress-watchdog.openshell.svc.cluster.local
-
-need_root_unless_dry() {
-	[[ $dry_run ]] || need_root
-}
-
-act() {
-	if [[ $dry_run ]]; then
-		echo "would run: ${*@Q}" | sed -E "s/'([A-Za-z0-9_./:=,+@-]+)'/\1/g"
-	else
-		"$@"
-	fi
-}
-
-# put FILE MODE [GROUP]: replaces the file with standard input. A dry run shows what anyone may read.
-put() {
-	if [[ ! $dry_run ]]; then
-		install -D -m "$2" -g "${3:-root}" /dev/stdin "$1.new" && mv "$1.new" "$1"
-	elif [[ $2 == 644 ]]; then
-		echo "would write $1:" && sed 's/^/    /'
-	else
-		echo "would write $1 (mode $2)" && cat >/dev/null
-	fi
-}
 
 # Creates or updates the objects on standard input.
 apply_objects() {
@@ -114,9 +89,4 @@ introduce_cli() {
 	act rm -rf "$1/openshell/gateways/$OPENSHELL_GATEWAY"
 	act env "XDG_CONFIG_HOME=$1" "OPENSHELL_LOCAL_TLS_DIR=$work/tls" \
 		openshell gateway add "https://127.0.0.1:$gateway_port" --local --name "$OPENSHELL_GATEWAY"
-}
-
-make_work_folder() {
-	work=$(mktemp -d)
-	trap 'rm -rf "$work"' EXIT
 }

@@ -5,11 +5,6 @@
 
 sandbox=egwd-verify
 
-# expect CLAIM REMEDY COMMAND...
-expect() {
-	if [[ $dry_run ]]; then echo "would check: $1"; else check "$@"; fi
-}
-
 # node_field ROLE JSONPATH: a line for each node with that role.
 node_field() {
 	kubectl get nodes --selector "$role=$1" -o "jsonpath={range .items[*]}{$2}{\"\\n\"}{end}"
@@ -66,14 +61,14 @@ watchdog_wants_token() {
 
 verify_cluster() {
 	local ready='.status.conditions[?(@.type=="Ready")].status'
-	expect "egwd's two other services run" "deploy/watchdog.sh" all_active egwd-middleware egwd-cluster
-	expect "the control node is ready" "journalctl -u k3s" every_node control "$ready" True
-	expect "the sandbox nodes are ready" "run deploy/sandbox-node.sh there" every_node sandboxes "$ready" True
-	expect "they have the taint" "kubectl taint node NAME $taint=true:NoSchedule" \
+	check "egwd's two other services run" "deploy/watchdog.sh" all_active egwd-middleware egwd-cluster
+	check "the control node is ready" "journalctl -u k3s" every_node control "$ready" True
+	check "the sandbox nodes are ready" "run deploy/sandbox-node.sh there" every_node sandboxes "$ready" True
+	check "they have the taint" "kubectl taint node NAME $taint=true:NoSchedule" \
 		every_node sandboxes ".spec.taints[?(@.key==\"$taint\")].effect" NoSchedule
-	expect "the gateway runs on the control node" "deploy/control-node.sh" \
+	check "the gateway runs on the control node" "deploy/control-node.sh" \
 		runs_on control app.kubernetes.io/name=openshell
-	expect "the watchdog answers, and wants a token" "journalctl -u egwd-middleware" watchdog_wants_token
+	check "the watchdog answers, and wants a token" "journalctl -u egwd-middleware" watchdog_wants_token
 }
 
 all_active() {
@@ -92,7 +87,7 @@ delete_sandbox() {
 verify_sandbox() {
 	local pair='' id=default--$sandbox
 	delete_sandbox
-	expect "a sandbox starts" "kubectl -n openshell describe pod default--$sandbox" \
+	check "a sandbox starts" "kubectl -n openshell describe pod default--$sandbox" \
 		openshell sandbox create --template sandboxes --name "$sandbox" --policy "$here/verify-policy.yaml" \
 		--detach --no-tty -- sleep 3600
 	eventually 600 "its workload" kubectl -n openshell wait "pod/default--$sandbox" --for condition=Ready
@@ -101,17 +96,17 @@ verify_sandbox() {
 		id=$(workload_field '.metadata.labels.openshell\.ai/boundary-pair')
 		pair=openshell.ai/boundary-pair=$id,openshell.ai/boundary-role
 	fi
-	expect "its workload runs on a sandbox node" "deploy/control-node.sh" runs_on sandboxes "$pair=workload"
-	expect "its supervisor runs on the control node" "check the taint" runs_on control "$pair=supervisor"
-	expect "an allowed request succeeds" \
+	check "its workload runs on a sandbox node" "deploy/control-node.sh" runs_on sandboxes "$pair=workload"
+	check "its supervisor runs on the control node" "check the taint" runs_on control "$pair=supervisor"
+	check "an allowed request succeeds" \
 		"egwd log --decision deny; if that shows nothing, let Docker's or ufw's firewall forward from cni0" \
 		eventually 60 "its policy" prints '^200$' request https://httpbin.org/status/200
-	expect "a request to an unlisted host is refused" "openshell policy get $sandbox" is_refused https://example.com/
-	expect "egwd has counted the first" "journalctl -u egwd-cluster" \
+	check "a request to an unlisted host is refused" "openshell policy get $sandbox" is_refused https://example.com/
+	check "egwd has counted the first" "journalctl -u egwd-cluster" \
 		prints '"host":"httpbin.org","bytes_out":[1-9].*"request_window_bytes"' egwd status --json "$id"
-	expect "16 POSTs of 64 KiB pass, and the next is over budget" "egwd status $id" exfiltrates_sixteen
-	expect "the sandbox is quarantined" "egwd status $id" state_is "$id" quarantined
-	expect "a further request is refused" "egwd status $id" is_refused https://httpbin.org/status/200
+	check "16 POSTs of 64 KiB pass, and the next is over budget" "egwd status $id" exfiltrates_sixteen
+	check "the sandbox is quarantined" "egwd status $id" state_is "$id" quarantined
+	check "a further request is refused" "egwd status $id" is_refused https://httpbin.org/status/200
 	act egwd release "$id" --reason deploy/verify.sh
 	delete_sandbox
 }
@@ -166,18 +161,18 @@ verify_boundary() {
 		return
 	fi
 	# It must be connected to begin with, or the restore would lift someone else's cut.
-	expect "$node is governed and connected" "egwd status" state_is "$node" connected
+	check "$node is governed and connected" "egwd status" state_is "$node" connected
 	[[ $dry_run ]] || state_is "$node" connected || return
 	# The first request of each pair shows that the credential is good for something.
-	expect "its node credential cannot read the gateway's keys, and trips the tripwire" "egwd report $node" \
+	check "its node credential cannot read the gateway's keys, and trips the tripwire" "egwd report $node" \
 		probe trips '^200 (403|000) $' "$as_node $api/api/v1/nodes/$node; $as_node $api/api/v1/namespaces/openshell/secrets/openshell-jwt-keys"
-	expect "its join token cannot fetch the cluster's CA keys" "join it again with the token from control-node.sh" \
+	check "its join token cannot fetch the cluster's CA keys" "join it again with the token from control-node.sh" \
 		probe quiet '^200 40[13] $' "$as_joiner $api/v1-k3s/config; $as_joiner $api/v1-k3s/server-bootstrap"
-	expect "it cannot reach the gateway without a client certificate" "remove $gateway_port from control_ports" \
+	check "it cannot reach the gateway without a client certificate" "remove $gateway_port from control_ports" \
 		probe trips '^000 $' "$curl https://$control_ip:$gateway_port/"
-	expect "it cannot reach the watchdog without a token" "remove $watchdog_port from control_ports" \
+	check "it cannot reach the watchdog without a token" "remove $watchdog_port from control_ports" \
 		probe trips '^000 $' "$curl https://$control_ip:$watchdog_port/"
-	expect "$node is connected again" "egwd restore $node" state_is "$node" connected
+	check "$node is connected again" "egwd restore $node" state_is "$node" connected
 }
 
 verify_kubernetes() {

@@ -10,15 +10,17 @@ from machine import PATIENCE, Guest
 
 SETUP = "/mnt/deploy/control-node.sh --routed --staged /mnt/staged"
 CONFIG = "/etc/egwd/egwd.yaml"
-LINKS = {"box1": ("sb0", "192.0.2.0/24"), "box2": ("sb1", "203.0.113.0/24")}
+LINKS = {"box1": ("sb0", "192.0.2.0/24", "2001:db8:1::/64"),
+         "box2": ("sb1", "203.0.113.0/24", "2001:db8:2::/64")}
 NODE_OF = {"agent-1": "box1", "agent-2": "box2"}
 
 
 class ControlNode(Guest):
     def set_up(self, node):
         """Runs control-node.sh, and on the node the command that it prints."""
-        interface, subnet = LINKS[node]
-        said = self.run(f"{SETUP} --interface {interface} --subnet {subnet}", timeout=2 * PATIENCE).stdout
+        interface, subnet, subnet6 = LINKS[node]
+        said = self.run(f"{SETUP} --interface {interface} --subnet {subnet} --subnet6 {subnet6}",
+                        timeout=2 * PATIENCE).stdout
         [command] = re.findall(r"sudo (deploy/sandbox-node.sh .*) PORT", said)
         self.run(f"on {node} /mnt/{command} eth0")
 

@@ -4,7 +4,7 @@
 from control_node import CONFIG, LINKS, NODE_OF, SETUP
 
 VERIFY = "/mnt/deploy/verify.sh"
-LEFT_ON_A_NODE = 'ip -4 route; ip netns; find /etc /usr/local -name "egwd*"'
+LEFT_ON_A_NODE = 'ip -4 route; ip -6 route show default; ip netns; find /etc /usr/local -name "egwd*"'
 FILES = "find /etc/egwd /etc/systemd/system /usr/local -type f,l -printf '%p %s %T@\\n' | sort || true"
 
 
@@ -34,7 +34,8 @@ def test_both_sandboxes_work_and_verify_passes(control):
         control.assert_open(sandbox)
     lines = control.output(VERIFY).splitlines()
     assert all(line.startswith("PASS ") for line in lines)
-    assert {"PASS box1 answers", "PASS box2 answers"} <= set(lines)
+    assert {"PASS box1 answers", "PASS box2 answers", "PASS box1 answers over IPv6",
+            "PASS sb0 forwards IPv6", "PASS sb1 has IPv6 NAT"} <= set(lines)
 
 
 def test_second_run_changes_nothing_and_keeps_edits(editable):
@@ -64,6 +65,30 @@ def test_a_node_is_added_to_an_edited_file_or_not_at_all(editable):
         ip link delete spare-0; rm /etc/egwd/links/spare-0""")
 
 
+def test_a_vlan_is_a_link_like_any_other(editable):
+    """Its addresses are spare ones of sb0's network, which has NAT."""
+    editable.run(f"""ip netns add tagged; ip link add trunk0 type veth peer name eth0 netns tagged
+        ip link add link trunk0 name trunk0.7 type vlan id 7
+        ip -n tagged link add link eth0 name eth0.7 type vlan id 7
+        ip link set trunk0 up; ip link set trunk0.7 up; ip address add 192.0.2.65/30 dev trunk0.7
+        ip -n tagged link set eth0 up; ip -n tagged link set eth0.7 up
+        ip -n tagged address add 192.0.2.66/30 dev eth0.7; ip -n tagged route add default via 192.0.2.65
+        sed -i '/^nodes:/a\\  trunk: {{interface: trunk0.7, on_trip: finding}}' {CONFIG}
+        sed -i '/^sandboxes:/a\\  tagged: {{node: trunk, addresses: [192.0.2.66], policy: httpbin.yaml}}' \\
+            {CONFIG}
+        egwd reload; sysctl -q net/ipv4/conf/trunk0.7/forwarding=1""")
+    curl = "ip netns exec tagged curl -4 -sSf --max-time 60"
+    try:
+        assert editable.output(f"{curl} https://httpbin.org/tagged") == "hello"
+        unlisted = "--resolve unlisted.example.com:443:198.51.100.80 https://unlisted.example.com/tagged"
+        assert not editable.succeeds(f"{curl} {unlisted}")
+        assert [host for _, host, path, _ in editable.requests() if path == "/tagged"] == ["httpbin.org"]
+        assert editable.status("tagged")["refusals"] == {"host_not_allowed": 1}
+    finally:
+        editable.run(f"""sed -i '/^  trunk:/d; /^  tagged:/d' {CONFIG}; egwd reload
+            ip link delete trunk0; ip netns delete tagged""")
+
+
 def test_verify_asks_whether_traffic_passes_another_firewall(control):
     control.run("""nft 'add table inet other; add chain inet other forward {
         type filter hook forward priority filter; policy drop; }'; systemctl restart egwd""")
@@ -90,8 +115,10 @@ def test_verify_names_what_is_wrong(control):
 def test_an_ungoverned_link_is_never_forwarded(control):
     control.run("systemctl stop egwd-link@sb0 egwd; egwd teardown")
     assert not control.succeeds("systemctl start egwd-link@sb0")
+    assert "prohibit" in control.output("ip -6 rule show iif sb0")
     control.assert_closed("agent-1")
     control.run("systemctl start egwd; systemctl start egwd-link@sb0")
+    assert not control.output("ip -6 rule show iif sb0")
     control.assert_open("agent-1")
 
 
@@ -103,7 +130,7 @@ def test_reset_and_set_up_again(control):
     control.run(f"{VERIFY} --reset")
     assert not control.succeeds(VERIFY)
     assert not control.output("find /usr/local -type f -path '*egwd*'; systemctl --failed --no-legend")
-    assert control.output("sysctl -n net.ipv4.ip_forward") == "0"
+    assert control.output("sysctl -n net.ipv4.ip_forward net.ipv6.conf.all.forwarding").split() == ["0", "0"]
     control.assert_closed("agent-1")
     for node in [*LINKS] * 2:
         control.run(f"on {node} /mnt/deploy/sandbox-node.sh --reset")
