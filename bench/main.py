@@ -14,6 +14,7 @@ import paths
 import scale
 import speed
 from downloads import downloads
+from history import history
 from lab import isolate
 from table import Pace
 
@@ -73,7 +74,8 @@ def stolen_share(action: Callable[[], None]) -> float:
 def main() -> None:
     parts: dict[str, Callable[[Pace], None]] = {
         "peers": lambda pace: beside_peers(pace.brisk(), arguments.chart), "budget": speed.overshoot,
-        "downloads": downloads, "requests": requests, "scale": scale.scale, "churn": scale.churn}
+        "downloads": downloads, "requests": requests, "scale": scale.scale, "churn": scale.churn,
+        "history": history}
     parser = argparse.ArgumentParser("bench/run.sh", description="Measures egwd beside its peers.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; default all")
     parser.add_argument("--quick", action="store_true", help="only check that it runs")

@@ -173,6 +173,9 @@ static void rule(struct state *state, const struct http_request *request, struct
 	requests->asked[requests->count++ % REQUESTS_REMEMBERED] = asked;
 	if (!paid)
 		ledger_charge(state, meter, cost, state->now_ms);
+	if (!paid && !meter->sandbox->config) /* otherwise its packets are in the history */
+		activity_count(state, meter->sandbox, request->host,
+		               (struct counts){ .bytes_out = request->bytes }, state->now_ms);
 	if (pool != meter)
 		ledger_charge(state, pool, cost, state->now_ms);
 	if (granted)
@@ -207,6 +210,8 @@ struct request_decision judge_request(struct state *state, const struct http_req
 	if (!decision.allow && !decision.await_disk) {
 		state->refusals[decision.reason]++;
 		sandbox->refusals[decision.reason]++;
+		activity_count(state, sandbox, request->host, (struct counts){ .refusals = 1 },
+		               state->now_ms);
 	}
 	decision.window_bytes = meter ? meter_sent(meter, LIMIT_BYTES_PER_MINUTE, state->now_ms) : 0;
 	return decision;

@@ -17,7 +17,7 @@
 #define DISK_RESERVE (256 * MIB) /* or an eighth of a small disk; state.db needs it more */
 #define PIECE_SIZE (16 * KIB)
 
-/* What passes through the spool. A name and its NUL follow, and then `size` bytes in all of the rest. */
+/* What passes through the spool. `size` bytes follow: a name, its NUL, and the rest. */
 struct piece {
 	enum piece_kind { PIECE_SAMPLE, PIECE_BASELINE, PIECE_EVENT, PIECE_MARK } kind;
 	uint32_t size;
@@ -155,10 +155,12 @@ static uint64_t commit(struct archive *archive, const char *bytes, size_t size) 
 		load_baselines(archive);
 	check_disk(archive);
 	ARCHIVE_RUN(file, "BEGIN IMMEDIATE", "");
-	if (boot_clock_ms() >= archive->expire_at_ms || archive->events_since_expiry >= EXPIRE_EVERY_EVENTS) {
+	if (boot_clock_ms() >= archive->expire_at_ms) {
 		archive->expire_at_ms = boot_clock_ms() + EXPIRE_EVERY_MS;
-		archive->events_since_expiry = 0;
 		archive_expire(file, now);
+	} else if (archive->events_since_expiry >= EXPIRE_EVERY_EVENTS) {
+		archive->events_since_expiry = 0;
+		archive_expire_events(file, now);
 	}
 	archive_make_room(file, now, ARCHIVE_BYTES - HEADROOM);
 	uint64_t mark = write_pieces(archive, bytes, size);
@@ -220,7 +222,7 @@ bool archive_put_sample(struct archive *archive, const struct sample *sample) {
 		                                  (int64_t)counts->bytes_in, (int64_t)counts->connections,
 		                                  (int64_t)counts->refusals } };
 	size_t size = (size_t)(sample->alias - sample->host) + strlen(sample->alias) + 1;
-	return put(archive, piece, sample->sandbox, sample->host, size, true);
+	return put(archive, piece, sample->sandbox, sample->host, size, false);
 }
 
 bool archive_put_baseline(struct archive *archive, const struct baseline *baseline) {

@@ -13,7 +13,7 @@ static void remove_usage(struct archive_file *file, int64_t step, int64_t before
 	            before);
 }
 
-static void expire_events(struct archive_file *file, int64_t now) {
+void archive_expire_events(struct archive_file *file, int64_t now) {
 	for (size_t class = 0; class < COUNT(events_in_all); class ++) {
 		int64_t count = ARCHIVE_RUN(file, "SELECT count(*) FROM events WHERE class = ?", "i",
 		                            (int64_t) class);
@@ -33,7 +33,7 @@ static void expire_events(struct archive_file *file, int64_t now) {
 void archive_expire(struct archive_file *file, int64_t now) {
 	EACH(step, &archive_steps[0], ARCHIVE_STEPS)
 		remove_usage(file, step->seconds, now - step->kept_seconds);
-	expire_events(file, now);
+	archive_expire_events(file, now);
 	/* A name goes with the last row that can refer to it. */
 	int64_t oldest = ARCHIVE_RUN(file, "SELECT min(time) FROM usage WHERE level = 0 AND step = ?", "i",
 	                             DAY_SECONDS);

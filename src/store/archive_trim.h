@@ -6,5 +6,7 @@
 
 /* Removes what is too old, and the oldest of what there is too much of. */
 void archive_expire(struct archive_file *file, int64_t now);
+/* The part of that which is about events. */
+void archive_expire_events(struct archive_file *file, int64_t now);
 /* Removes the oldest usage until the rows take at most `bytes`, or for a limited time. */
 void archive_make_room(struct archive_file *file, int64_t now, uint64_t bytes);
