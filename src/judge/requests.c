@@ -2,6 +2,7 @@
 #include "judge/requests.h"
 #include "judge/overruns.h"
 
+#include "judge/activity.h"
 #include "judge/containment.h"
 #include "judge/grants.h"
 #include "policy/deny.h"
