@@ -36,13 +36,13 @@ _egwd() {
 	elif [[ $previous == --sandbox || $previous == --node ]]; then
 		choices=$(_egwd_names "$egwd" "${previous#--}")
 	elif [[ $previous == --* && $usage =~ "$previous "([A-Z]+) ]]; then
-		[[ ${BASH_REMATCH[1]} == FILE ]] && compopt -o default 2>/dev/null
+		[[ ${BASH_REMATCH[1]} =~ ^(FILE|POLICY)$ ]] && compopt -o default 2>/dev/null
 	elif [[ $word == -* ]]; then
 		choices=$(grep -oE -e '--[a-z][a-z-]*' <<<"$usage --help" | sort -u)
 	else
 		case $command in
 		status | report | pending | grant | revoke | bound) choices=$(_egwd_names "$egwd" 'sandbox|node') ;;
-		quarantine | release | detach) choices=$(_egwd_names "$egwd" sandbox) ;;
+		quarantine | release | attach | detach) choices=$(_egwd_names "$egwd" sandbox) ;;
 		cut | restore) choices=$(_egwd_names "$egwd" node) ;;
 		*) compopt -o default 2>/dev/null ;;
 		esac

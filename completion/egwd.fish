@@ -26,7 +26,7 @@ function __egwd_choices
         printf '%s\n' allow deny
     else if contains -- $words[-1] --sandbox --node
         __egwd_names (string sub -s 3 -- $words[-1])
-    else if string match -q -- "*$words[-1] FILE*" $usage
+    else if string match -q -- "*$words[-1] FILE*" $usage; or test $words[-1] = --policy
         __fish_complete_path "$word"
     else if string match -q -- '-*' "$word"
         string match -ar -- '--[a-z][a-z-]*' $usage --help
@@ -34,7 +34,7 @@ function __egwd_choices
         switch $words[2]
             case status report pending grant revoke bound
                 __egwd_names 'sandbox|node'
-            case quarantine release detach
+            case quarantine release attach detach
                 __egwd_names sandbox
             case cut restore
                 __egwd_names node

@@ -13,6 +13,7 @@ struct denial {
 	char *text, *host;  /* `host` is NULL for a subnet */
 	struct range range; /* of a subnet */
 	uint16_t port;      /* 0 for all */
+	bool everywhere;    /* "*": as in a policy, every name and every address */
 };
 
 struct deny_list {
@@ -48,7 +49,8 @@ static const char *find_address(const struct deny_list *list, const struct addre
 		return NULL;
 	const struct address address = address_unmapped(given);
 	EACH(wild, list->wild, list->wild_count)
-		if (!(*wild)->host && has_port(*wild, port) && range_holds(&(*wild)->range, &address))
+		if (has_port(*wild, port) &&
+		    ((*wild)->host ? (*wild)->everywhere : range_holds(&(*wild)->range, &address)))
 			return (*wild)->text;
 	return find_exact(list, address_text(&address).text, port);
 }
@@ -102,13 +104,17 @@ static const char *parse(const char *text, struct denial *denial) {
 	char host[HOST_SIZE];
 	if (!rest)
 		return "write HOST or HOST:PORT, with no scheme or path, and a port from 1 to 65535";
-	if (strchr(rest, '/'))
-		return range_parse(rest, &denial->range) && address_unmapped(&denial->range.base).family ==
-		                                                    denial->range.base.family
-		               ? NULL
-		               : "give a host with no path, or a subnet such as 192.0.2.0/24";
-	if (strcmp(rest, "*") == 0)
-		rest = "**"; /* in a policy too, it means every host */
+	if (strchr(rest, '/')) {
+		if (!range_parse(rest, &denial->range))
+			return "give a host with no path, or a subnet such as 192.0.2.0/24";
+		denial->range = range_unmapped(&denial->range);
+		return NULL;
+	}
+	if (strcmp(rest, "*") == 0 || strcmp(rest, "**") == 0) {
+		denial->host = must_copy("**");
+		denial->everywhere = true;
+		return NULL;
+	}
 	const char *remedy = pattern_parse(rest, strchr(rest, '*') ? PATTERN_SELECTOR : PATTERN_NAME, host);
 	if (remedy)
 		return remedy;

@@ -68,6 +68,21 @@ TEST(faults_say_where_and_what) {
 		{ SANDBOX("addresses: ['::ffff:192.0.2.2']"),
 		  "c:4:13: error: 192.0.2.2 already belongs to n" },
 		{ SANDBOX("addresses: [224.0.0.1]"), "c:4:13: error: 224.0.0.1 is a loopback" },
+		{ SANDBOX("addresses: [192.0.2.0/28]"),
+		  "c:4:13: error: 192.0.2.0/28 overlaps 192.0.2.2, which belongs to n" },
+		{ SANDBOX("addresses: [192.0.2.64/28, 192.0.2.79]"),
+		  "c:4:28: error: 192.0.2.79 overlaps 192.0.2.64/28, which belongs to s" },
+		{ SANDBOX("addresses: ['2001:db8:0:1::/64', '2001:db8::/48']"),
+		  "2001:db8::/48 overlaps 2001:db8:0:1::/64" },
+		{ SANDBOX("addresses: [192.0.2.2/32]"), "192.0.2.2 already belongs to n" },
+		{ SANDBOX("addresses: [192.0.2.70/28]"),
+		  "fix: write 192.0.2.70 for that address alone, or 192.0.2.64/28" },
+		{ SANDBOX("addresses: [192.0.2.64/33]"), "c:4:13: error: \"192.0.2.64/33\" is not a subnet" },
+		{ SANDBOX("addresses: [0.0.0.0/0]"), "0.0.0.0/0 is too wide" },
+		{ SANDBOX("addresses: ['fe80::/64']"), "fe80::/64 is too wide, or has loopback, link-local" },
+		{ SANDBOX("deny: [a.example/b]"), "c:4:8: error: cannot deny" },
+		{ "sandboxes: {s: {interface: b, addresses: [192.0.2.9]}}",
+		  "error: the sandbox has no policy" },
 		{ SANDBOX("on_quarantine: cut, interface: b"), "c:4:16: error: a sandbox on a local bridge" },
 	};
 	assert_int_equal(mkfifo("fifo", 0600), 0);
@@ -127,13 +142,13 @@ TEST(attaching_is_all_or_nothing) {
 	struct address addresses[] = { address_of("192.0.2.10"), address_of("192.0.2.2"),
 		                       address_of("192.0.2.11") };
 	struct policy_file file = { (char *)"p", (char *)allow, strlen(allow) };
-	struct attachment a = { "a", NULL, "br0", addresses, 2, &file, .file_count = 1 };
+	struct attachment a = { "a", NULL, "br0", addresses, 2, .files = &file, .file_count = 1 };
 	struct report report = { 0 };
 	assert_null(config_attach(config, &a, &report));
 	assert_int_equal(config->sandbox_count + config->bridge_count, 0);
 	a.address_count = 1;
 	const struct sandbox_config *first = must((void *)config_attach(config, &a, &report));
-	struct attachment b = { "a", "n", NULL, &addresses[2], 1, &file, .file_count = 1 };
+	struct attachment b = { "a", "n", NULL, &addresses[2], 1, .files = &file, .file_count = 1 };
 	assert_null(config_attach(config, &b, &report));
 	b.name = "b";
 	const struct sandbox_config *second = must((void *)config_attach(config, &b, &report));
@@ -154,12 +169,13 @@ TEST(the_socket_is_found_despite_other_faults) {
 }
 
 TEST(a_faulty_policy_closes_only_those_who_have_it) {
-	static const char text[] = "mode: audit\n"
-				   "nodes: {n: {interface: sb0, policy: broken, udp: ['ntp.example:123']}}\n"
-				   "sandboxes:\n"
-				   "  sound: {node: n, addresses: [192.0.2.10], policy: p}\n"
-				   "  broken: {node: n, addresses: [192.0.2.11], policy: [p, broken]}\n"
-				   "  missing: {node: n, addresses: [192.0.2.12], policy: [p, missing]}\n";
+	static const char text[] =
+		"mode: audit\n"
+		"nodes: {n: {interface: sb0, policy: broken, udp: ['ntp.example:123']}}\n"
+		"sandboxes:\n"
+		"  sound: {node: n, addresses: [192.0.2.10], policy: p}\n"
+		"  broken: {node: n, addresses: [192.0.2.11], policy: [p, broken]}\n"
+		"  missing: {node: n, addresses: [192.0.2.12], policy: [p, missing.yaml]}\n";
 	write_file("broken", "network_policies: [");
 	assert_null(load_with(config_load, text));
 	struct config *config = load_with(config_load_closing, text);
@@ -167,7 +183,7 @@ TEST(a_faulty_policy_closes_only_those_who_have_it) {
 	assert_true(sandboxes[0]->audit && policy_lists(sandboxes[0]->policy, "a.example"));
 	assert_false(sandbox_is_closed(sandboxes[0]));
 	assert_non_null(strstr(sandboxes[1]->policy->fault, "broken:2:1: error: not valid YAML"));
-	assert_non_null(strstr(sandboxes[2]->policy->fault, "missing: No such file"));
+	assert_non_null(strstr(sandboxes[2]->policy->fault, "missing.yaml: No such file"));
 
 	struct address address = address_of("192.0.2.13");
 	struct attachment attachment = { .name = "attached",

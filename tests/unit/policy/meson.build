@@ -1,3 +1,3 @@
-foreach name : ['pattern', 'allow', 'reading', 'config', 'coverage']
+foreach name : ['pattern', 'allow', 'reading', 'config', 'coverage', 'deny']
   test('policy-' + name, executable('test-' + name, name + '.c', dependencies: [policy, cmocka]), suite: 'policy')
 endforeach
