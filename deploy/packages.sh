@@ -25,6 +25,7 @@ packages_for() {
 	e2e) echo bash-completion iputils-ping slirp4netns fish prometheus tmux zsh \
 		fcgiwrap golang-go libnss3-tools netcat-openbsd python3-pip \
 		systemd conntrack etcd-server git musl-tools nodejs openssh-client openssh-server procps \
+		iptables isc-dhcp-client nghttp2-client nghttp2-proxy \
 		python3-h2 python3-pytest python3-pytest-timeout python3-pytest-xdist squid-openssl
 		command -v npm >/dev/null || echo npm
 		# Ubuntu's is a snap, which cannot run in the lab.
@@ -46,6 +47,7 @@ units_of() {
 	etcd-server) echo etcd.service ;;
 	fcgiwrap) echo fcgiwrap.service fcgiwrap.socket ;;
 	nginx) echo nginx.service ;;
+	nghttp2-proxy) echo nghttpx.service ;;
 	haproxy) echo haproxy.service ;;
 	squid-openssl) echo squid.service ;;
 	prometheus) echo prometheus.service ;;

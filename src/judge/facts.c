@@ -22,7 +22,7 @@ static bool is_made_of(const char name[static HOST_SIZE], const char *others) {
 static bool first_payload_can_be(const struct first_payload_facts *facts) {
 	const struct first_payload *first_payload = &facts->first_payload;
 	return (unsigned)facts->result <= FIRST_PAYLOAD_MALFORMED &&
-	       (unsigned)first_payload->kind <= FIRST_PAYLOAD_HTTP &&
+	       (unsigned)first_payload->kind <= FIRST_PAYLOAD_HTTP2 &&
 	       is_bool(&first_payload->encrypted_hello) && is_made_of(first_payload->host, ".:") &&
 	       (facts->result == FIRST_PAYLOAD_NAMED) == (*first_payload->host != '\0');
 }

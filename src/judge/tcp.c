@@ -155,8 +155,13 @@ static void judge_first_payload(const struct packet_context *ctx) {
 	}
 	const struct first_payload *first_payload = &facts.first_payload.first_payload;
 	enum first_payload_result result = facts.first_payload.result;
+	/* A gRPC client says no more until the server has spoken, so its name is awaited only where needed.
+	 */
+	if (first_payload->kind == FIRST_PAYLOAD_HTTP2 && !access_by_binding(ctx->state, &ctx->route).refusal)
+		result = FIRST_PAYLOAD_NAMELESS;
 	ctx->flow->handshake->unsure =
-		result == FIRST_PAYLOAD_UNSURE && first_payload->kind != FIRST_PAYLOAD_TLS;
+		first_payload->kind == FIRST_PAYLOAD_HTTP2 ||
+		(result == FIRST_PAYLOAD_UNSURE && first_payload->kind != FIRST_PAYLOAD_TLS);
 	if (result == FIRST_PAYLOAD_NAMED || result == FIRST_PAYLOAD_NAMELESS)
 		admit(ctx, first_payload, result == FIRST_PAYLOAD_NAMED);
 	else if (result == FIRST_PAYLOAD_MALFORMED)

@@ -11,7 +11,7 @@
 #define DNS_TARGETS 64
 #define PARSE_SIZE 65535 /* the most bytes that it is given at once */
 
-enum first_payload_kind { FIRST_PAYLOAD_OTHER, FIRST_PAYLOAD_TLS, FIRST_PAYLOAD_HTTP };
+enum first_payload_kind { FIRST_PAYLOAD_OTHER, FIRST_PAYLOAD_TLS, FIRST_PAYLOAD_HTTP, FIRST_PAYLOAD_HTTP2 };
 
 enum first_payload_result {
 	FIRST_PAYLOAD_NAMED,     /* as soon as the name is whole, even if the message is not */

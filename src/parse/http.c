@@ -200,8 +200,7 @@ enum first_payload_result first_payload_read_http(struct cursor start, struct fi
 	}
 	bool has_version = begins_with(line.version, "http/") ||
 	                   (opens_like_http(&line) && has_later_version(line.rest));
-	/* HTTP/2 without TLS keeps its name in compressed headers, and could not read a 403. */
-	if (!has_version || cursor_is_text(text, "PRI * HTTP/2.0"))
+	if (!has_version)
 		return FIRST_PAYLOAD_NAMELESS;
 	out->kind = FIRST_PAYLOAD_HTTP;
 	if (!is_strict_http1(&line) || !read_target(&line, out->host))

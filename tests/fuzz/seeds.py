@@ -43,7 +43,8 @@ def first_payloads():
     for text in (b"GET / HTTP/1.1\r\nAccept: a,\r\n b\r\nHost: example.com:80\r\n\r\n",
                  b"\r\nPURGE http://[2001:db8::1]:80/ HTTP/1.0\nhost: [2001:db8::1]\n\n",
                  b"CONNECT example.com:443 HTTP/1.1\r\n\r\n", b"PRI * HTTP/2.0\r\n\r\n",
-                 b"SSH-2.0-client one\r\n", b"GET key\r\n"):
+                 b"SSH-2.0-client one\r\n", b"GET key\r\n",
+                 b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\x09\1\5\0\0\0\1\x82\x86\x84\x41\4a.io"):
         yield b"\0\x14" + text
 
 

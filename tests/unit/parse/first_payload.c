@@ -92,6 +92,41 @@ TEST(ambiguous_requests_are_malformed) {
 	}
 }
 
+TEST(http2_gives_the_authority_of_its_first_request) {
+#define START "505249202a20485454502f322e300d0a0d0a534d0d0a0d0a 000000 04 00 00000000 "
+#define A_IO "4104 612e696f "
+	static const struct {
+		const char *name, *hex, *host;
+		enum first_payload_result want;
+	} rows[] = {
+		{ "plain", START "000009 01 05 00000001 828684" A_IO, "a.io", FIRST_PAYLOAD_NAMED },
+		{ "Huffman", START "00000e 01 05 00000001 418c f1e3c2e5f23a6ba0ab90f4ff", "www.example.com",
+		  FIRST_PAYLOAD_NAMED },
+		{ "padded, with a priority", START "00000e 01 2d 00000001 02 0000000010" A_IO "0000", "a.io",
+		  FIRST_PAYLOAD_NAMED },
+		{ "continued", START "000003 01 01 00000001 410461 000003 09 04 00000001 2e696f", "a.io",
+		  FIRST_PAYLOAD_NAMED },
+		{ "Host agrees", START "00000c 01 05 00000001" A_IO "6604 412e696f", "a.io",
+		  FIRST_PAYLOAD_NAMED },
+		{ "Host differs", START "00000c 01 05 00000001" A_IO "6604 622e696f", NULL,
+		  FIRST_PAYLOAD_MALFORMED },
+		{ "no name", START "000003 01 05 00000001 828684", NULL, FIRST_PAYLOAD_NAMELESS },
+		{ "to be continued", START "000006 01 01 00000001" A_IO, NULL, FIRST_PAYLOAD_PARTIAL },
+		{ "interrupted", START "000006 01 01 00000001" A_IO "000000 04 00 00000000", NULL,
+		  FIRST_PAYLOAD_MALFORMED },
+		{ "field cut short", START "000008 01 05 00000001" A_IO "6604", NULL,
+		  FIRST_PAYLOAD_MALFORMED },
+		{ "too much padding", START "000007 01 0d 00000001 07" A_IO, NULL, FIRST_PAYLOAD_MALFORMED },
+		{ "unknown index", START "000001 01 05 00000001 be", NULL, FIRST_PAYLOAD_MALFORMED },
+	};
+	EACH(row, rows, COUNT(rows)) {
+		struct first_payload first_payload;
+		EXPECT(row->name, first_payload_read(from_hex(row->hex), &first_payload) == row->want);
+		if (row->host)
+			expect_name(row->name, from_hex(row->hex), row->host);
+	}
+}
+
 TEST(first_bytes_tell_the_kind) {
 	static const struct {
 		const char *name;
@@ -107,8 +142,8 @@ TEST(first_bytes_tell_the_kind) {
 		{ "an unknown method", LITERAL("PURGE / HTTP"), FIRST_PAYLOAD_UNSURE, FIRST_PAYLOAD_HTTP },
 		{ "Host may go on", LITERAL(GET "Host: a.io\r"), FIRST_PAYLOAD_PARTIAL, FIRST_PAYLOAD_HTTP },
 		{ "no Host", LITERAL("GET / HTTP/1.0\r\n\r\n"), FIRST_PAYLOAD_NAMELESS, FIRST_PAYLOAD_HTTP },
-		{ "h2c", LITERAL("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), FIRST_PAYLOAD_NAMELESS,
-		  FIRST_PAYLOAD_OTHER },
+		{ "h2c", LITERAL("PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"), FIRST_PAYLOAD_PARTIAL,
+		  FIRST_PAYLOAD_HTTP2 },
 		{ "SSH", LITERAL("SSH-2.0-OpenSSH_9.2p1 Debian-2\r\n"), FIRST_PAYLOAD_NAMELESS,
 		  FIRST_PAYLOAD_OTHER },
 		{ "Redis", LITERAL("*1\r\n$4\r\nPING\r\n"), FIRST_PAYLOAD_NAMELESS, FIRST_PAYLOAD_OTHER },
@@ -249,6 +284,7 @@ int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(requests_give_their_host),
 		cmocka_unit_test(ambiguous_requests_are_malformed),
+		cmocka_unit_test(http2_gives_the_authority_of_its_first_request),
 		cmocka_unit_test(first_bytes_tell_the_kind),
 		cmocka_unit_test(extensions_are_judged),
 		cmocka_unit_test(a_hello_cut_anywhere_is_named_at_the_last_byte_of_the_name),
