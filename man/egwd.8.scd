@@ -117,7 +117,8 @@ These words appear in the configuration, in commands and in events.
 
 # COMMANDS
 
-*--config* names the configuration; the default is _/etc/egwd/egwd.yaml_.
+*--config* names the configuration; the default is _/etc/egwd/egwd.yaml_. A
+policy is given as a file or by name; see POLICY NAMES in *egwd.yaml*(5).
 
 *run*
 	Runs the daemon in the foreground, with events on standard output. SIGHUP
@@ -147,14 +148,22 @@ These words appear in the configuration, in commands and in events.
 	restart. If it falls behind, it prints *dropped_events* with the number that
 	it missed.
 
-*check* [_POLICY_...]
+*check* [*--strict*] [_POLICY_...]
 	Validates the policies, or the configuration if you name none. Warns of keys
 	that packets cannot enforce, of hosts that fall under the default budget or
-	under no limit at all, and of a *deny* that comes before a *throttle*.
+	under no limit at all, of hosts that the *deny* list overrides, and of an
+	*on_exceed: deny* that comes before a *throttle*.
 
-*explain --policy* _FILE_... [*--address* _ADDRESS_] _HOST_:_PORT_
+	With *--strict*, a warning about the file's own content exits 2: an unknown
+	key, a budget that covers nothing, or a wildcard that is open to anyone, for
+	example. The warnings about what packets cannot enforce, and the lists of
+	hosts, do not.
+
+*explain* *--policy* _POLICY_...|*--sandbox* _NAME_ [*--address* _ADDRESS_] _HOST_:_PORT_
 	Shows the rule and budgets that apply, or why none does. With an address,
-	checks that too. Exits 0 if allowed, 1 if refused.
+	checks that too. Exits 0 if allowed, 1 if refused. With *--sandbox* or
+	*--config*, the configuration's *deny* and budgets apply, as the file has
+	them now. For an attached sandbox, *explain* asks the daemon for the policy.
 
 *bound* [_NAME_ | *--policy* _FILE_...] [*--json*]
 	Shows the most that can leave in a minute, an hour and a day, by host and in
@@ -200,9 +209,22 @@ reboot or a flush of the rules comes first.
 	Shows the evidence saved at a quarantine or cut: the cause, the policy, what
 	left and to where, recent activity, and what to do next.
 
-*attach* _NAME_ *--node* _NODE_|*--interface* _BRIDGE_ *--address* _ADDRESS_... *--policy* _FILE_...
+*attach* _NAME_ *--node* _NODE_|*--interface* _BRIDGE_ *--address* _ADDRESS_... *--policy* _POLICY_... [*--deny* _HOST_]...
 	Adds a sandbox, which lasts over a restart. The bridge must be in the
-	configuration. The policy is copied; a reload does not read it again.
+	configuration. An _ADDRESS_ may be a subnet, and *--deny* is the sandbox's
+	*deny* list; see *egwd.yaml*(5). In audit mode *--policy* may be left out.
+
+	The daemon stores the policy, and reads its files again at each reload and
+	start. So keep them where the daemon can read them and the sandbox cannot
+	write, such as in *policy_dir*. A policy that came through a pipe, or as
+	*--policy /dev/stdin*, is never read again.
+
+*attach* _NAME_ *--replace* *--policy* _POLICY_...
+	Swaps an attached sandbox's policy in one step. Connections that are now
+	forbidden end, the others go on, and no spending is given back. Its place,
+	addresses and *deny* list stay unless you give new ones; *--deny ''* empties
+	the list. After an error, the old policy stays. If you give a place and
+	addresses, a sandbox that is not attached yet is added.
 
 *detach* _NAME_
 	Removes an attached sandbox. egwd keeps its spending and bindings for a day,
@@ -213,6 +235,11 @@ reboot or a flush of the rules comes first.
 *reload*
 	Reads the configuration and policies again, all or nothing. Connections that
 	are now forbidden end, and the others go on.
+
+	That includes the policies of attached sandboxes, and a fault in one fails
+	the reload. If such a file has gone, cannot be read, or has passed to another
+	user than root, that sandbox keeps the file's last text. Everything else takes
+	effect, and *reload* names the sandbox and exits 1.
 
 *close*
 	Loads the rules if the kernel has none, so that nothing leaves until the
@@ -427,8 +454,14 @@ _LINK_ *gro off* makes the count exact.
 	whole link. *missing_label* names the label that a cluster's node lacks, if
 	it is closed for that reason.
 
+*policy*, *deny*
+	The names or paths of its policies, and its own *deny* list if it has one.
+
 *policy_fault*
-	The first error in that policy.
+	The first error in a policy that has closed it.
+
+*policy_stale*
+	Why the last reload or start could not read an attached sandbox's policy.
 
 *flows*, *refusals*
 	The number of open connections, and of refusals for each reason code since
@@ -526,7 +559,8 @@ remedy. Payloads and URL queries are never logged.
 	moved to this host.
 
 *quarantine*, *release*, *cut*, *restore*, *attach*, *detach*
-	With *by*: an operator, *budget* or *tripwire*.
+	With *by*: an operator, *budget* or *tripwire*. An *attach* has *replaced*
+	if the sandbox was attached already.
 
 *grant*, *revoke*, *grant_expired*, *grant_spent*
 	A grant was given, was revoked, ran out of time, or ran out of bytes. Each has
@@ -538,7 +572,8 @@ remedy. Payloads and URL queries are never logged.
 	not allowed.
 
 *reload*
-	With a *decision*, and the faults as *reason*.
+	With a *decision*, and as *reason* the faults or the sandboxes whose policy
+	could not be read.
 
 *rules_restored*
 	Another program changed or removed egwd's tables; *took_ms* to put them back.
@@ -556,6 +591,9 @@ remedy. Payloads and URL queries are never logged.
 
 *host_not_allowed*
 	The policy does not list the name.
+
+*host_denied*
+	The *deny* list has the host. See DENY in *egwd.yaml*(5).
 
 *port_not_allowed*
 	The policy lists the name, but not on this port.
@@ -834,7 +872,8 @@ itself.
   may hold a quarter as many as are still free. The first 48 packets of each
   connection may take as many places again.
 - Each address may send 40,000 packets a second to the daemon, and a lookup over
-  UDP counts as two. The unknown sources on an interface share 1,000 a second.
+  UDP counts as two. All of a sandbox's subnets count as one address. The unknown
+  sources on an interface share 1,000 a second.
 - It may have 8,192 bindings, 128 for one address, and 256 from one answer. To make
   room, egwd forgets the least used.
 - egwd remembers its last 4,096 queries.

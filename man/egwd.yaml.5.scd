@@ -19,6 +19,13 @@ start at the file's folder. Keys, numbers and lists are read as in
 *socket*
 	The control socket, at most 107 bytes. Default _/run/egwd/control.sock_.
 
+*policy_dir*
+	The folder of named policies. Default _policies_. See POLICY NAMES.
+
+*deny*
+	Up to 10,000 hosts that no sandbox or node may reach, whatever its policy or
+	its grants allow. See DENY.
+
 *resolvers*
 	Up to 16 addresses of DNS servers, as the sandboxes know them. With none,
 	no name can be looked up.
@@ -130,7 +137,7 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 	control port is dropped if it comes out of a tunnel that is not governed.
 
 *policy*
-	A file or a list of files: what the node itself may reach. Default nothing.
+	What the node itself may reach, given as for a sandbox. Default nothing.
 
 *udp*
 	Up to 10,000 items _HOST_:_PORT_ to which the node itself may send UDP. The
@@ -158,16 +165,67 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 	*interface* is a bridge on the control node.
 
 *addresses*
-	The 1 to 16 addresses that it sends from. Required.
+	The 1 to 16 addresses or subnets that it sends from. Required.
+
+	A subnet, such as 192.0.2.64/28 or "2001:db8:1::/64", suits a pool of runners
+	or a machine with IPv6 privacy addresses. All its addresses are one sandbox,
+	with one set of budgets and bindings and one quarantine. A subnet may hold
+	the control node's own address, but none that belongs to a node, another
+	sandbox or an exemption. The widest is a /8.
 
 *policy*
-	A file, or a list of up to 64 that add up. Required.
+	A name or a file, or a list of up to 64 that add up. Required, except in
+	audit mode.
+
+*deny*
+	Like the top level's, and in addition to it.
 
 *on_quarantine*
 	*none* or *cut*, for a sandbox that has a node. Default: as its node says.
 
 *mode*
 	*enforce* or *audit*. Default: as at the top level.
+
+# POLICY NAMES
+
+Wherever egwd takes a policy's file, here or on the command line, it also takes
+a name. A name has no slash, and does not end in .yaml, .yml or .json. egwd uses
+the first of these that exists:
+
+. A file called just _NAME_, in this file's folder or, for a command, in the
+  working directory.
+. _NAME_.yaml in *policy_dir*.
+. The preset _NAME_, from _share/egwd/policy/presets_.
+
+If *policy_dir* is set and that folder is missing, every name is an error, since
+a preset may allow more than the lost file did.
+
+# DENY
+
+An item of *deny* is a name, a pattern, an address or a subnet, with or without
+a port. In a pattern, \* stands for part or all of one label, and \*\* for one or
+more labels. A \* alone is every name and address.
+
+```
+deny:
+  - bad.cdn.example.com
+  - "**.paste.example.com:443"
+  - 203.0.113.64/26
+  - "[2001:db8:bad::/48]:22"
+  - "*:25"
+```
+
+An item with no port also refuses the name's lookup. The list holds for
+connections, for a node's *udp* and for requests behind *egwd middleware*, with
+the reason code *host_denied*. A reload ends the open connections that it now
+denies. In audit mode a denied lookup or connection is only reported. A
+supervisor's lifelines are exempt.
+
+A connection that gives no name is refused if the sandbox has a denied name
+bound to that address, even if an allowed name shares it. But egwd knows only
+the names that the sandbox has looked up and those under *hosts*, and does not
+check the aliases in an answer. If a policy allows a server by address or under
+another name, deny the address too.
 
 # BRIDGES
 
