@@ -30,6 +30,7 @@ subdir('src/notify')
 subdir('src/daemon')
 subdir('src/openshell/cluster')
 subdir('src/openshell/middleware')
+subdir('src/share')
 subdir('src/exec')
 subdir('src/learn')
 subdir('src/cli')
@@ -38,6 +39,7 @@ foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
                        'parser': [[], parser_process],
                        'notify': [files('src/notify/main.c'), notify],
                        'middleware': [files('src/openshell/middleware/main.c'), middleware],
+                       'share': [files('src/share/main.c'), share],
                        'cluster': [files('src/openshell/cluster/main.c'), cluster]}
   programs += executable('egwd-' + name, parts[0], dependencies: parts[1], install: true, install_dir: libexec)
 endforeach

@@ -4,7 +4,7 @@ unit_values = {'sbindir': get_option('prefix') / get_option('sbindir'),
                'confinement': '\n' + fs.read('confinement.conf').strip(),
                'mounts': fs.read('mounts.conf').strip()}
 foreach unit : ['egwd.service', 'egwd-close.service', 'egwd-reclose.service', 'egwd-middleware.service',
-                'egwd-cluster.service', 'egwd-notify@.service']
+                'egwd-cluster.service', 'egwd-share.service', 'egwd-notify@.service']
   configure_file(input: unit + '.in', output: unit, configuration: unit_values,
                  install_dir: 'lib/systemd/system')
 endforeach

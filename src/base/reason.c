@@ -46,6 +46,7 @@ static const struct {
 	[REASON_RATE_LIMITED] = { "rate_limited", "too many packets a second needed a decision" },
 	[REASON_WRONG_INTERFACE] = { "wrong_interface",
 	                             "a governed packet came in on an interface that is not governed" },
+	[REASON_POOL_QUARANTINED] = { "pool_quarantined", "the sandbox's pool is quarantined" },
 };
 
 const char *reason_code(enum reason reason) {

@@ -12,7 +12,7 @@ struct arguments {
 	char *exec_config;  /* if set, `config` is this file of an `egwd exec`; see route.h */
 	const char *name, *into;
 	bool quiet;
-	const char *reason, *node, *interface;
+	const char *reason, *node, *interface, *pool;
 	const char *listen, *tls_cert, *tls_key, *jwt_public_key, *gateway_id;
 	const char *sandbox, *decision, *since, *host;
 	const char *duration, *bytes;          /* of a grant */
@@ -49,6 +49,7 @@ int command_replay(const struct arguments *arguments);
 int command_doctor(const struct arguments *arguments);
 int command_close(const struct arguments *arguments);
 int command_teardown(const struct arguments *arguments);
+int command_share(const struct arguments *arguments);
 int command_cluster(const struct arguments *arguments);
 int command_middleware(const struct arguments *arguments);
 

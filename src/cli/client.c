@@ -18,6 +18,8 @@ json_t *request_new(const struct arguments *arguments) {
 	put_text(request, "user", getuid() == 0 && sudoer ? sudoer : user);
 	put_text(request, "name", arguments->operand_count ? arguments->operands[0] : NULL);
 	put_text(request, "reason", arguments->reason);
+	if (arguments->pool)
+		json_object_set_new(request, "pool", json_text(arguments->pool));
 	return request;
 }
 

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* quarantine, release, cut and restore: through the daemon, or in its place while it is down. */
 #include "cli/client.h"
+#include "cli/pools.h"
 #include "core/offline.h"
 #include "exec/instance.h"
 
@@ -69,6 +70,9 @@ int command_contain(const struct arguments *arguments) {
 		status = act_alone(arguments, request, &reply);
 	else if (error)
 		status = client_explain_error(paths->socket, error);
+	status = status ?: client_print_reply(reply);
+	if (!status && json_is_true(json_object_get(reply, "shared")))
+		status = pool_await_order(paths->socket, arguments->pool);
 	config_free(paths);
-	return status ? status : client_print_reply(reply);
+	return status;
 }

@@ -14,6 +14,7 @@ enum option_bit {
 	NAME = 1 << 1,
 	QUIET = 1 << 2,
 	INTO = 1 << 3,
+	POOL = 1 << 28,
 	CONFIG = 1 << 8,
 	JSON = 1 << 9,
 	REASON = 1 << 10,
@@ -65,6 +66,7 @@ static const struct option options[] = {
 	{ "bytes", required_argument, NULL, BYTES },
 	{ "since", required_argument, NULL, SINCE },
 	{ "host", required_argument, NULL, HOST },
+	{ "pool", required_argument, NULL, POOL },
 	{ "help", no_argument, NULL, 'h' },
 	{ 0 },
 };
@@ -108,10 +110,10 @@ static const struct command {
 	  BY_NAME | CONFIG | FOR | BYTES | REASON, 2, 2 },
 	{ "revoke", "NAME HOST[:PORT] [--reason TEXT]", "end a grant early", command_revoke,
 	  BY_NAME | CONFIG | REASON, 2, 2 },
-	{ "quarantine", "NAME [--reason TEXT]", "stop all of a sandbox's egress", command_contain,
-	  BY_NAME | CONFIG | REASON, 1, 1 },
-	{ "release", "NAME [--keep-spent] [--reason TEXT]", "lift a quarantine", command_contain,
-	  BY_NAME | CONFIG | REASON | KEEP_SPENT, 1, 1 },
+	{ "quarantine", "(NAME | --pool NAME) [--reason TEXT]", "stop all of a sandbox's egress",
+	  command_contain, BY_NAME | CONFIG | REASON | POOL, 0, 1 },
+	{ "release", "(NAME [--keep-spent] | --pool NAME) [--reason TEXT]", "lift a quarantine",
+	  command_contain, BY_NAME | CONFIG | REASON | KEEP_SPENT | POOL, 0, 1 },
 	{ "cut", "NODE [--reason TEXT]", "disconnect a node", command_contain, CONFIG | REASON, 1, 1 },
 	{ "restore", "NODE [--keep-spent] [--reason TEXT]", "reconnect a node", command_contain,
 	  CONFIG | REASON | KEEP_SPENT, 1, 1 },
@@ -119,13 +121,14 @@ static const struct command {
 	  BY_NAME | CONFIG | JSON, 1, 1 },
 	{ "attach",
 	  "NAME (--node NODE | --interface BRIDGE) --address ADDRESS... --policy POLICY... "
-	  "[--deny HOST]... [--replace]",
+	  "[--pool NAME] [--deny HOST]... [--replace]",
 	  "add a sandbox to the running daemon, or replace its policy", command_attach,
-	  CONFIG | NODE | INTERFACE | ADDRESS | POLICY | DENY | REPLACE, 1, 1 },
+	  POOL | CONFIG | NODE | INTERFACE | ADDRESS | POLICY | DENY | REPLACE, 1, 1 },
 	{ "detach", "NAME", "remove an attached sandbox", command_detach, CONFIG, 1, 1 },
 	{ "reload", "", "read the configuration and policies again", command_reload, CONFIG, 0, 0 },
 	{ "close", "", "load the rules with no daemon, so that nothing leaves", command_close, CONFIG, 0, 0 },
 	{ "teardown", "", "remove the rules, so that everything may leave", command_teardown, CONFIG, 0, 0 },
+	{ "share", "", "share pools with other control nodes, through etcd", command_share, CONFIG, 0, 0 },
 	{ "cluster", "", "follow OpenShell's nodes and sandboxes on Kubernetes", command_cluster, CONFIG, 0,
 	  0 },
 	{ "middleware",
@@ -228,6 +231,9 @@ static void take_option(struct arguments *arguments, int option) {
 	case INTO:
 		arguments->into = optarg;
 		break;
+	case POOL:
+		arguments->pool = optarg;
+		break;
 	case NODE:
 		arguments->node = optarg;
 		break;
@@ -275,6 +281,8 @@ static int parse_and_run(const struct command *command, struct arguments *argume
 	}
 	arguments->operands = argv + optind;
 	arguments->operand_count = (size_t)(argc - optind);
+	if (command->run == command_contain && !arguments->operand_count == !arguments->pool)
+		return misused(command);
 	if (arguments->operand_count < command->least || arguments->operand_count > command->most)
 		return misused(command);
 	arguments->policies = must_alloc((arguments->policy_count + 1) * sizeof *arguments->policies);

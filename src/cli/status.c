@@ -2,6 +2,7 @@
 #include "cli/client.h"
 #include "cli/events.h"
 #include "cli/grant.h"
+#include "cli/pools.h"
 #include "policy/bound.h"
 #include "policy/report.h"
 
@@ -96,9 +97,12 @@ static void show_entry(const json_t *entry, bool node) {
 	show_field("alias", "%s", get_text(entry, "alias"));
 	show_field("mode", "%s", *get_text(entry, "mode") ? "audit, so refusals are only reported" : "");
 	show_field("reason", "%s", get_text(entry, "reason"));
-	if (since)
+	if (strcmp(get_text(entry, "reason_code"), "pool_quarantined") == 0 && *get_text(entry, "pool"))
+		show_field("to lift", "egwd release --pool %s", get_text(entry, "pool"));
+	else if (since)
 		show_field("to lift", "egwd %s %s", node ? "restore" : "release", get_text(entry, "name"));
 	show_list("policy", json_object_get(entry, "policy"));
+	show_field("pool", "%s", get_text(entry, "pool"));
 	show_list("deny", json_object_get(entry, "deny"));
 	show_field("policy not reloaded", "%s", get_text(entry, "policy_stale"));
 	show_field("policy fault", "%s", fault);
@@ -161,6 +165,10 @@ int command_status(const struct arguments *arguments) {
 				putchar('\n');
 		}
 	if (!arguments->operand_count) {
+		JSON_EACH(pool, json_object_get(result, "pools")) {
+			show_pool(pool);
+			putchar('\n');
+		}
 		show_cluster(json_object_get(result, "cluster"));
 		show_daemon(result);
 	}

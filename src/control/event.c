@@ -68,6 +68,7 @@ static void add_overrun(struct line *line, const struct event *event) {
 	if (overrun->account != ACCOUNT_PAYLOAD)
 		line_text(line, "account", account_key(overrun->account));
 	line_flag(line, "backstop", overrun->backstop);
+	line_text(line, "no_credit", overrun->cause);
 }
 
 static void add_unusual(struct line *line, const struct event *event) {

@@ -30,6 +30,7 @@ static const struct {
 } roles[ROLE_COUNT] = {
 	[ROLE_MIDDLEWARE] = { "middleware.sock", "egwd-middleware" },
 	[ROLE_CLUSTER] = { "cluster.sock", "egwd-cluster" },
+	[ROLE_SHARE] = { "share.sock", "egwd-share" },
 };
 
 /* One for each role. */
@@ -266,7 +267,7 @@ int control_open(struct control_server *server, const char *path) {
 
 void control_take_commands(struct control_server *server, bool on) {
 	for (enum caller_role role = 0; role < ROLE_COUNT; role++)
-		if (role != ROLE_MIDDLEWARE) {
+		if (role != ROLE_MIDDLEWARE && role != ROLE_SHARE) {
 			server->sockets[role].paused = !on;
 			sd_event_source_set_enabled(server->sockets[role].source,
 			                            on ? SD_EVENT_ON : SD_EVENT_OFF);

@@ -30,6 +30,7 @@ const struct sandbox_config *add_attachment(struct config *config, const json_t 
 	attachment.policy_names = names;
 	attachment.supervised = json_is_true(json_object_get(request, "supervised"));
 	attachment.stored = stored;
+	attachment.pool = *get_text(request, "pool") ? get_text(request, "pool") : NULL;
 	attachment.alias = get_text(request, "alias");
 	AUTO_FREE struct policy_file *files = NULL;
 	bool sound = true;

@@ -2,6 +2,7 @@
 #include "core/containment.h"
 
 #include "core/additions.h"
+#include "core/pools.h"
 #include "enforce/apply.h"
 #include "judge/containment.h"
 #include "store/rows.h"
@@ -59,6 +60,10 @@ void confirm(struct core *core, struct call *call, const char *fault) {
 }
 
 void serve_contain(struct core *core, struct call *call) {
+	if (json_object_get(call->request, "pool")) {
+		serve_pool_order(core, call);
+		return;
+	}
 	struct sandbox *sandbox = find_subject(core, call, call_asks(call, "cut"));
 	const char *reason = get_text(call->request, "reason");
 	if (!sandbox)
@@ -98,10 +103,21 @@ static void lift_once_saved(struct core *core, struct call *call, const char *fa
 
 /* The disk first: a release that a crash could undo is better than one that nobody recorded. */
 void serve_lift(struct core *core, struct call *call) {
+	if (json_object_get(call->request, "pool")) {
+		serve_pool_order(core, call);
+		return;
+	}
 	bool node = call_asks(call, "restore");
 	struct sandbox *sandbox = find_subject(core, call, node);
 	if (!sandbox)
 		return;
+	const struct pool *pool = sandbox->config ? pool_of(sandbox) : NULL;
+	if (pool && pool->order.quarantine) {
+		call_finish(call, EXIT_FAILURE,
+		            "%s stays quarantined with its pool\n  fix: egwd release --pool %s",
+		            sandbox->name, pool_name(pool));
+		return;
+	}
 	if (!sandbox->containment.active &&
 	    (node || json_is_true(json_object_get(call->request, "keep_spent")))) {
 		call_finish(call, EXIT_SUCCESS, "%s was not %s", sandbox->name,

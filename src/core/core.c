@@ -41,6 +41,7 @@ void core_init(struct core *core, struct config *config) {
 	static const struct enforcer_listener listener = { on_warning, on_contained, on_closing_changed,
 		                                           on_departures_changed, on_repaired };
 	core->config = config;
+	core->share.ticket = 0;
 	core->enforcer = (struct enforcer){ &core->state, &listener, core, ENFORCER_INIT };
 	state_init(&core->state, log_judged, &core->log);
 	core->state.describe = info_page;

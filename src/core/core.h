@@ -14,6 +14,9 @@ struct core {
 	struct enforcer enforcer;
 	struct saver saver;
 	struct event_log log;
+	struct {
+		uint64_t ticket, reported_ms;
+	} share;                  /* the last report to `egwd share` */
 	TAILQ_HEAD(, call) calls; /* that wait for the store */
 };
 

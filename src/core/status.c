@@ -3,6 +3,7 @@
 
 #include "core/additions.h"
 #include "core/grants.h"
+#include "core/pools.h"
 #include "enforce/quotas.h"
 #include "enforce/tracking.h"
 #include "judge/grants.h"
@@ -126,6 +127,7 @@ json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox
 	json_t *out = must(json_object());
 	put_text(out, "name", sandbox->name);
 	put_text(out, "alias", sandbox_alias(sandbox));
+	put_text(out, "pool", config && config->pool ? config->pool->name : NULL);
 	put_text(out, "mode", config && config->audit ? "audit" : NULL);
 	bool closed = sandbox_is_closed(config), contained = sandbox->containment.active;
 	put_text(out, "state", closed && !contained ? "closed" : states[sandbox_is_node(sandbox)][contained]);
@@ -228,6 +230,8 @@ json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 		json_array_append_new(sandbox_is_node(sandbox) ? nodes : sandboxes, entry);
 	}
 	put_text(out, "next", sandbox && count > 1 ? sandbox->name : NULL);
+	if (first_page && core->config->pool_count)
+		json_object_set_new(out, "pools", pools_status(core));
 	status_put_counters(out, core);
 	put_text(out, "store_fault", core->saver.fault);
 	return out;

@@ -59,6 +59,7 @@ static bool complete(struct core *core, struct call *call) {
 		if (replace) {
 			inherit(request, old, "addresses");
 			inherit(request, old, "deny");
+			inherit(request, old, "pool");
 		}
 		return true;
 	}

@@ -3,6 +3,7 @@
 #include "control/event_ring.h"
 #include "core/containment.h"
 #include "core/grants.h"
+#include "core/pools.h"
 #include "core/status.h"
 #include "daemon/attachments.h"
 #include "daemon/daemon.h"
@@ -19,7 +20,7 @@ static void serve_status(struct daemon *daemon, struct call *call) {
 		first = sandbox_called(state, call_subject(call));
 		count = 1;
 	}
-	if (*call_subject(call) && !first)
+	if (*call_subject(call) && (!first || is_pool_record(first->name)))
 		call_finish(call, EXIT_FAILURE, "there is no sandbox or node named \"%.63s\"",
 		            call_subject(call));
 	else if (*from && !first)
@@ -61,7 +62,8 @@ void daemon_serve(struct daemon *daemon, struct call *call) {
 	enum {
 		OPERATOR = 1 << ROLE_OPERATOR,
 		MIDDLEWARE = 1 << ROLE_MIDDLEWARE,
-		CLUSTER = 1 << ROLE_CLUSTER
+		CLUSTER = 1 << ROLE_CLUSTER,
+		SHARE = 1 << ROLE_SHARE
 	};
 	static const struct {
 		const char *name;
@@ -85,6 +87,8 @@ void daemon_serve(struct daemon *daemon, struct call *call) {
 		{ "attachment", OPERATOR, serve_attachment, NULL },
 		{ "detach", OPERATOR | CLUSTER, serve_detach, NULL },
 		{ "reload", OPERATOR, NULL, serve_reload },
+		{ "pools", OPERATOR, serve_pools, NULL },
+		{ "share", SHARE, serve_share, NULL },
 		{ "cluster_state", CLUSTER, NULL, serve_state },
 		{ "cluster_join", CLUSTER, serve_cluster_join, NULL },
 		{ "cluster_exempt", CLUSTER, serve_cluster_exempt, NULL },

@@ -6,6 +6,7 @@
 #include "daemon/exposition.h"
 
 #include "control/event_ring.h"
+#include "core/pools.h"
 #include "core/status.h"
 #include "judge/flows.h"
 #include "judge/host_stats.h"
@@ -20,6 +21,12 @@ enum family {
 	RECEIVED,
 	BUDGET_USED,
 	BUDGET_LIMIT,
+	POOL_USED,
+	POOL_LIMIT,
+	POOL_QUARANTINED,
+	POOL_CUT_OFF,
+	POOL_PART,
+	POOL_SILENT,
 	SANDBOX_REFUSALS,
 	REFUSALS,
 	EVENTS,
@@ -42,6 +49,13 @@ static const struct {
 	[RECEIVED] = { "egwd_received_bytes_total", "Bytes received, with headers." },
 	[BUDGET_USED] = { "egwd_budget_used", "How much of a limit is used, in that limit's unit." },
 	[BUDGET_LIMIT] = { "egwd_budget_limit", "The limit as it applies." },
+	[POOL_USED] = { "egwd_pool_used", "How much of a pool's limit is used, on all control nodes." },
+	[POOL_LIMIT] = { "egwd_pool_limit", "The lowest limit that a control node gives the pool." },
+	[POOL_QUARANTINED] = { "egwd_pool_quarantined", "1 while the pool is quarantined." },
+	[POOL_CUT_OFF] = { "egwd_pool_cut_off",
+	                   "1 while this control node gets no more of the pool's credit." },
+	[POOL_PART] = { "egwd_pool_part_used", "How much of a pool's limit one control node has used." },
+	[POOL_SILENT] = { "egwd_pool_part_silent", "1 while a control node of the pool is not heard from." },
 	[SANDBOX_REFUSALS] = { "egwd_sandbox_refusals_total", "Refusals for one sandbox or node." },
 	[REFUSALS] = { "egwd_refusals_total", "All refusals, those of unknown sources included." },
 	[EVENTS] = { "egwd_events_total", "Events that call for attention." },
@@ -99,7 +113,7 @@ static void add_budgets(struct samples *samples, const struct state *state, cons
 	const struct sandbox *sandbox = meter->sandbox;
 	EACH_BIT(index, meter->retired ? 0 : meter->budgets) {
 		const struct budget *budget = meter_budget(state, meter, index);
-		const char *host = budget->scope == SCOPE_SANDBOX || budget->scope == SCOPE_NODE
+		const char *host = budget->scope == SCOPE_SANDBOX || budget_is_of_group(budget)
 		                           ? ""
 		                           : policy_meter_name(sandbox->config->policy, meter->host);
 		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
@@ -136,6 +150,26 @@ static void add_sandbox(struct samples *samples, const struct state *state, cons
 			add(samples, SANDBOX_REFUSALS,
 			    LABELS("sandbox", sandbox->name, "reason", reason_code(reason)),
 			    sandbox->refusals[reason]);
+}
+
+static void add_pool(struct samples *samples, const json_t *pool) {
+	const char *name = get_text(pool, "name");
+	json_t *control_nodes = json_object_get(pool, "control_nodes");
+	add(samples, POOL_QUARANTINED, LABELS("pool", name), *get_text(pool, "by") != '\0');
+	add(samples, POOL_CUT_OFF, LABELS("pool", name), *get_text(pool, "fault") != '\0');
+	JSON_EACH(part, control_nodes)
+		raise_to(samples, POOL_SILENT, LABELS("pool", name, "control_node", get_text(part, "name")),
+		         json_object_get(part, "silent_seconds") != NULL);
+	JSON_EACH(budget, json_object_get(pool, "budgets")) {
+		const char *limit = get_text(budget, "limit");
+		add(samples, POOL_USED, LABELS("pool", name, "limit", limit), get_number(budget, "used"));
+		add(samples, POOL_LIMIT, LABELS("pool", name, "limit", limit),
+		    get_number(budget, "limit_value"));
+		JSON_EACH(part, control_nodes)
+			add(samples, POOL_PART,
+			    LABELS("pool", name, "control_node", get_text(part, "name"), "limit", limit),
+			    get_number(json_object_get(part, "used"), limit));
+	}
 }
 
 static void add_daemon(struct samples *samples, struct core *core) {
@@ -177,6 +211,9 @@ char *exposition_of(struct core *core) {
 	for (enum family family = 0; family < FAMILY_COUNT; family++)
 		samples.of[family] = must(json_object());
 	add_daemon(&samples, core);
+	AUTO_JSON json_t *pools = pools_status(core);
+	JSON_EACH(pool, pools)
+		add_pool(&samples, pool);
 	HASH_EACH(sandbox, core->state.sandboxes) {
 		bool node = sandbox_is_node(sandbox);
 		if (sandbox->config || sandbox->containment.active)

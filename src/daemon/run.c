@@ -24,6 +24,7 @@
 #include "judge/fleet.h"
 #include "judge/membership.h"
 #include "judge/resync.h"
+#include "judge/sharing.h"
 
 #include <errno.h>
 #include <malloc.h>
@@ -41,6 +42,7 @@ static void wake(struct daemon *daemon) {
 static void each_second(struct daemon *daemon) {
 	quotas_read(&daemon->core.enforcer);
 	fleet_review(&daemon->core.state);
+	sharing_tick(&daemon->core.state);
 	leases_tick(&daemon->core.state);
 	recorder_tick(&daemon->recorder);
 	control_tick(&daemon->control);

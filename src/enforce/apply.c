@@ -9,6 +9,7 @@
 #include "judge/backlog.h"
 #include "judge/containment.h"
 #include "judge/membership.h"
+#include "policy/pool.h"
 
 #define REPAIR_EVERY_MS 100
 #define RETRY_EVERY_MS SECOND_MS
@@ -68,7 +69,8 @@ struct sandbox *change_add(struct enforcer *enforcer, struct change *change,
 }
 
 static bool is_same_place(const struct sandbox_config *old, const struct sandbox_config *new) {
-	return old->address_count == new->address_count &&
+	return strcmp(old->pool ? old->pool->name : "", new->pool ? new->pool->name : "") == 0 &&
+	       old->address_count == new->address_count &&
 	       (!old->address_count ||
 	        memcmp(old->addresses, new->addresses, old->address_count * sizeof *old->addresses) == 0) &&
 	       old->subnet_count == new->subnet_count &&

@@ -72,7 +72,7 @@ static void block(struct state *state, struct flow_queue *first, const struct as
 	const struct budget *budget = assessment->overrun.budget;
 	const struct meter *meter = first->flow->meter;
 	enum account account = first->packets[0].account;
-	bool pooled = budget && (budget->scope == SCOPE_SANDBOX || budget->scope == SCOPE_NODE);
+	bool pooled = budget && (budget->scope == SCOPE_SANDBOX || budget_is_of_group(budget));
 	uint64_t wait_ms = assessment->wait_ms ? MAX(assessment->wait_ms, WAIT_MIN_MS)
 	                                       : SECOND_MS - state->now_ms % SECOND_MS;
 	sandbox->retry_ms = MIN(sandbox->retry_ms, state->now_ms + wait_ms);
@@ -158,7 +158,7 @@ uint64_t backlog_run(struct state *state) {
 		if (sandbox->queued_packets)
 			next_ms = MIN(next_ms, sandbox->retry_ms);
 	}
-	/* Under a node's budget, sandboxes take turns at being first. */
+	/* In a group, sandboxes take turns at being first. */
 	struct sandbox *first = TAILQ_FIRST(&state->backlog);
 	if (first) {
 		TAILQ_REMOVE(&state->backlog, first, in_backlog);

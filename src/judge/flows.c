@@ -6,6 +6,7 @@
 #include "judge/events.h"
 #include "judge/fleet.h"
 #include "judge/flow_queue.h"
+#include "judge/groups.h"
 #include "judge/host_stats.h"
 #include "judge/slots.h"
 
@@ -84,11 +85,13 @@ static void set_meter(struct flow *flow, struct meter *meter) {
 	if (flow->meter) {
 		flow->meter->flow_count--;
 		flow->meter->open_count -= !flow->closed;
+		groups_update(flow->meter);
 		flow->meter->half_closed_count -= flow->half_closed;
 	}
 	if (meter) {
 		meter->flow_count++;
 		meter->open_count += !flow->closed;
+		groups_update(meter);
 		meter->half_closed_count += flow->half_closed;
 	}
 	flow->meter = meter;
@@ -185,8 +188,10 @@ void flow_close(struct state *state, struct flow *flow) {
 		return;
 	end_half_close(flow);
 	flow->closed = true;
-	if (flow->meter)
+	if (flow->meter) {
 		flow->meter->open_count--;
+		groups_update(flow->meter);
+	}
 	TAILQ_REMOVE(&flow->sandbox->open, flow, of_sandbox);
 	TAILQ_INSERT_TAIL(&flow->sandbox->closed, flow, of_sandbox);
 	record_drop(state, &flow->record);

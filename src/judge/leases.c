@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/leases.h"
+#include "judge/groups.h"
 #include "judge/overruns.h"
+#include "judge/pools.h"
 
 #include "judge/fleet.h"
 #include "judge/flow_queue.h"
@@ -44,6 +46,7 @@ static void settle(struct state *state, struct endings *ending) {
 		lease->meter->leases->of[lease->account].size = 0;
 		if (sound)
 			lease->meter->accounts[lease->account].lent = 0;
+		groups_update(lease->meter);
 	}
 	free(ending->items);
 }
@@ -61,16 +64,32 @@ static void end_all_later(struct state *state, struct endings *ending, const str
 		end_later(state, ending, meter, accounts);
 }
 
-static void reclaim(struct state *state, const struct meter *meter, enum account account) {
-	const struct sandbox *node = meter->sandbox->node, *member;
-	unsigned overhead = 1U << ACCOUNT_OVERHEAD,
-		 accounts = account == ACCOUNT_OVERHEAD ? overhead : ALL_ACCOUNTS & ~overhead;
+/* Payload and flow control draw on the same limits. */
+static unsigned accounts_with(enum account account) {
+	unsigned overhead = 1U << ACCOUNT_OVERHEAD;
+	return account == ACCOUNT_OVERHEAD ? overhead : ALL_ACCOUNTS & ~overhead;
+}
+
+void leases_reclaim_pool(struct state *state, const struct pool *pool, enum account account) {
+	const struct member *member;
 	struct endings ending = { 0 };
-	if (!node || !node->config->node->budget)
-		end_all_later(state, &ending, meter->sandbox, accounts);
+	TAILQ_FOREACH(member, &pool->members, link)
+		end_all_later(state, &ending, member->sandbox, accounts_with(account));
+	settle(state, &ending);
+}
+
+/* Takes back the leases that draw on a budget of that scope. */
+static void reclaim(struct state *state, const struct sandbox *sandbox, enum scope scope,
+                    enum account account) {
+	const struct sandbox *member;
+	struct endings ending = { 0 };
+	if (scope == SCOPE_POOL)
+		leases_reclaim_pool(state, pool_of(sandbox), account);
+	else if (scope != SCOPE_NODE)
+		end_all_later(state, &ending, sandbox, accounts_with(account));
 	else
-		TAILQ_FOREACH(member, &node->members, membership)
-			end_all_later(state, &ending, member, accounts);
+		TAILQ_FOREACH(member, &sandbox->node->members, membership)
+			end_all_later(state, &ending, member, accounts_with(account));
 	settle(state, &ending);
 }
 
@@ -95,10 +114,13 @@ bool leases_count(struct state *state, struct meter *meter, enum account account
 struct assessment leases_assess(struct state *state, struct meter *meter, struct cost cost) {
 	ledger_wake(state, meter);
 	struct assessment assessment = ledger_assess(state, meter, cost);
-	if (assessment.spend == SPEND_RECLAIM) {
-		reclaim(state, meter, cost.account);
+	/* Once for each of the sandbox, its pool and its node, at most. */
+	for (int tries = 0; assessment.spend == SPEND_RECLAIM && tries <= GROUP_KINDS; tries++) {
+		const struct budget *budget = assessment.overrun.budget;
+		reclaim(state, meter->sandbox, budget ? budget->scope : SCOPE_HOST, cost.account);
 		assessment = ledger_assess(state, meter, cost);
 	}
+	pool_note(state, meter, cost, &assessment);
 	if (assessment.short_of_grant)
 		grant_falls_short(state, meter);
 	state->save_due |= assessment.spend == SPEND_AWAIT_DISK;
@@ -134,6 +156,7 @@ static void lend(struct state *state, struct meter *meter, enum account account,
 	KERNEL(state, set_quota, meter, account, lease->size + bytes);
 	lease->size += bytes;
 	balance->lent += bytes;
+	groups_update(meter);
 }
 
 static void top_up(struct state *state, struct meter *meter, enum account account) {
@@ -364,6 +387,7 @@ void leases_recover(struct state *state, const struct recovery *recovery) {
 				            recovery->lost_at_ms);
 			lease->tag = 0;
 			lease->counted = lease->packets = lease->size = balance->lent = 0;
+			groups_update(meter);
 		}
 	if (!recovery->intact && !recovery->leases_known)
 		HASH_EACH(sandbox, state->sandboxes)

@@ -56,6 +56,8 @@ struct kernel {
 	void (*end_flow)(void *context, struct flow *flow);
 };
 
+struct pool;
+
 struct reading {
 	uint64_t bytes, packets;
 };
@@ -81,6 +83,8 @@ void leases_tick(struct state *state);
 /* Takes the slot of a meter whose connections have all closed, and forgets those. False if there is none. */
 bool leases_free_slot(struct state *state, struct sandbox *sandbox);
 
+/* Takes back its members' leases in one account, and those that share its limits. */
+void leases_reclaim_pool(struct state *state, const struct pool *pool, enum account account);
 /* Call before a sandbox's addresses change. */
 void leases_withdraw(struct state *state, struct sandbox *const *sandboxes, size_t count);
 /* Call after their budgets have changed. Takes back the leases that may no longer fit. */

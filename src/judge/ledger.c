@@ -3,7 +3,9 @@
 
 #include "judge/fleet.h"
 #include "judge/grants.h"
+#include "judge/groups.h"
 #include "judge/pace.h"
+#include "judge/pools.h"
 #include "judge/usage.h"
 
 #define ROOM_MAX (4096 * MIB)
@@ -20,6 +22,11 @@ struct question {
 	struct assessment *out;
 };
 
+/* Another control node may have lower limits for a pool. */
+static const struct budget *in_force(const struct meter *meter, const struct budget *budget) {
+	return budget->scope == SCOPE_POOL ? &pool_of(meter->sandbox)->lowest : budget;
+}
+
 static struct overrun terms_of(const struct state *state, const struct meter *meter,
                                const struct budget *budget, enum limit limit, enum account account) {
 	const struct sandbox_config *config = meter->sandbox->config;
@@ -28,7 +35,7 @@ static struct overrun terms_of(const struct state *state, const struct meter *me
 	bool seen_in_requests = limit == LIMIT_REQUESTS_PER_MINUTE || limit == LIMIT_WRITES_PER_MINUTE;
 	if (!meter->of_requests)
 		terms.value = (account == ACCOUNT_OVERHEAD ? overhead_limit : packet_limit)(
-			state->config, config, budget, limit);
+			state->config, config, in_force(meter, budget), limit);
 	if (!limit_counts_bytes(limit) && seen_in_requests != meter->of_requests)
 		terms.value = 0;
 	if (budget->scope == SCOPE_FLEET && !(fleet_holds(meter) && budget->on_exceed == ON_EXCEED_THROTTLE))
@@ -60,8 +67,17 @@ static bool is_paced(const struct question *asked, const struct overrun *terms) 
 	       !asked->meter->of_requests;
 }
 
-static struct pace pace_of(const struct question *asked, const struct overrun *terms) {
-	uint64_t value = terms->value, spare = asked->cost.urgent ? 0 : value / URGENT_SHARE;
+/* What it must leave for others. Its own lookups and handshakes may go a little further. */
+static uint64_t left_for_others(const struct question *asked, const struct usage *is) {
+	return asked->cost.urgent ? is->for_others / 2 : is->for_others;
+}
+
+static struct pace pace_of(const struct question *asked, const struct overrun *terms,
+                           const struct usage *is) {
+	uint64_t value = MAX(less_or_zero(terms->value, is->elsewhere), 1);
+	uint64_t spare = terms->budget->scope == SCOPE_POOL ? MIN(left_for_others(asked, is), value / 2)
+	                 : asked->cost.urgent               ? 0
+	                                                    : value / URGENT_SHARE;
 	uint64_t burst = terms->account == ACCOUNT_PAYLOAD ? value - value / 4 : value / 2;
 	bool even = !asked->cost.urgent && terms->limit == LIMIT_BYTES_PER_MINUTE &&
 	            terms->account == asked->cost.account &&
@@ -78,8 +94,8 @@ static void limit_packets(struct assessment *out, uint64_t bytes) {
 /* Returns the room under the pace, open leases included. */
 static uint64_t keep_pace(const struct question *asked, const struct overrun *terms, const struct usage *is,
                           uint64_t need) {
-	const struct pace pace = pace_of(asked, terms);
-	uint64_t by_age[WINDOW_BUCKETS] = { 0 }, used = usage_in_all(is);
+	const struct pace pace = pace_of(asked, terms, is);
+	uint64_t by_age[WINDOW_BUCKETS] = { 0 }, used = usage_in_all(is) - is->elsewhere;
 	/* Far from the limit, when it was spent hardly matters. */
 	if (!pace.even && used + is->open + need <= pace.burst / 2)
 		return pace.burst - used;
@@ -122,7 +138,7 @@ static bool is_exceeded(const struct question *asked, const struct overrun *term
 	if (terms->on_exceed == ON_EXCEED_REFUSE && asked->cost.connections &&
 	    limit_counts_bytes(terms->limit))
 		need = MIN(SEGMENT_SIZE, terms->value);
-	return is->spent + need > terms->value;
+	return is->spent + left_for_others(asked, is) + need > terms->value;
 }
 
 static void assess_limit(const struct question *asked, struct overrun terms, uint64_t need) {
@@ -137,12 +153,15 @@ static void assess_limit(const struct question *asked, struct overrun terms, uin
 		is.spent = less_or_zero(is.spent, need);
 		is.unsaved = less_or_zero(is.unsaved, need);
 	}
-	uint64_t room = less_or_zero(terms.value, usage_in_all(&is));
+	uint64_t room = less_or_zero(terms.value, usage_in_all(&is) + left_for_others(asked, &is));
 	if (is_paced(asked, &terms))
 		room = MIN(room, keep_pace(asked, &terms, &is, need));
 	bool exceeded = is_exceeded(asked, &terms, &is, need), held = need > room;
 	enum spend spend = SPEND_OK;
-	room = less_or_zero(room, is.open);
+	terms.lacks_credit = !held && need > is.credit;
+	if (terms.lacks_credit && limit_counts_bytes(terms.limit))
+		limit_packets(out, MAX(is.credit, SEGMENT_SIZE));
+	room = less_or_zero(MIN(room, is.credit), is.open);
 	terms.used = is.spent + is.flow_control;
 	terms.withheld = is.other;
 
@@ -169,7 +188,8 @@ static void assess_limit(const struct question *asked, struct overrun terms, uin
 		out->room = MIN(out->room, room);
 	out->sharers = MAX(out->sharers, is.sharers);
 	out->unsaved = MAX(out->unsaved, is.unsaved);
-	if (spend > out->spend) {
+	/* A limit that is reached says more than credit that is on its way. */
+	if (spend > out->spend || (spend == out->spend && out->overrun.lacks_credit && held)) {
 		out->spend = spend;
 		out->overrun = terms;
 	}
@@ -207,7 +227,8 @@ static void assess_budget(const struct question *asked, const struct budget *bud
 	if (cost->account == ACCOUNT_OVERHEAD && !cost->urgent && limit != LIMIT_BYTES_PER_MINUTE) {
 		terms.limit = LIMIT_BYTES_PER_MINUTE;
 		terms.value = MAX(terms.value / 4, OVERHEAD_LIMIT_MIN);
-		if (!budget->limits[terms.limit] || terms.value < budget->limits[terms.limit])
+		uint64_t written = in_force(asked->meter, budget)->limits[terms.limit];
+		if (!written || terms.value < written)
 			assess_limit(asked, terms, need);
 	}
 }
@@ -215,7 +236,7 @@ static void assess_budget(const struct question *asked, const struct budget *bud
 void ledger_assess_alone(const struct state *state, const struct meter *meter, const struct budget *budget,
                          struct cost cost, bool paid, struct assessment *out) {
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-		if (budget->limits[limit] || limit == LIMIT_BYTES_PER_DAY)
+		if (in_force(meter, budget)->limits[limit] || limit == LIMIT_BYTES_PER_DAY)
 			assess_budget(&(struct question){ state, meter, cost, paid, out }, budget, limit);
 }
 
@@ -248,12 +269,6 @@ struct assessment ledger_assess(const struct state *state, const struct meter *m
 	return out;
 }
 
-/* NULL unless its node has a budget that counts it. */
-static struct sandbox *pooling_node(const struct meter *meter) {
-	struct sandbox *node = meter->sandbox->node;
-	return node && node->config->node->budget && !meter->of_requests ? node : NULL;
-}
-
 static void wake(struct state *state, struct meter *meter, struct sandbox *owner) {
 	if (!owner)
 		return;
@@ -268,7 +283,8 @@ static void wake(struct state *state, struct meter *meter, struct sandbox *owner
 
 void ledger_wake(struct state *state, struct meter *meter) {
 	wake(state, meter, meter->sandbox);
-	wake(state, meter, pooling_node(meter));
+	EACH(owner, meter->in_groups.owners, GROUP_KINDS)
+		wake(state, meter, *owner);
 }
 
 void ledger_rest(struct state *state) {
@@ -285,19 +301,22 @@ void ledger_rest(struct state *state) {
 }
 
 void ledger_saving(struct meter *meter) {
-	const struct sandbox *node = pooling_node(meter);
-	meter->saving_busy_ms = MAX(meter->sandbox->busy_since_ms, node ? node->busy_since_ms : 0);
+	meter->saving_busy_ms = meter->sandbox->busy_since_ms;
+	EACH(owner, meter->in_groups.owners, GROUP_KINDS)
+		meter->saving_busy_ms = MAX(meter->saving_busy_ms, *owner ? (*owner)->busy_since_ms : 0);
 	EACH(balance, meter->accounts, ACCOUNT_COUNT)
 		balance->saving = balance->charged;
 }
 
 void ledger_saved(struct meter *meter) {
-	struct sandbox *owners[] = { meter->sandbox, pooling_node(meter) };
+	struct sandbox *owners[] = { meter->sandbox, meter->in_groups.owners[GROUP_NODE],
+		                     meter->in_groups.owners[GROUP_POOL] };
 	EACH(owner, owners, COUNT(owners))
 		if (*owner && (*owner)->busy_since_ms && (*owner)->busy_since_ms <= meter->saving_busy_ms)
 			(*owner)->busy_on_disk = true;
 	EACH(balance, meter->accounts, ACCOUNT_COUNT)
 		balance->saved = balance->saving;
+	groups_update(meter);
 }
 
 static void add_cost(struct history *history, uint64_t at_ms, struct cost cost) {
@@ -306,16 +325,31 @@ static void add_cost(struct history *history, uint64_t at_ms, struct cost cost) 
 			history_add(history, limit, at_ms, cost_in(cost, limit));
 }
 
+static void charge_groups(struct state *state, struct meter *meter, struct cost cost, uint64_t at_ms,
+                          bool lost) {
+	struct sandbox *sandbox = meter->sandbox;
+	groups_update(meter);
+	EACH(owner, meter->in_groups.owners, GROUP_KINDS) {
+		struct group *group = *owner ? (*owner)->group : NULL;
+		if (!group)
+			continue;
+		add_cost(&(lost ? group->lost : group->spent)[cost.account], at_ms, cost);
+		record_change(state, &(*owner)->record);
+		if (group->pool)
+			pool_draw(group->pool, cost);
+		if (group->pool && !lost) {
+			add_cost(&sandbox->member->drawn[cost.account], at_ms, cost);
+			record_change(state, &sandbox->record);
+		}
+	}
+}
+
 void ledger_charge(struct state *state, struct meter *meter, struct cost cost, uint64_t at_ms) {
-	struct sandbox *node = pooling_node(meter);
 	if (cost.account == ACCOUNT_OVERHEAD)
 		cost.unlisted |= 1U << LIMIT_BYTES_TOTAL;
-	if (node) {
-		add_cost(&node->pooled[cost.account], at_ms, cost);
-		record_change(state, &node->record);
-	}
 	add_cost(&meter->accounts[cost.account].spent, at_ms, cost);
 	meter->accounts[cost.account].charged += cost.bytes;
+	charge_groups(state, meter, cost, at_ms, false);
 	grants_charge(state, meter, cost.account, cost.bytes);
 	record_change(state, &meter->record);
 	ledger_wake(state, meter);
@@ -339,6 +373,7 @@ void ledger_lose(struct state *state, struct meter *meter, enum account account,
 		return;
 	history_add_bytes(&meter->accounts[account].lost, at_ms, bytes);
 	meter->accounts[account].charged += bytes;
+	charge_groups(state, meter, (struct cost){ .bytes = bytes, .account = account }, at_ms, true);
 	grants_charge(state, meter, account, bytes);
 	record_change(state, &meter->record);
 }

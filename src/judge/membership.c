@@ -8,9 +8,11 @@
 #include "judge/fleet.h"
 #include "judge/flows.h"
 #include "judge/grants.h"
+#include "judge/groups.h"
 #include "judge/host_stats.h"
 #include "judge/ledger.h"
 #include "judge/pending.h"
+#include "judge/pools.h"
 #include "judge/recent.h"
 #include "judge/requests.h"
 #include "judge/resync.h"
@@ -21,6 +23,9 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	bindings_clear(state, sandbox);
 	exchanges_clear(sandbox);
 	meters_clear(state, sandbox);
+	pool_join(state, sandbox, NULL);
+	pool_free(state, sandbox->group ? sandbox->group->pool : NULL);
+	free(sandbox->group);
 	grants_clear(state, sandbox);
 	pending_clear(sandbox);
 	host_stats_clear(state, sandbox);
@@ -42,7 +47,10 @@ struct sandbox *state_attach(struct state *state, const struct sandbox_config *c
 		state_add_source(state, sandbox, address);
 	EACH(subnet, config->subnets, config->subnet_count)
 		state_add_subnet(state, sandbox, subnet);
+	pool_join(state, sandbox, config->pool ? pool_get(state, config->pool->name) : NULL);
 	meters_review(state, sandbox);
+	if (sandbox->member)
+		member_obey(state, sandbox->member);
 	return sandbox;
 }
 
@@ -69,6 +77,7 @@ void state_configure(struct state *state, const struct config *config) {
 	HASH_EACH(sandbox, state->sandboxes)
 		unplace(state, sandbox);
 	state->config = config;
+	pools_configure(state);
 	EACH(node, config->nodes, config->node_count)
 		state_attach(state, &(*node)->self);
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
@@ -80,8 +89,8 @@ void state_configure(struct state *state, const struct config *config) {
 
 /* Nobody announces the end of one that only the request layer knows, so its total stays. */
 static bool has_expired(const struct state *state, const struct sandbox *sandbox) {
-	return !sandbox->config && !sandbox->containment.active && TAILQ_EMPTY(&sandbox->grants) &&
-	       !(sandbox->requests && sandbox->meter_count) &&
+	return !sandbox->config && !sandbox->containment.active && !pool_is_in_use(sandbox) &&
+	       TAILQ_EMPTY(&sandbox->grants) && !(sandbox->requests && sandbox->meter_count) &&
 	       state->now_ms > sandbox->absent_since_ms + KEEP_ABSENT_MS;
 }
 
@@ -99,8 +108,10 @@ void state_free(struct state *state) {
 	saved_flows_clear(state);
 	HASH_EACH(flow, state->flows)
 		flow_free(state, flow);
-	HASH_EACH(sandbox, state->sandboxes)
+	HASH_EACH(sandbox, state->sandboxes) {
+		pool_join(state, sandbox, NULL);
 		state_detach(state, sandbox);
+	}
 	HASH_EACH(sandbox, state->sandboxes)
 		sandbox_forget(state, sandbox);
 	fleet_clear(state);

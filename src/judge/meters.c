@@ -3,18 +3,19 @@
 
 #include "judge/fleet.h"
 #include "judge/grants.h"
+#include "judge/groups.h"
 #include "judge/leases.h"
 
 #define UNKNOWN_HOST "*"
 #define UNLISTED "(unlisted)" /* what only audit mode lets through */
 #define NO_DIGEST ((uint64_t)INT64_MAX)
 
-/* The policy's own budgets come with each request. A node's and the defaults count packets. */
+/* The policy's own budgets come with each request. A group's and the defaults count packets. */
 static uint64_t at_requests(const struct state *state, const struct sandbox *sandbox, uint64_t budgets) {
 	size_t own = sandbox->config ? sandbox->config->policy->budget_count : 0;
 	EACH_BIT(index, budgets) {
 		const struct budget *budget = budget_at(state->config, sandbox->config, index);
-		if (index < own || budget->scope == SCOPE_NODE || budget->is_default)
+		if (index < own || budget_is_of_group(budget) || budget->is_default)
 			budgets &= ~(UINT64_C(1) << index);
 	}
 	return budgets;
@@ -46,12 +47,17 @@ static void give_name(struct state *state, struct meter *meter) {
 	record_change(state, &meter->record);
 }
 
-static void review(struct state *state, struct meter *meter) {
+static void find_budgets(struct state *state, struct meter *meter) {
 	const struct sandbox *sandbox = meter->sandbox;
 	if (meter->unnamed && sandbox->config && !sandbox_is_closed(sandbox->config)) {
 		give_name(state, meter);
 		meter->mixed = strchr(meter->name, '*');
 		meter->unnamed = false;
+		/* State format 1 kept a node's lost credit on its sandboxes' meters. */
+		if (sandbox->node && sandbox->node->config->node->budget) {
+			history_merge(group_of(sandbox->node)->lost, &meter->accounts->lost);
+			record_change(state, &sandbox->node->record);
+		}
 	}
 	meter->retired = strcmp(meter->name, meter_present_name(meter)) != 0 ||
 	                 meter->digest != name_digest(state->config, sandbox->config, meter->name);
@@ -65,6 +71,11 @@ static void review(struct state *state, struct meter *meter) {
 	struct coverage coverage = coverage_of_pattern(state->config, sandbox->config, meter->name);
 	meter->budgets |= meter->of_requests ? at_requests(state, sandbox, coverage.some) : coverage.some;
 	meter->doubtful = meter->digest == NO_DIGEST ? meter->budgets : meter->budgets & ~coverage.all;
+}
+
+static void review(struct state *state, struct meter *meter) {
+	find_budgets(state, meter);
+	groups_review(state, meter);
 }
 
 void meters_review(struct state *state, struct sandbox *sandbox) {
@@ -175,9 +186,7 @@ void meters_reset(struct state *state, struct sandbox *sandbox) {
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
 		EACH(balance, meter->accounts, ACCOUNT_COUNT) {
 			history_clear(&balance->spent);
-			/* A node's budget, which no release refills, counts its members' lost credit. */
-			if (!sandbox->node || !sandbox->node->config->node->budget)
-				history_clear(&balance->lost);
+			history_clear(&balance->lost);
 			balance->paced_until_ms = 0;
 		}
 		fleet_forget(meter);
@@ -186,14 +195,14 @@ void meters_reset(struct state *state, struct sandbox *sandbox) {
 	}
 	history_clear(&sandbox->losses);
 	history_clear(&sandbox->idle_losses);
-	EACH(pooled, sandbox->pooled, ACCOUNT_COUNT)
-		history_clear(pooled);
+	group_reset(sandbox->group);
 	sandbox->throttled_until_ms = sandbox->retry_ms = 0;
 	record_change(state, &sandbox->record);
 }
 
 static void meter_free(struct state *state, struct meter *meter) {
 	record_drop(state, &meter->record);
+	groups_leave(meter);
 	HASH_DEL(state->meters, meter);
 	TAILQ_REMOVE(&meter->sandbox->meters, meter, link);
 	meter->sandbox->meter_count--;

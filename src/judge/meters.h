@@ -22,6 +22,24 @@ struct balance {
 	uint64_t lent; /* to the kernel, and not yet seen spent */
 };
 
+/* What may have left without the disk knowing. */
+struct credit {
+	uint64_t lent, unsaved;
+};
+
+static inline struct credit balance_credit(const struct balance *balance) {
+	return (struct credit){ balance->lent, balance->charged - balance->saved };
+}
+
+enum group_kind { GROUP_NODE, GROUP_POOL, GROUP_KINDS };
+
+/* The groups that count a meter, and what it adds to their sums; see groups.h. */
+struct in_groups {
+	struct sandbox *owners[GROUP_KINDS];
+	struct credit credit[ACCOUNT_COUNT];
+	bool open, audit;
+};
+
 struct meter {
 	struct record record;
 	UT_hash_handle hh;
@@ -42,6 +60,7 @@ struct meter {
 	uint64_t budgets,
 		doubtful; /* that cover it, and those among them that may cover only some of its hosts */
 	struct balance accounts[ACCOUNT_COUNT];
+	struct in_groups in_groups;
 	uint64_t saving_busy_ms;    /* its sandbox's `busy_since_ms` in the running commit */
 	uint64_t quiet_until_ms[3]; /* paces findings, throttle events and warnings */
 	uint64_t held_ms;           /* when a limit last held it back, or 0; see throttles.h */

@@ -6,26 +6,16 @@
 #include "judge/pending.h"
 #include "judge/throttles.h"
 
-#include <inttypes.h>
-
 #define THROTTLED_FOR_MS (5 * SECOND_MS)
-
-static struct words amount_text(enum limit limit, uint64_t amount) {
-	struct words out;
-	if (limit_counts_bytes(limit))
-		return size_text(amount);
-	snprintf(out.text, sizeof out.text, "%" PRIu64, amount);
-	return out;
-}
 
 static void contain_for(struct state *state, const struct meter *meter, const char *host,
                         const struct overrun *overrun) {
 	const struct budget *budget = overrun->budget;
 	struct sandbox *sandbox = meter->sandbox;
-	AUTO_FREE char *why =
-		must_format("%s tried to send more to %s with %s used; %s allows %s (%s)", sandbox->name,
-	                    host, amount_text(overrun->limit, overrun->used).text, budget->name,
-	                    amount_text(overrun->limit, overrun->value).text, limit_key(overrun->limit));
+	AUTO_FREE char *why = must_format(
+		"%s tried to send more to %s with %s used; %s allows %s (%s)", sandbox->name, host,
+		limit_amount_text(overrun->limit, overrun->used).text, budget->name,
+		limit_amount_text(overrun->limit, overrun->value).text, limit_key(overrun->limit));
 	contain(state, budget->scope == SCOPE_NODE ? sandbox->node : sandbox, "budget",
 	        REASON_BUDGET_EXCEEDED, host, why);
 }

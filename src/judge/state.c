@@ -23,6 +23,7 @@ void state_init(struct state *state, void (*tell)(void *, const struct event *),
 	*state = (struct state){ .tell = tell, .listener = listener };
 	TAILQ_INIT(&state->changed);
 	TAILQ_INIT(&state->backlog);
+	TAILQ_INIT(&state->pools);
 	TAILQ_INIT(&state->grants);
 	EACH(slot, state->wheel, WHEEL_SLOTS)
 		TAILQ_INIT(slot);

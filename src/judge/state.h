@@ -101,8 +101,8 @@ struct sandbox {
 	struct history losses, idle_losses; /* times that the kernel's counters went unread; see ledger.h */
 	uint64_t busy_since_ms, active_ms;  /* the first is 0 while it is idle */
 	bool busy_on_disk;
-	struct history pooled[ACCOUNT_COUNT]; /* a node's: all that was spent behind its link, while it had a
-	                                         budget */
+	struct group *group;   /* a node's or a pool's; see groups.h */
+	struct member *member; /* NULL unless it is in a pool */
 	struct host_stats *stats_by_host;
 	struct requests *requests; /* NULL unless the request layer has spoken of it */
 
@@ -133,6 +133,8 @@ struct overrun {
 	enum on_exceed on_exceed; /* as it applies here; so does `value` */
 	bool backstop;            /* packets behind a supervisor */
 	enum account account;
+	bool lacks_credit; /* its pool has room, but this control node holds too little of it */
+	const char *cause; /* of that, or NULL */
 };
 
 struct event {
@@ -184,6 +186,7 @@ struct state {
 	struct meter *meters;           /* by id */
 	uint64_t last_meter_id;
 	struct fleet_host *fleet_hosts;
+	TAILQ_HEAD(, pool) pools;
 	struct activity *activity; /* NULL where no history is kept */
 	TAILQ_HEAD(, grant) grants;
 	uint64_t grants_due_ms; /* none needs a look before then */

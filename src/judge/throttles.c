@@ -7,7 +7,7 @@
 
 /* The budget as it is written decides, since behind a supervisor `deny` throttles packets too. */
 static bool may_be_told(const struct overrun *terms) {
-	return terms->budget && terms->value && terms->account == ACCOUNT_PAYLOAD &&
+	return terms->budget && terms->value && !terms->lacks_credit && terms->account == ACCOUNT_PAYLOAD &&
 	       terms->budget->on_exceed != ON_EXCEED_DENY && terms->on_exceed != ON_EXCEED_FINDING;
 }
 

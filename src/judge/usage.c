@@ -2,7 +2,10 @@
 #include "judge/usage.h"
 
 #include "judge/grants.h"
+#include "judge/groups.h"
+#include "judge/pools.h"
 
+#define OTHERS_SHARE 32 /* see pools.h */
 #define PACKET_MAX (64 * KIB)
 #define LOSSES_MAX 1024 /* by then nothing is left, and the product cannot wrap */
 
@@ -45,15 +48,16 @@ static void add_spent(struct sum *sum, const struct history *spent, enum account
 	                                    : &is->spent) += take(sum, spent, 1);
 }
 
-static void add_credit(struct sum *sum, const struct balance *balance) {
-	uint64_t lost = take(sum, &balance->lost, 1);
-	sum->is.other += lost;
+static void add_credit(struct sum *sum, const struct history *spent, const struct history *lost,
+                       struct credit credit) {
+	uint64_t in_doubt = take(sum, lost, 1);
+	sum->is.other += in_doubt;
 	if (!limit_counts_bytes(sum->limit))
 		return;
-	sum->is.open += balance->lent;
-	if (balance->charged != balance->saved)
-		sum->is.unsaved += MIN(balance->charged - balance->saved,
-		                       history_sum(&balance->spent, sum->limit, sum->now_ms) + lost);
+	sum->is.open += credit.lent;
+	if (credit.unsaved)
+		sum->is.unsaved +=
+			MIN(credit.unsaved, history_sum(spent, sum->limit, sum->now_ms) + in_doubt);
 }
 
 enum kinship { UNRELATED, PERHAPS, SURELY };
@@ -85,53 +89,94 @@ static void add_sandbox(struct sum *sum, const struct state *state, const struct
 		sum->is.sharers += kinship && other->open_count;
 		for (enum account account = 0; kinship && account < ACCOUNT_COUNT; account++)
 			if (is_summed(sum, account)) {
-				add_spent(sum, &other->accounts[account].spent, account, kinship == SURELY);
-				add_credit(sum, &other->accounts[account]);
+				const struct balance *balance = &other->accounts[account];
+				add_spent(sum, &balance->spent, account, kinship == SURELY);
+				add_credit(sum, &balance->spent, &balance->lost, balance_credit(balance));
 			}
 	}
 }
 
-static void add_node(struct sum *sum, const struct sandbox *node) {
-	const struct sandbox *member;
-	const struct meter *other;
-	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
-		if (!is_summed(sum, account))
-			continue;
-		/* Not the members' sum, which falls when one is released or leaves. */
-		add_spent(sum, &node->pooled[account], account, true);
-		TAILQ_FOREACH(member, &node->members, membership)
-			TAILQ_FOREACH(other, &member->meters, link)
-				if (!other->of_requests) {
-					add_credit(sum, &other->accounts[account]);
-					sum->is.sharers +=
-						account == sum->terms->account && other->open_count;
-				}
-	}
+static void add_group(struct sum *sum, const struct group *group) {
+	sum->is.sharers = group->sharers;
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+		if (is_summed(sum, account)) {
+			add_spent(sum, &group->spent[account], account, true);
+			add_credit(sum, &group->spent[account], &group->lost[account],
+			           group->credit[account]);
+		}
+}
+
+/* What the other control nodes have used, and what this member must leave for the rest. */
+static void add_rest_of_pool(struct sum *sum, const struct state *state, const struct member *member) {
+	const struct pool *pool = member->pool;
+	enum account account = sum->terms->account;
+	enum limit limit = sum->limit;
+	enum measure measure = account == ACCOUNT_OVERHEAD ? MEASURE_OVERHEAD
+	                       : limit_counts_bytes(limit) ? MEASURE_PAYLOAD
+	                                                   : MEASURE_CONNECTIONS;
+	struct usage *is = &sum->is;
+	if (account == ACCOUNT_FLOW_CONTROL) /* it is assessed as payload too */
+		return;
+	bool sure = account == ACCOUNT_PAYLOAD && !pool_fault(state, pool);
+	is->elsewhere = pool->others.used[measure][limit];
+	uint64_t spent = sure ? MIN(pool->others.spent[limit], is->elsewhere) : 0;
+	is->spent += spent;
+	is->other += is->elsewhere - spent;
+	/* A longer limit also thins ACKs by the minute, and that needs no credit. */
+	if (measure_limit(pool->lowest.limits, measure, limit))
+		is->credit = pool_credit(state, pool, measure);
+	for (enum account each = 0; each < ACCOUNT_COUNT && sum->terms->on_exceed != ON_EXCEED_FINDING;
+	     each++)
+		is->for_others +=
+			is_summed(sum, each) ? history_sum(&member->drawn[each], limit, sum->now_ms) : 0;
+	is->for_others /= OTHERS_SHARE;
+}
+
+static struct usage with_losses(struct sum *sum, const struct sandbox *owner, bool of_requests) {
+	const struct overrun *terms = sum->terms;
+	if (!limit_counts_bytes(terms->limit))
+		return sum->is;
+	uint64_t busy = busy_reserve(terms->limit, terms->value),
+		 idle = idle_reserve(terms->limit, terms->value);
+	sum->is.other += take(sum, &owner->losses, busy);
+	/* Under a total, an idle sandbox can only look names up. That is held back for a day, not for good.
+	 */
+	sum->limit = MIN(sum->limit, LIMIT_BYTES_PER_DAY);
+	sum->is.other += take(sum, &owner->idle_losses, idle);
+	sum->is.reserve = owner->busy_on_disk || of_requests ? busy : idle;
+	return sum->is;
 }
 
 struct sandbox *usage_owner(const struct meter *meter, const struct budget *budget) {
+	if (budget->scope == SCOPE_POOL)
+		return pool_of(meter->sandbox)->owner;
 	return budget->scope == SCOPE_NODE ? meter->sandbox->node : meter->sandbox;
 }
 
 struct usage usage_of(const struct state *state, const struct meter *meter, const struct overrun *terms,
                       uint64_t *by_age) {
-	const struct sandbox *owner = usage_owner(meter, terms->budget);
-	struct sum sum = { .terms = terms, .limit = terms->limit, .now_ms = state->now_ms, .by_age = by_age };
-	if (terms->budget->scope == SCOPE_NODE)
-		add_node(&sum, owner);
+	struct sandbox *owner = usage_owner(meter, terms->budget);
+	struct sum sum = { { .credit = UINT64_MAX }, terms, terms->limit, state->now_ms, by_age };
+	if (budget_is_of_group(terms->budget))
+		add_group(&sum, group_of(owner));
 	else
 		add_sandbox(&sum, state, meter);
-	if (!limit_counts_bytes(terms->limit))
-		return sum.is;
-	uint64_t busy = busy_reserve(terms->limit, terms->value),
-		 idle = idle_reserve(terms->limit, terms->value);
-	sum.is.other += take(&sum, &owner->losses, busy);
-	/* Under a total, an idle sandbox can only look names up. That is held back for a day, not for good.
-	 */
-	sum.limit = MIN(sum.limit, LIMIT_BYTES_PER_DAY);
-	sum.is.other += take(&sum, &owner->idle_losses, idle);
-	sum.is.reserve = owner->busy_on_disk || meter->of_requests ? busy : idle;
-	return sum.is;
+	if (terms->budget->scope == SCOPE_POOL)
+		add_rest_of_pool(&sum, state, meter->sandbox->member);
+	return with_losses(&sum, owner, meter->of_requests);
+}
+
+struct usage usage_in_pool_here(const struct state *state, const struct pool *pool, enum account account,
+                                enum limit limit) {
+	const uint64_t *limits = pool->lowest.limits;
+	const struct overrun terms = { .limit = limit,
+		                       .account = account,
+		                       .value = account == ACCOUNT_OVERHEAD
+		                                        ? overhead_of_limits(limits, limit)
+		                                        : limits[limit] };
+	struct sum sum = { .terms = &terms, .limit = limit, .now_ms = state->now_ms };
+	add_group(&sum, pool->owner->group);
+	return with_losses(&sum, pool->owner, false);
 }
 
 uint64_t usage_reserve_of_grant(const struct state *state, const struct grant *grant, bool busy) {

@@ -11,6 +11,10 @@ struct usage {
 	uint64_t open, unsaved;
 	size_t sharers;
 	uint64_t reserve; /* how much may be open or unsaved */
+	/* These are for a pool. */
+	uint64_t elsewhere;  /* the part of all that which other control nodes used */
+	uint64_t for_others; /* what this member must leave unused */
+	uint64_t credit;     /* the most that may leave here; UINT64_MAX if that is the limit's whole room */
 };
 
 static inline uint64_t usage_in_all(const struct usage *is) {
@@ -20,7 +24,11 @@ static inline uint64_t usage_in_all(const struct usage *is) {
 /* For payload, flow control is part of it. If `by_age` is given, what is used is also spread over that. */
 struct usage usage_of(const struct state *state, const struct meter *meter, const struct overrun *terms,
                       uint64_t *by_age);
-/* The sandbox or node whose row says whether the budget was in use. */
+struct pool;
+/* Without what the other control nodes used. */
+struct usage usage_in_pool_here(const struct state *state, const struct pool *pool, enum account account,
+                                enum limit limit);
+/* The sandbox, node or pool whose row says whether the budget was in use. */
 struct sandbox *usage_owner(const struct meter *meter, const struct budget *budget);
 
 struct usage usage_of_grant(const struct state *state, const struct grant *grant);

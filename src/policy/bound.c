@@ -7,6 +7,7 @@
 #include "policy/bound.h"
 
 #include "policy/deny.h"
+#include "policy/pool.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -70,7 +71,7 @@ static void add_name(struct question *asked, struct parts *parts, const char *na
 	bool whole = false;
 	EACH_BIT(index, coverage.all) {
 		const struct budget *budget = budget_at(asked->config, asked->sandbox, index);
-		whole |= budget->scope != SCOPE_FLEET && budget_limits_bytes(budget);
+		whole |= budget_displaces_default(budget);
 	}
 	if (whole) {
 		add_part(asked, parts, coverage.all, only_reports);
@@ -81,8 +82,7 @@ static void add_name(struct question *asked, struct parts *parts, const char *na
 	/* Each of its hosts is under one of these. A read-only one is under the default too. */
 	EACH_BIT(index, coverage.some & ~coverage.all) {
 		const struct budget *budget = budget_at(asked->config, asked->sandbox, index);
-		if (budget->scope != SCOPE_FLEET && budget_limits_bytes(budget) &&
-		    budget != &asked->config->read_only_budget)
+		if (budget_displaces_default(budget) && budget != &asked->config->read_only_budget)
 			add_part(asked, parts, coverage.all | UINT64_C(1) << index, only_reports);
 	}
 }
@@ -199,14 +199,32 @@ struct bound bound_of_node(const struct config *config, const struct node_config
 	return members;
 }
 
+struct bound bound_of_pool(const struct config *config, const struct pool_config *pool, uint64_t span_ms) {
+	const struct budget *budget = &pool->budget;
+	bool audit = config->audit;
+	EACH(sandbox, config->sandboxes, config->sandbox_count)
+		audit |= (*sandbox)->pool == pool && (*sandbox)->audit;
+	if (audit)
+		return unlimited("a member is in audit mode, which only reports");
+	uint64_t payload =
+		budget_allows(&(struct question){ config, NULL, span_ms, .overhead = false }, budget);
+	if (payload == UNLIMITED)
+		return unlimited(budget_limits_bytes(budget) ? "it has on_exceed: finding, which only reports"
+		                                             : "it limits only connections");
+	return (struct bound){
+		payload, budget_allows(&(struct question){ config, NULL, span_ms, .overhead = true }, budget),
+		NULL
+	};
+}
+
 bool budgets_limit_name(const struct config *config, const struct sandbox_config *sandbox, const char *name) {
 	return answer(&(struct question){ config, sandbox, DAY_MS, .overhead = false }, &name, 1) !=
 	       UNLIMITED;
 }
 
 bool bounds_are_alike(const struct sandbox_config *a, const struct sandbox_config *b) {
-	return a->policy == b->policy && a->node == b->node && a->audit == b->audit && a->deny == b->deny &&
-	       !a->lifelines == !b->lifelines;
+	return a->policy == b->policy && a->node == b->node && a->pool == b->pool && a->audit == b->audit &&
+	       a->deny == b->deny && !a->lifelines == !b->lifelines;
 }
 
 struct bound bound_sum(struct bound a, struct bound b) {

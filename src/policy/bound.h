@@ -31,6 +31,8 @@ struct bound bound_with_grants(const struct config *config, const struct sandbox
 /* Root on a node can spend all its sandboxes' budgets. `members` is their sum, the node's own included. */
 struct bound bound_of_node(const struct config *config, const struct node_config *node, struct bound members,
                            uint64_t span_ms);
+/* For all its members together, on all control nodes, to the hosts that it covers. */
+struct bound bound_of_pool(const struct config *config, const struct pool_config *pool, uint64_t span_ms);
 /* Whether budgets limit the name's payload, leaving aside audit mode and a shared link. */
 bool budgets_limit_name(const struct config *config, const struct sandbox_config *sandbox, const char *name);
 /* Whether bound_of_name() and bound_of_sandbox() give the same for both. */

@@ -2,6 +2,7 @@
 #include "policy/number.h"
 #include "policy/schema.h"
 
+#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,6 +53,26 @@ bool budget_limits_bytes(const struct budget *budget) {
 	return false;
 }
 
+/* The fleet's budget holds only in a crowd, and a pool's is there besides each member's own. */
+bool budget_displaces_default(const struct budget *budget) {
+	return budget->scope != SCOPE_FLEET && budget->scope != SCOPE_POOL && budget_limits_bytes(budget);
+}
+
+uint64_t overhead_of_limits(const uint64_t limits[LIMIT_COUNT], enum limit limit) {
+	uint64_t value = limit > LIMIT_BYTES_PER_DAY ? 0 : limits[limit], total = limits[LIMIT_BYTES_TOTAL];
+	if (limit == LIMIT_BYTES_PER_DAY && total && (!value || total < value))
+		value = total;
+	return value ? MAX(value, OVERHEAD_LIMIT_MIN) : 0;
+}
+
+struct words limit_amount_text(enum limit limit, uint64_t amount) {
+	struct words out;
+	if (limit_counts_bytes(limit))
+		return size_text(amount);
+	snprintf(out.text, sizeof out.text, "%" PRIu64, amount);
+	return out;
+}
+
 static uint64_t read_size(const struct value *value, const char *what) {
 	const char *text = read_text(value, what);
 	uint64_t bytes;
@@ -95,6 +116,8 @@ bool budget_read(const struct value *map, enum budget_place place, struct budget
 		[BUDGET_IN_CONFIG] = WORDS(LIMIT_KEYS, "scope", "on_exceed", "include", "exclude"),
 		[BUDGET_ON_NODE] = WORDS(BYTE_KEYS, "on_exceed"),
 		[BUDGET_BY_DEFAULT] = WORDS(BYTE_KEYS, "scope", "on_exceed"),
+		[BUDGET_OF_POOL] =
+			WORDS(BYTE_KEYS, "connections_per_minute", "on_exceed", "include", "exclude"),
 		[BUDGET_OF_FLEET] = WORDS("sandboxes", "bytes_per_minute", "on_exceed", "include", "exclude"),
 	};
 	const struct report *report = map->at.report;
@@ -128,12 +151,14 @@ bool budget_read(const struct value *map, enum budget_place place, struct budget
 		budget->on_exceed =
 			read_choice(map_get(map, "on_exceed"), "on_exceed", on_exceed_keys,
 		                    place == BUDGET_BY_DEFAULT ? ON_EXCEED_THROTTLE : ON_EXCEED_DENY);
-	if (place == BUDGET_ON_NODE || place == BUDGET_OF_FLEET)
+	if (place == BUDGET_OF_POOL)
+		budget->scope = SCOPE_POOL;
+	else if (place == BUDGET_ON_NODE || place == BUDGET_OF_FLEET)
 		budget->scope = place == BUDGET_ON_NODE ? SCOPE_NODE : SCOPE_FLEET;
 	else
 		budget->scope = read_choice(map_get(map, "scope"), "scope", WORDS("host", "sandbox"),
 		                            place == BUDGET_BY_DEFAULT ? SCOPE_SANDBOX : SCOPE_HOST);
-	if (place == BUDGET_IN_CONFIG || place == BUDGET_OF_FLEET)
+	if (place == BUDGET_IN_CONFIG || place == BUDGET_OF_FLEET || place == BUDGET_OF_POOL)
 		budget_read_selectors(map, budget);
 	return report->errors == errors;
 }

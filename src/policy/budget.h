@@ -25,6 +25,7 @@ enum scope {
 	SCOPE_HOST,
 	SCOPE_SANDBOX,
 	SCOPE_NODE,  /* a node's `budget`: everything behind its link */
+	SCOPE_POOL,  /* all the members of a pool */
 	SCOPE_FLEET, /* `fleet`: each sandbox's share of a host that many write to */
 };
 
@@ -45,10 +46,21 @@ struct budget {
 bool budget_covers(const struct budget *budget, const char *host);
 bool budget_limits_bytes(const struct budget *budget);
 
+/* Whether many sandboxes draw on it together. It then counts packets, never requests. */
+static inline bool budget_is_of_group(const struct budget *budget) {
+	return budget->scope == SCOPE_NODE || budget->scope == SCOPE_POOL;
+}
+
 static inline bool limit_counts_bytes(enum limit limit) {
 	return limit <= LIMIT_BYTES_TOTAL;
 }
 
-uint64_t limit_period_ms(enum limit limit);          /* UINT64_MAX for a total */
-const char *limit_key(enum limit limit);             /* "bytes_per_minute" */
-const char *on_exceed_key(enum on_exceed on_exceed); /* "deny" */
+/* Whether it takes the place of the default budget, for the hosts that it covers. */
+bool budget_displaces_default(const struct budget *budget);
+/* A limit as it applies to the overhead account, in which a total counts as a day's. 0 if there is none. */
+uint64_t overhead_of_limits(const uint64_t limits[LIMIT_COUNT], enum limit limit);
+
+struct words limit_amount_text(enum limit limit, uint64_t amount); /* "1 MiB", or a count */
+uint64_t limit_period_ms(enum limit limit);                        /* UINT64_MAX for a total */
+const char *limit_key(enum limit limit);                           /* "bytes_per_minute" */
+const char *on_exceed_key(enum on_exceed on_exceed);               /* "deny" */

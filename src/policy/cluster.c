@@ -2,6 +2,7 @@
 #include "policy/cluster.h"
 
 #include "policy/file.h"
+#include "policy/pool.h"
 #include "policy/schema.h"
 #include "policy/topology.h"
 #include "policy/uniqueness.h"
@@ -163,12 +164,12 @@ static void read_template(struct config *config, const char *folder, const struc
 }
 
 void cluster_config_read(struct config *config, const char *folder, const struct value *map) {
-	if (!map ||
-	    !read_keys(map, "cluster",
-	               WORDS("api", "ca_file", "token_file", "audit_log", "control_node", "node_label",
-	                     "bridge", "networks", "service_network", "links", "node", "lifelines",
-	                     "supervisor_endpoints", "upstream_proxy", "benign_secrets", "openshell", "poll"),
-	               NULL))
+	if (!map || !read_keys(map, "cluster",
+	                       WORDS("api", "ca_file", "token_file", "audit_log", "control_node",
+	                             "node_label", "bridge", "networks", "service_network", "links", "node",
+	                             "lifelines", "supervisor_endpoints", "upstream_proxy", "benign_secrets",
+	                             "openshell", "poll", "pool"),
+	                       NULL))
 		return;
 	struct cluster_config *cluster = config->cluster = must_alloc(sizeof *cluster);
 	read_api(cluster, folder, map);
@@ -178,6 +179,7 @@ void cluster_config_read(struct config *config, const char *folder, const struct
 	cluster->search_domains = find_search_domains();
 	cluster->empty_policy = must(policy_parse(NULL, 0, &(struct report){ 0 }));
 	read_networks(cluster, map);
+	cluster->pool = pool_read_member(config, map);
 	read_template(config, folder, map);
 	cluster->links = list_or(map, "links", PATTERNS, WORDS(NULL));
 	cluster->benign_secrets = list_or(map, "benign_secrets", PATTERNS, WORDS("os-sandbox-*"));

@@ -12,6 +12,7 @@
 struct cluster_config {
 	char *api, *ca_file, *token_file, *audit_log, *openshell;
 	char *control_node, *node_label;
+	const struct pool_config *pool; /* of its sandboxes; may be NULL */
 	uint64_t poll_ms;
 	char **lifelines, **benign_secrets, **links; /* each ends with NULL */
 	char **supervisor_endpoints;                 /* likewise; the proxy is among them */

@@ -5,6 +5,7 @@
 #include "policy/deny.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
+#include "policy/pool.h"
 #include "policy/schema.h"
 #include "policy/topology.h"
 
@@ -215,7 +216,8 @@ static void read_root(struct config *config, const char *folder, const struct va
 	if (!read_keys(root, "the configuration",
 	               WORDS("state_dir", "socket", "policy_dir", "mode", "metrics", "wire_factor", "queue",
 	                     "marks", "flows_per_sandbox", "hook", "resolvers", "hosts", "budgets",
-	                     "default_budget", "deny", "fleet", "nodes", "bridges", "sandboxes", "cluster"),
+	                     "default_budget", "deny", "fleet", "pools", "etcd", "nodes", "bridges",
+	                     "sandboxes", "cluster"),
 	               NULL))
 		return;
 	read_paths(config, folder, root);
@@ -243,6 +245,7 @@ static void read_root(struct config *config, const char *folder, const struct va
 	read_budgets(config, map_get(root, "budgets"));
 	read_default_budget(config, map_get(root, "default_budget"));
 	deny_read(&config->deny, map_get(root, "deny"));
+	pools_read(config, folder, root);
 	topology_read(config, folder, root);
 	cluster_config_read(config, folder, map_get(root, "cluster"));
 }
@@ -330,6 +333,7 @@ void config_free(struct config *config) {
 		return;
 	cluster_config_free(config->cluster);
 	topology_release(config);
+	pools_release(config);
 	deny_free(config->deny);
 	EACH(budget, config->budgets, config->budget_count)
 		budget_release(budget);

@@ -26,6 +26,7 @@ struct interface {
 
 struct deny_list;
 struct node_config;
+struct pool_config;
 
 /* A sandbox, or a node speaking for itself. Names and addresses are unique among them all. */
 struct sandbox_config {
@@ -38,10 +39,11 @@ struct sandbox_config {
 	size_t subnet_count;
 	char **policy_names; /* as the operator wrote them; a node has none */
 	size_t policy_name_count;
-	const struct policy *policy; /* never NULL; shared by those that name the same files */
-	struct deny_list *deny;      /* its own, beside the top level's; may be NULL */
-	bool cut_on_quarantine;      /* `on_quarantine: cut`, its own or its node's */
-	bool attached;               /* came from config_attach(), not from the file */
+	const struct policy *policy;    /* never NULL; shared by those that name the same files */
+	struct deny_list *deny;         /* its own, beside the top level's; may be NULL */
+	const struct pool_config *pool; /* may be NULL */
+	bool cut_on_quarantine;         /* `on_quarantine: cut`, its own or its node's */
+	bool attached;                  /* came from config_attach(), not from the file */
 	bool audit;
 	/* Behind an OpenShell supervisor, whose own control traffic goes to the lifelines. NULL otherwise. */
 	struct policy *lifelines;
@@ -103,6 +105,9 @@ struct config {
 	struct budget *budgets;
 	size_t budget_count;
 	struct deny_list *deny; /* may be NULL */
+	struct pool_config *pools;
+	size_t pool_count;
+	struct etcd_config *etcd; /* may be NULL */
 	/* Arrays of pointers, so that what they point to stays put while sandboxes come and go. */
 	struct node_config **nodes;
 	size_t node_count;
@@ -152,6 +157,7 @@ struct attachment {
 	bool supervised;
 	bool stored; /* it was accepted once, so a faulty policy closes it instead of refusing it */
 	const char *alias;
+	const char *pool;             /* may be NULL */
 	const char *const *lifelines; /* each "HOST:PORT" */
 	size_t lifeline_count;
 	const char *const *deny;

@@ -2,11 +2,12 @@
 #include "policy/coverage.h"
 
 #include "policy/pattern.h"
+#include "policy/pool.h"
 
 #include <sodium.h>
 #include <string.h>
 
-_Static_assert(POLICY_BUDGETS + CONFIG_BUDGETS + 4 <= 64, "a bit for each budget");
+_Static_assert(POLICY_BUDGETS + CONFIG_BUDGETS + 5 <= 64, "a bit for each budget");
 
 const struct budget *budget_at(const struct config *config, const struct sandbox_config *sandbox,
                                size_t index) {
@@ -23,12 +24,9 @@ const struct budget *budget_at(const struct config *config, const struct sandbox
 	index -= 2;
 	if (config->fleet && index-- == 0)
 		return config->fleet;
+	if (sandbox && sandbox->pool && index-- == 0)
+		return &sandbox->pool->budget;
 	return index == 0 && sandbox && sandbox->node ? sandbox->node->budget : NULL;
-}
-
-/* The fleet's budget holds only in a crowd. */
-static bool displaces_default(const struct budget *budget) {
-	return budget->scope != SCOPE_FLEET && budget_limits_bytes(budget);
 }
 
 static uint64_t default_bit(const struct config *config, const struct sandbox_config *sandbox) {
@@ -54,7 +52,7 @@ uint64_t budgets_covering(const struct config *config, const struct sandbox_conf
 	for (size_t i = 0; (budget = budget_at(config, sandbox, i)); i++)
 		if (is_written(config, budget) && budget_covers(budget, host)) {
 			budgets |= UINT64_C(1) << i;
-			limited |= displaces_default(budget);
+			limited |= budget_displaces_default(budget);
 		}
 	if (limited || !sandbox)
 		return budgets;
@@ -65,7 +63,7 @@ uint64_t budgets_covering(const struct config *config, const struct sandbox_conf
 bool has_own_budget(const struct config *config, const struct sandbox_config *sandbox, const char *host) {
 	const struct budget *budget;
 	for (size_t i = 0; (budget = budget_at(config, sandbox, i)); i++)
-		if (is_written(config, budget) && budget_covers(budget, host))
+		if (is_written(config, budget) && budget->scope != SCOPE_POOL && budget_covers(budget, host))
 			return true;
 	return false;
 }
@@ -74,7 +72,7 @@ bool is_ceiling(const struct config *config, const struct budget *budget) {
 	EACH(ceiling, config->budgets, config->budget_count)
 		if (ceiling == budget)
 			return true;
-	return budget->scope == SCOPE_NODE || budget->scope == SCOPE_FLEET;
+	return budget_is_of_group(budget) || budget->scope == SCOPE_FLEET;
 }
 
 static bool is_wild(const char *name) {
@@ -144,7 +142,7 @@ static struct coverage coverage_of(const struct config *config, const struct san
 		enum share share = is_wild(name) ? share_covered(budget, name, policy)
 		                                 : SHARE_ALL * budget_covers(budget, name);
 		note_share(&coverage, UINT64_C(1) << i, share);
-		if (displaces_default(budget))
+		if (budget_displaces_default(budget))
 			limited = MAX(limited, share);
 	}
 	if (!sandbox)
@@ -212,7 +210,7 @@ uint64_t name_digest(const struct config *config, const struct sandbox_config *s
 }
 
 bool is_backstop(const struct sandbox_config *sandbox, const struct budget *budget) {
-	return sandbox && sandbox->lifelines && budget->scope != SCOPE_NODE && !budget->is_default;
+	return sandbox && sandbox->lifelines && !budget_is_of_group(budget) && !budget->is_default;
 }
 
 /* Packets carry more than the bodies of requests, so a backstop has slack. */
@@ -232,11 +230,8 @@ uint64_t granted_packet_limit(const struct config *config, const struct sandbox_
 
 uint64_t overhead_limit(const struct config *config, const struct sandbox_config *sandbox,
                         const struct budget *budget, enum limit limit) {
-	if (limit > LIMIT_BYTES_PER_DAY || budget->scope == SCOPE_FLEET)
-		return 0;
-	uint64_t value = packet_limit(config, sandbox, budget, limit);
-	uint64_t total = packet_limit(config, sandbox, budget, LIMIT_BYTES_TOTAL);
-	if (limit == LIMIT_BYTES_PER_DAY && total && (!value || total < value))
-		value = total;
-	return value ? MAX(value, OVERHEAD_LIMIT_MIN) : 0;
+	uint64_t limits[LIMIT_COUNT] = { 0 };
+	for (enum limit each = 0; limit_counts_bytes(each) && budget->scope != SCOPE_FLEET; each++)
+		limits[each] = packet_limit(config, sandbox, budget, each);
+	return overhead_of_limits(limits, limit);
 }

@@ -13,14 +13,15 @@
 	for (uint64_t rest = (set), index; rest && ((index) = (uint64_t)__builtin_ctzll(rest), true);        \
 	     rest &= rest - 1)
 
-/* The policy's, the operator's, the two defaults, the fleet's, the node's. NULL past the last. */
+/* The policy's, the operator's, the two defaults, the fleet's, the pool's, the node's. NULL past the last. */
 const struct budget *budget_at(const struct config *config, const struct sandbox_config *sandbox,
                                size_t index);
 uint64_t budgets_covering(const struct config *config, const struct sandbox_config *sandbox,
                           const char *host);
-/* Whether a budget other than the defaults covers the host. */
+/* Whether a budget other than the defaults and a pool's covers the host. */
 bool has_own_budget(const struct config *config, const struct sandbox_config *sandbox, const char *host);
-/* Whether it is one of the operator's: under `budgets`, a node's or the fleet's. No grant lifts those. */
+/* Whether it is one of the operator's: under `budgets`, a node's, a pool's or the fleet's. No grant lifts
+ * those. */
 bool is_ceiling(const struct config *config, const struct budget *budget);
 
 struct coverage {

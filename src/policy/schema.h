@@ -16,6 +16,7 @@ enum budget_place {
 	BUDGET_ON_NODE,    /* bytes only, and no `scope` */
 	BUDGET_BY_DEFAULT, /* bytes only */
 	BUDGET_OF_FLEET,
+	BUDGET_OF_POOL,
 };
 
 /* Reads one mapping of limits, leaving the name to the caller. Release `budget` whatever the outcome. */

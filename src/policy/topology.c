@@ -2,9 +2,11 @@
 #include "policy/topology.h"
 
 #include "policy/address_class.h"
+#include "policy/cluster.h"
 #include "policy/deny.h"
 #include "policy/number.h"
 #include "policy/policy_cache.h"
+#include "policy/pool.h"
 #include "policy/schema.h"
 #include "policy/uniqueness.h"
 
@@ -224,7 +226,8 @@ static void read_sandbox(struct config *config, const char *folder, const struct
 	text_copy(sandbox->name, sizeof sandbox->name, key->text);
 	claim_name(config, &key->at, key->text, NULL);
 	if (!read_keys(map, "a sandbox",
-	               WORDS("node", "interface", "addresses", "policy", "deny", "mode", "on_quarantine"),
+	               WORDS("node", "interface", "addresses", "policy", "deny", "pool", "mode",
+	                     "on_quarantine"),
 	               NULL))
 		return;
 
@@ -243,6 +246,7 @@ static void read_sandbox(struct config *config, const char *folder, const struct
 	sandbox->policy = policy_cache_load(config, folder, policies, NULL);
 	name_policies(sandbox, policies);
 	deny_read(&sandbox->deny, map_get(map, "deny"));
+	sandbox->pool = pool_read_member(config, map);
 	sandbox->audit = audit && !sandbox_is_closed(sandbox);
 
 	sandbox->cut_on_quarantine = read_on_quarantine(map, sandbox->cut_on_quarantine);
@@ -316,6 +320,9 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 		report_error(&at, "use wildcards", "deny has more than %d items", DENY_ITEMS);
 	EACH(item, attachment->deny, MIN(attachment->deny_count, DENY_ITEMS))
 		deny_add(&sandbox->deny, &at, *item);
+	sandbox->pool = attachment->supervised && config->cluster
+	                        ? config->cluster->pool
+	                        : pool_to_join(config, &at, attachment->pool);
 	sandbox->policy = policy_cache_take(config, attachment, report);
 	EACH(name, attachment->policy_names, attachment->file_count)
 		*APPEND(sandbox->policy_names, sandbox->policy_name_count) = must_copy(*name);

@@ -56,7 +56,7 @@ static void drop(struct config *config, struct key key) {
 	free(claim);
 }
 
-static bool check_spelling(const struct place *at, const char *name, size_t size, const char *what) {
+bool check_spelling(const struct place *at, const char *name, size_t size, const char *what) {
 	size_t length = 0;
 	while (isalnum((unsigned char)name[length]) ||
 	       (length && name[length] && strchr("._-", name[length])))

@@ -7,6 +7,9 @@
 
 enum role { ROLE_LINK, ROLE_SHARED_LINK, ROLE_BRIDGE, ROLE_OVERLAY };
 
+/* Reports a name that is too long for `size`, or has more than letters, digits, '.', '_' and '-'. */
+bool check_spelling(const struct place *at, const char *name, size_t size, const char *what);
+
 /* Each reports a clash, or a value that nobody may hold, and then returns false and changes nothing. */
 bool claim_name(struct config *config, const struct place *at, const char *name, struct node_config *node);
 bool claim_address(struct config *config, const struct place *at, const struct address *address,

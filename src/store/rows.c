@@ -3,8 +3,10 @@
 
 #include "judge/bindings.h"
 #include "judge/grants.h"
+#include "judge/groups.h"
 #include "judge/host_stats.h"
 #include "judge/leases.h"
+#include "judge/pools.h"
 #include "judge/requests.h"
 #include "judge/resync.h"
 
@@ -158,6 +160,59 @@ static void grants_read(json_t *all, struct state *state, struct sandbox *sandbo
 	}
 }
 
+static json_t *histories_json(const struct history histories[ACCOUNT_COUNT]) {
+	json_t *out = must(json_object());
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+		json_object_set_new(out, account_key(account), history_json(&histories[account]));
+	return out;
+}
+
+static bool histories_read(const json_t *in, struct history histories[ACCOUNT_COUNT]) {
+	bool sound = true;
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+		sound = sound && history_read(json_object_get(in, account_key(account)), &histories[account]);
+	return sound;
+}
+
+static json_t *spent_json(const struct group *group, enum account account) {
+	return group ? history_json(&group->spent[account]) : must(json_object());
+}
+
+/* A member's place in its pool, or the rest of a node's or a pool's own figures. */
+static json_t *in_group_json(const struct sandbox *sandbox) {
+	if (sandbox->member)
+		return json_pack("{ssso}", "pool", pool_name(pool_of(sandbox)), "drawn",
+		                 histories_json(sandbox->member->drawn));
+	if (!sandbox->group)
+		return json_null();
+	json_t *out = must(json_pack("{so}", "lost", histories_json(sandbox->group->lost)));
+	const struct pool *pool = sandbox->group->pool;
+	if (pool) {
+		put_number(out, "order", pool->order.number);
+		put_text(out, "by", pool->order.by);
+		put_text(out, "reason", pool->order.reason);
+		put_number(out, "quarantine", pool->order.quarantine);
+		put_number(out, "unshared", pool->order_unshared);
+	}
+	return out;
+}
+
+static bool in_group_read(const json_t *in, struct state *state, struct sandbox *sandbox) {
+	if (*get_text(in, "pool")) {
+		pool_join(state, sandbox, pool_get(state, get_text(in, "pool")));
+		return histories_read(json_object_get(in, "drawn"), sandbox->member->drawn);
+	}
+	if (is_pool_record(sandbox->name)) {
+		struct pool *pool = pool_get(state, sandbox->name + 1);
+		pool->order = (struct pool_order){ get_number(in, "order"),
+			                           .quarantine = get_number(in, "quarantine") };
+		text_copy(pool->order.by, sizeof pool->order.by, get_text(in, "by"));
+		text_copy(pool->order.reason, sizeof pool->order.reason, get_text(in, "reason"));
+		pool->order_unshared = get_number(in, "unshared");
+	}
+	return json_is_null(in) || histories_read(json_object_get(in, "lost"), group_of(sandbox)->lost);
+}
+
 static json_t *row_of(const struct state *state, const struct record *record) {
 	const struct sandbox *sandbox = (const void *)record;
 	const struct binding *binding = (const void *)record;
@@ -166,13 +221,14 @@ static json_t *row_of(const struct state *state, const struct record *record) {
 	json_int_t key = record->row;
 	switch (record->kind) {
 	case RECORD_SANDBOX:
-		return json_pack("[IsIoooioooo]", key, sandbox->name,
+		return json_pack("[IsIoooiooooo]", key, sandbox->name,
 		                 NUMBER(sandbox->config ? 0 : sandbox->absent_since_ms),
 		                 containment_json(&sandbox->containment), history_json(&sandbox->losses),
-		                 history_json(&sandbox->pooled[ACCOUNT_PAYLOAD]), sandbox->busy_since_ms != 0,
+		                 spent_json(sandbox->group, ACCOUNT_PAYLOAD), sandbox->busy_since_ms != 0,
 		                 history_json(&sandbox->idle_losses),
-		                 history_json(&sandbox->pooled[ACCOUNT_FLOW_CONTROL]),
-		                 history_json(&sandbox->pooled[ACCOUNT_OVERHEAD]), grants_json(sandbox));
+		                 spent_json(sandbox->group, ACCOUNT_FLOW_CONTROL),
+		                 spent_json(sandbox->group, ACCOUNT_OVERHEAD), grants_json(sandbox),
+		                 in_group_json(sandbox));
 	case RECORD_METER:
 		return meter_row(state, (const void *)record);
 	case RECORD_BINDING:
@@ -210,13 +266,16 @@ static bool load_sandbox(json_t *row, void *context) {
 	struct saver *saver = context;
 	json_int_t key, absent_since_ms;
 	const char *name;
-	json_t *containment, *losses, *pooled[ACCOUNT_COUNT], *busy, *idle_losses, *grants;
-	if (json_unpack(row, "[IsIoooooooo]", &key, &name, &absent_since_ms, &containment, &losses,
+	json_t *containment, *losses, *pooled[ACCOUNT_COUNT], *busy, *idle_losses, *grants, *in_group;
+	if (json_unpack(row, "[IsIooooooooo]", &key, &name, &absent_since_ms, &containment, &losses,
 	                &pooled[ACCOUNT_PAYLOAD], &busy, &idle_losses, &pooled[ACCOUNT_FLOW_CONTROL],
-	                &pooled[ACCOUNT_OVERHEAD], &grants) < 0 ||
-	    strlen(name) >= NAME_SIZE || sandbox_named(saver->state, name))
+	                &pooled[ACCOUNT_OVERHEAD], &grants, &in_group) < 0 ||
+	    strlen(name) >= NAME_SIZE)
 		return false;
+	/* A member's row may have come before its pool's. */
 	struct sandbox *sandbox = sandbox_get(saver->state, name);
+	if (sandbox->record.row)
+		return false;
 	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->state->now_ms;
 	containment_read(containment, &sandbox->containment);
 	grants_read(grants, saver->state, sandbox);
@@ -224,10 +283,12 @@ static bool load_sandbox(json_t *row, void *context) {
 	bool sound = history_read(losses, &sandbox->losses) &&
 	             history_read_if_given(idle_losses, &sandbox->idle_losses);
 	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
-		sound = sound && history_read_if_given(pooled[account], &sandbox->pooled[account]);
-	if (json_is_null(busy))
-		begin_day(&sandbox->pooled[ACCOUNT_PAYLOAD]);
-	return sound && loaded(saver, &sandbox->record, key);
+		if (json_object_size(pooled[account]))
+			sound = sound && history_read(pooled[account], &group_of(sandbox)->spent[account]);
+	if (json_is_null(busy) && sandbox->group)
+		begin_day(&sandbox->group->spent[ACCOUNT_PAYLOAD]);
+	return sound && in_group_read(in_group, saver->state, sandbox) &&
+	       loaded(saver, &sandbox->record, key);
 }
 
 /* Every other row starts with its key, its sandbox and a host. */

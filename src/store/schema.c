@@ -13,7 +13,7 @@ static const struct {
 } tables[TABLE_COUNT] = {
 	[TABLE_SANDBOXES] = { "sandboxes",
 	                      "key INTEGER PRIMARY KEY, name, absent_since_ms, containment, losses, pooled, "
-	                      "busy, idle_losses, pooled_flow_control, pooled_overhead, grants" },
+	                      "busy, idle_losses, pooled_flow_control, pooled_overhead, grants, in_group" },
 	[TABLE_METERS] = { "meters", "key INTEGER PRIMARY KEY, sandbox, host, counted, lease_open, spent, "
 	                             "lost, of_requests, packets, flow_control, overhead, name, digest, "
 	                             "mixed, pools, granted" },

@@ -1,0 +1,65 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "judge/groups.h"
+
+#include "judge/pools.h"
+
+struct group *group_of(struct sandbox *owner) {
+	return owner->group = owner->group ?: must_alloc(sizeof *owner->group);
+}
+
+void group_reset(struct group *group) {
+	for (enum account account = 0; group && account < ACCOUNT_COUNT; account++) {
+		history_clear(&group->spent[account]);
+		history_clear(&group->lost[account]);
+	}
+}
+
+/* With a sign of -1, takes the meter's figures out again. */
+static void count(const struct meter *meter, int sign) {
+	const struct in_groups *in = &meter->in_groups;
+	EACH(owner, in->owners, GROUP_KINDS) {
+		struct group *group = *owner ? (*owner)->group : NULL;
+		if (!group)
+			continue;
+		group->sharers += (size_t)sign * in->open;
+		/* A lease in audit mode has no end, and would leave the other members none. */
+		for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
+			group->credit[account].lent +=
+				group->pool && in->audit ? 0 : (uint64_t)sign * in->credit[account].lent;
+			group->credit[account].unsaved += (uint64_t)sign * in->credit[account].unsaved;
+		}
+	}
+}
+
+void groups_update(struct meter *meter) {
+	struct in_groups *in = &meter->in_groups;
+	count(meter, -1);
+	in->open = meter->open_count;
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+		in->credit[account] = balance_credit(&meter->accounts[account]);
+	count(meter, 1);
+}
+
+void groups_leave(struct meter *meter) {
+	count(meter, -1);
+	meter->in_groups = (struct in_groups){ 0 };
+}
+
+void groups_review(const struct state *state, struct meter *meter) {
+	const struct sandbox *sandbox = meter->sandbox;
+	const struct pool *pool = pool_of(sandbox);
+	struct in_groups *in = &meter->in_groups;
+	groups_leave(meter);
+	if (meter->of_requests)
+		return;
+	if (sandbox->node && sandbox->node->config->node->budget) {
+		in->owners[GROUP_NODE] = sandbox->node;
+		group_of(sandbox->node);
+	}
+	/* One that left while the daemon was down may have spent a lease since. */
+	if (pool && pool->config &&
+	    (!sandbox->config || meter_has_budget(state, meter, &pool->config->budget)))
+		in->owners[GROUP_POOL] = pool->owner;
+	in->audit = sandbox->config && sandbox->config->audit;
+	groups_update(meter);
+}

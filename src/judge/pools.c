@@ -1,0 +1,191 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "judge/pools.h"
+
+#include "judge/containment.h"
+#include "judge/groups.h"
+
+#include <inttypes.h>
+
+#define HELD_FOR_MS (3 * SECOND_MS)
+
+struct pool *pool_get(struct state *state, const char *name) {
+	char record[NAME_SIZE];
+	snprintf(record, sizeof record, "@%s", name);
+	struct sandbox *owner = sandbox_get(state, record);
+	struct group *group = group_of(owner);
+	if (!group->pool) {
+		group->pool = must_alloc(sizeof *group->pool);
+		group->pool->owner = owner;
+		TAILQ_INIT(&group->pool->members);
+		TAILQ_INSERT_TAIL(&state->pools, group->pool, link);
+	}
+	return group->pool;
+}
+
+struct pool *pool_named(const struct state *state, const char *name) {
+	struct pool *pool;
+	TAILQ_FOREACH(pool, &state->pools, link)
+		if (pool->config && strcmp(pool_name(pool), name) == 0)
+			break;
+	return pool;
+}
+
+void pools_configure(struct state *state) {
+	struct pool *pool;
+	TAILQ_FOREACH(pool, &state->pools, link) {
+		if (pool->config)
+			pool->owner->absent_since_ms = state->now_ms;
+		if (!state->config->etcd)
+			pool->others = (struct pool_part){ 0 };
+		pool->config = NULL;
+	}
+	EACH(config, state->config->pools, state->config->pool_count) {
+		pool = pool_get(state, config->name);
+		pool->config = config;
+		pool->lowest = config->budget;
+		limits_lower(pool->lowest.limits, pool->others.limits);
+	}
+}
+
+void pool_join(struct state *state, struct sandbox *sandbox, struct pool *pool) {
+	struct member *member = sandbox->member;
+	if (pool == pool_of(sandbox))
+		return;
+	if (member) {
+		TAILQ_REMOVE(&member->pool->members, member, link);
+		EACH(drawn, member->drawn, ACCOUNT_COUNT)
+			history_clear(drawn);
+		free(member);
+	}
+	member = sandbox->member = pool ? must_alloc(sizeof *member) : NULL;
+	if (member) {
+		*member = (struct member){ .sandbox = sandbox, .pool = pool };
+		TAILQ_INSERT_TAIL(&pool->members, member, link);
+	}
+	record_change(state, &sandbox->record);
+}
+
+bool pool_is_in_use(const struct sandbox *owner) {
+	const struct pool *pool = owner->group ? owner->group->pool : NULL;
+	return pool && (pool->config || !TAILQ_EMPTY(&pool->members));
+}
+
+void pool_free(struct state *state, struct pool *pool) {
+	if (!pool)
+		return;
+	TAILQ_REMOVE(&state->pools, pool, link);
+	free(pool->fault);
+	free(pool);
+}
+
+static enum measure measure_of_bytes(enum account account) {
+	return account == ACCOUNT_OVERHEAD ? MEASURE_OVERHEAD : MEASURE_PAYLOAD;
+}
+
+static void draw(struct pool *pool, enum measure measure, uint64_t amount) {
+	pool->credit[measure] = less_or_zero(pool->credit[measure], amount);
+	pool->charged[measure] += amount;
+}
+
+void pool_draw(struct pool *pool, struct cost cost) {
+	draw(pool, measure_of_bytes(cost.account), cost.bytes);
+	draw(pool, MEASURE_CONNECTIONS, cost.connections);
+}
+
+uint64_t pool_credit(const struct state *state, const struct pool *pool, enum measure measure) {
+	if (!state->config->etcd || pool->lowest.on_exceed == ON_EXCEED_FINDING)
+		return UINT64_MAX;
+	return state->now_ms < pool->credit_until_ms ? pool->credit[measure] : 0;
+}
+
+const char *pool_fault(const struct state *state, const struct pool *pool) {
+	if (!state->config->etcd)
+		return NULL;
+	return pool->fault ?: state->now_ms < pool->heard_until_ms ? NULL : "`egwd share` is not running";
+}
+
+static uint64_t drawn_by(const struct state *state, const struct member *member, enum limit limit) {
+	return history_sum(&member->drawn[ACCOUNT_PAYLOAD], limit, state->now_ms);
+}
+
+void pool_weigh(const struct state *state, struct pool *pool) {
+	const struct member *member;
+	if (pool->lowest.on_exceed != ON_EXCEED_DENY ||
+	    (pool->weighed_ms && state->now_ms < pool->weighed_ms + SECOND_MS))
+		return;
+	pool->weighed_ms = state->now_ms;
+	memset(pool->heaviest, 0, sizeof pool->heaviest);
+	TAILQ_FOREACH(member, &pool->members, link)
+		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+			if (pool->lowest.limits[limit])
+				pool->heaviest[limit] =
+					MAX(pool->heaviest[limit], drawn_by(state, member, limit));
+}
+
+static void blame_member(struct state *state, const struct member *member, enum limit limit) {
+	const struct pool *pool = member->pool;
+	struct sandbox *sandbox = member->sandbox;
+	uint64_t drawn = drawn_by(state, member, limit);
+	if (!sandbox->config || sandbox->config->audit || sandbox->containment.active || !drawn ||
+	    2 * drawn < MAX(pool->heaviest[limit], pool->others.heaviest[limit]))
+		return;
+	AUTO_FREE char *why = must_format(
+		"the pool %s has used up its %s (%s), and %s is among those that used the most: %s",
+		pool_name(pool), limit_amount_text(limit, pool->lowest.limits[limit]).text, limit_key(limit),
+		sandbox->name, limit_amount_text(limit, drawn).text);
+	contain(state, sandbox, "budget", REASON_BUDGET_EXCEEDED, NULL, why);
+}
+
+void pool_blame(struct state *state, struct pool *pool, enum limit limit) {
+	const struct member *member;
+	if (pool->lowest.on_exceed != ON_EXCEED_DENY || !pool->lowest.limits[limit])
+		return;
+	pool->weighed_ms = 0;
+	pool_weigh(state, pool);
+	TAILQ_FOREACH(member, &pool->members, link)
+		blame_member(state, member, limit);
+}
+
+void pool_note(struct state *state, const struct meter *meter, struct cost cost,
+               struct assessment *assessment) {
+	struct overrun *overrun = &assessment->overrun;
+	struct pool *pool = pool_of(meter->sandbox);
+	if (assessment->spend < SPEND_DELAY || !overrun->budget || overrun->budget->scope != SCOPE_POOL)
+		return;
+	pool->held_until_ms = state->now_ms + HELD_FOR_MS;
+	if (assessment->spend == SPEND_DENY) {
+		/* A look at every member, so only now and then. */
+		if (state->now_ms >= pool->exceeded_until_ms[overrun->limit]) {
+			pool->exceeded_until_ms[overrun->limit] = state->now_ms + HELD_FOR_MS;
+			pool_blame(state, pool, overrun->limit);
+		}
+		blame_member(state, meter->sandbox->member, overrun->limit);
+		assessment->spend = meter->sandbox->containment.active ? SPEND_DENY : SPEND_THROTTLE;
+	} else if (overrun->lacks_credit) {
+		bool bytes = limit_counts_bytes(overrun->limit);
+		uint64_t *lacked =
+			&pool->lacked[bytes ? measure_of_bytes(cost.account) : MEASURE_CONNECTIONS];
+		*lacked = MAX(*lacked, bytes ? cost.bytes : cost.connections);
+		overrun->cause = pool_fault(state, pool);
+		/* More is on its way, so this is no news. */
+		if (!overrun->cause)
+			*overrun = (struct overrun){ 0 };
+	}
+}
+
+void member_obey(struct state *state, const struct member *member) {
+	const struct pool_order *order = &member->pool->order;
+	if (!order->quarantine || !member->sandbox->config)
+		return;
+	AUTO_FREE char *why =
+		must_format("its pool %s is quarantined: %s", pool_name(member->pool), order->reason);
+	contain(state, member->sandbox, order->by, REASON_POOL_QUARANTINED, NULL, why);
+}
+
+void pool_obey(struct state *state, struct pool *pool, const struct pool_order *order) {
+	const struct member *member;
+	pool->order = *order;
+	record_change(state, &pool->owner->record);
+	TAILQ_FOREACH(member, &pool->members, link)
+		member_obey(state, member);
+}
