@@ -43,8 +43,10 @@ it allows TCP. There is no way to deny. An endpoint has these keys:
 
 *protocol*
 	On ports 80 and 443 a connection must give its name as a TLS server name or
-	an HTTP Host. *protocol: tcp* lifts that requirement. Other values change
-	nothing.
+	an HTTP Host, or in plain HTTP/2 as the authority of its first request.
+	*protocol: tcp* lifts that requirement. Plain gRPC on those ports needs it,
+	because its clients wait for the server before they give a name. Other
+	values change nothing.
 
 Packets cannot enforce *binaries*, *access*, *rules*, *deny_rules*, *path* or
 the GraphQL, JSON-RPC and MCP settings. The hosts of a file that has them are

@@ -494,7 +494,8 @@ The counters:
 *invalid_packets*
 	Packets that conntrack found invalid, and fragments of under 1,200 bytes
 	that were not the last of their packet. The rules drop these and the next
-	three kinds, and the four counts start again when the rules are loaded.
+	three kinds, and the four counts start again when the rules are loaded. See
+	DROPPED PACKETS.
 
 *odd_tcp_options*
 	Packets with TCP options other than timestamps and SACK.
@@ -634,6 +635,23 @@ remedy. Payloads and URL queries are never logged.
 *packet_malformed*
 	Includes IP options and IPv6 extension headers.
 
+*packet_invalid*
+	Conntrack found that the packet does not fit its connection, or another rule
+	has turned tracking off for it. Replies that go round the control node cause
+	this too.
+
+*tcp_option_not_allowed*
+	A segment after the SYN has an option other than timestamps and SACK.
+
+*fragment_too_small*
+	A fragment other than the last has under 1,200 bytes.
+
+*rate_limited*
+	The sender has used up its share of a queue. See LIMITS.
+
+*wrong_interface*
+	A governed packet arrived on another interface. See FAULTS.
+
 *source_unknown*
 	Nobody has this address on this interface.
 
@@ -703,6 +721,32 @@ proxy is out of reach, so use *curl --noproxy '\*'*.
 
 An agent behind an OpenShell supervisor has no such page. It gets OpenShell's own
 403, to which egwd can add only the reason code.
+
+# DROPPED PACKETS
+
+The rules drop some packets without asking the daemon, and the sender gets no
+answer. egwd logs a sample of them as *flow* events, with the reason codes from
+*packet_invalid* to *wrong_interface*. For each address and reason it logs 10 a
+minute, after a burst of 5. Unknown sources and subnets share that pace with the
+others on their interface. The counters under STATUS have every packet.
+
+Honest machines also send packets that are dropped, and egwd only counts those:
+broadcasts and multicasts, and a FIN, reset, bare ACK or ICMP error that comes
+after its connection has ended.
+
+# TCP
+
+egwd removes from a SYN its data, and whatever asks for more than MSS, window
+scaling, SACK, timestamps and classic ECN. Fast Open and Multipath TCP therefore
+fall back to plain TCP, and Accurate ECN to classic ECN. Connections that must be
+signed, with TCP-MD5 or TCP-AO, do not work.
+
+When one side has closed its half of a connection, the other may stay silent for
+an hour and then go on. The daemon arranges that, so while it is stopped,
+conntrack's own limit of a minute may apply.
+
+A machine with IPv6 privacy addresses chooses its own source addresses. List its
+subnet as the sandbox's address, or turn them off.
 
 # FAULTS
 
@@ -859,7 +903,7 @@ These limits apply to each sandbox, so one that reaches a limit affects only
 itself.
 
 - It may have *flows_per_sandbox* connections. To make room, egwd forgets the one
-  that closed longest ago.
+  that closed longest ago, or else resets the one that half-closed longest ago.
 - It may have 64 DNS connections, each with 16 KiB of queries. A query may have
   512 bytes.
 - A connection may send 16 KiB, in 16 pieces, before its name is known. All its
@@ -879,7 +923,8 @@ itself.
 - egwd remembers its last 4,096 queries.
 - It may have 4,096 metered hosts, and 2,048 at the request layer. Of those, 124
   may have connections open at once. A further host may too, if its only budgets
-  are pooled ones that one of the 124 has.
+  are pooled ones that one of the 124 has. Otherwise it takes the place of a host
+  whose connections are all closed or half-closed.
 - *status* lists 1,024 of its hosts with their addresses, and the rest under their
   wildcard.
 - It may have 64 grants. *pending* keeps the 64 hosts that it was last refused.

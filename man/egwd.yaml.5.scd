@@ -129,7 +129,9 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 
 *control_ports*
 	Up to 256 ports that it may open on the control node, such as 6443/tcp or
-	8472/udp; a bare number is TCP. Default none.
+	8472/udp; a bare number is TCP. Default none. With 67/udp, every machine on
+	the interface may get and renew a DHCP lease there, even a sandbox in
+	quarantine.
 
 *overlay*
 	Up to 16 tunnel interfaces from which only replies pass. Required with

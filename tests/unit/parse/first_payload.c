@@ -121,9 +121,13 @@ TEST(http2_gives_the_authority_of_its_first_request) {
 	};
 	EACH(row, rows, COUNT(rows)) {
 		struct first_payload first_payload;
-		EXPECT(row->name, first_payload_read(from_hex(row->hex), &first_payload) == row->want);
+		uint8_t room[128];
+		struct writer writer = WRITER(room);
+		writer_hex(&writer, row->hex);
+		struct cursor bytes = writer_written(&writer);
+		EXPECT(row->name, first_payload_read(exactly(bytes), &first_payload) == row->want);
 		if (row->host)
-			expect_name(row->name, from_hex(row->hex), row->host);
+			expect_name(row->name, bytes, row->host);
 	}
 }
 
