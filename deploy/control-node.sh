@@ -25,7 +25,7 @@ usage() {
 		  --subnet NETWORK/24   for the link and its sandboxes; default: a free one in 10.99.0.0/16
 		  --subnet6 NETWORK/64  the same for IPv6, or none; default: a random private one
 		  --resolver ADDRESS    the sandboxes' DNS server; default: this machine's
-		  --on-trip cut|finding when the node itself opens a connection it was not granted; default: cut
+		  --on-trip cut|finding when the node itself opens a connection it was not allowed; default: cut
 		  --staged DIR          build nothing; install what \`meson install --destdir DIR\` left
 		  --dry-run             print each change instead of making it
 		  --reset               remove k3s, the links and egwd; keeps /etc/egwd and /var/lib/egwd

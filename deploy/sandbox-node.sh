@@ -110,7 +110,7 @@ set_up() {
 
 		  sudo ip netns exec $sandbox curl https://httpbin.org/get
 
-		Outside a sandbox, connect to nothing that the control node has not granted, not even for apt:
+		Outside a sandbox, connect to nothing that the control node has not allowed, not even for apt:
 		by default, one attempt disconnects this machine until \`egwd restore\` is run there.
 	END
 }
