@@ -67,7 +67,7 @@ These words appear in the configuration, in commands and in events.
 
 *ceiling*
 	A budget of the operator's that holds whatever a policy or a grant says: one
-	under *budgets*, a node's *budget*, or *fleet*.
+	under *budgets*, a node's *budget*, a pool, or *fleet*.
 
 *grant*
 	An operator's exception for one sandbox and one host, which ends by itself.
