@@ -76,7 +76,9 @@ three checks.
 	kernel may load modules for it.
 
 *conntrack*
-	Accounting and events are on, and the table has room.
+	Accounting and events are on, and the table has room. No timeout is so short
+	that it would end an idle, throttled or half-closed connection, or lose a
+	slow answer to a lookup.
 
 *marks*
 	No other nftables rule uses egwd's mark bits. Rules of iptables-legacy,
@@ -84,6 +86,14 @@ three checks.
 
 *interface*, *forwarding*, *br_netfilter*
 	Each interface exists and forwards, and traffic within a bridge is seen.
+
+*firewall*
+	No forward chain of another table, or of iptables-legacy, drops a sandbox's
+	connection or its replies, as those of Docker and ufw do by default. The
+	remedy is a command; one for nft or iptables lasts until the next boot, so
+	put it in that firewall's own files too. *doctor* follows the rules for one
+	sandbox on each interface, by interface, address, protocol and state. If the
+	outcome depends on anything else, such as a port or a mark, it warns.
 
 *resolver*
 	Answers pass through egwd. Warns of sandboxes that have asked another server,

@@ -78,15 +78,20 @@ static bool is_on(const char *folder, const char *name, const char *key) {
 	return strtol(file_words(path).text, NULL, 10) > 0;
 }
 
+const struct address *sandbox_address_in(const struct sandbox_config *sandbox, int family) {
+	EACH(address, sandbox->addresses, sandbox->address_count)
+		if (address->family == family)
+			return address;
+	EACH(subnet, sandbox->subnets, sandbox->subnet_count)
+		if (subnet->base.family == family)
+			return &subnet->base;
+	return NULL;
+}
+
 static bool uses_family(const struct config *config, int family) {
-	EACH(sandbox, config->sandboxes, config->sandbox_count) {
-		EACH(address, (*sandbox)->addresses, (*sandbox)->address_count)
-			if (address->family == family)
-				return true;
-		EACH(subnet, (*sandbox)->subnets, (*sandbox)->subnet_count)
-			if (subnet->base.family == family)
-				return true;
-	}
+	EACH(sandbox, config->sandboxes, config->sandbox_count)
+		if (sandbox_address_in(*sandbox, family))
+			return true;
 	return false;
 }
 
@@ -142,6 +147,38 @@ static bool check_conntrack(bool rules_loaded) {
 		                "the table is over 80%% full");
 	return diagnose(HEALTHY, "conntrack", NULL, "accounting %s",
 	                rules_loaded ? "is on" : "comes on when the rules are loaded");
+}
+
+/* Once conntrack has forgotten a connection, it cannot go on: egwd admits only what it saw begin. */
+static bool check_timeouts(void) {
+	static const struct {
+		const char *name, *harm;
+		unsigned least, advised, usual; /* seconds */
+	} timeouts[] = {
+		/* TCP sends its first keepalive after two hours. */
+		{ "tcp_timeout_established", "an idle connection ends", 600, 7440, 432000 },
+		/* It waits up to two minutes between retransmissions. */
+		{ "tcp_timeout_unacknowledged", "a throttled connection may end", 30, 130, 300 },
+		{ "tcp_timeout_max_retrans", "a throttled connection may end", 30, 130, 300 },
+		/* The daemon must look at it again before then. */
+		{ "tcp_timeout_close_wait", "a half-closed connection may end", 5,
+		  FLOW_LOOK_MS / SECOND_MS + 5, 60 },
+		{ "tcp_timeout_syn_sent", "a slow handshake fails", 2, 10, 120 },
+		{ "udp_timeout", "the answer to a slow lookup is lost", 2, 10, 30 },
+	};
+	bool faulty = false;
+	EACH(timeout, timeouts, COUNT(timeouts)) {
+		AUTO_FREE char *path = must_format("/proc/sys/net/netfilter/nf_conntrack_%s", timeout->name);
+		AUTO_FREE char *remedy = must_format("sysctl -w net.netfilter.nf_conntrack_%s=%u",
+		                                     timeout->name, timeout->usual);
+		const struct words value = file_words(path);
+		uint64_t seconds = strtoull(value.text, NULL, 10);
+		if (*value.text && seconds < timeout->advised)
+			faulty |= diagnose(seconds < timeout->least ? FAULTY : DOUBTFUL, "conntrack", remedy,
+			                   "%s is too short: %s after %s", timeout->name, timeout->harm,
+			                   duration_text(seconds).text);
+	}
+	return faulty;
 }
 
 static bool check_resolver(const struct config *config, struct machine *machine,
@@ -254,6 +291,7 @@ static bool check_all(struct enforcer *enforcer, const struct config *config, bo
 	bool rules_loaded = nft_count_rules(&enforcer->nft);
 	bool faulty = check_kernel(config);
 	faulty |= check_conntrack(rules_loaded);
+	faulty |= check_timeouts();
 	faulty |= check_other_rules(config);
 	if (!configured) {
 		diagnose(DOUBTFUL, "configuration",
@@ -262,6 +300,7 @@ static bool check_all(struct enforcer *enforcer, const struct config *config, bo
 		return faulty;
 	}
 	faulty |= check_interfaces(config);
+	faulty |= check_forward_chains(config, &enforcer->machine);
 	faulty |= check_resolvers(config, &enforcer->machine);
 	faulty |= check_lockout(enforcer, config);
 	return check_daemon(config, rules_loaded) || faulty;

@@ -69,7 +69,7 @@ static enum health weigh_rule(const struct config *config, const char *rule, con
 	return conntrack.whole ? DOUBTFUL : HEALTHY;
 }
 
-static FILE *list_rules(void) {
+FILE *list_rules(void) {
 	int listing = memfd_create("ruleset", MFD_CLOEXEC);
 	if (ruleset_list(listing) && lseek(listing, 0, SEEK_SET) == 0)
 		return must(fdopen(listing, "r"));
