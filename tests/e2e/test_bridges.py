@@ -107,7 +107,7 @@ def test_attach_and_detach_last(lab, reboot):
     attach(lab, "job", pod, policy("sink.example.com:9000"))
     (lab.dir / "attached.yaml").unlink()
     restart()
-    lab.egwd("reload")
+    assert "job: cannot read" in lab.egwd("reload", check=False).stderr
     sock = pod.connect("sink.example.com", 9000)
     assert echoes(sock, b"before")
     lab.egwd("detach", "job")

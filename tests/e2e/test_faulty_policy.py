@@ -95,10 +95,9 @@ def test_a_stored_attachment_that_no_longer_reads_is_closed(lab):
     good, bad = (base64.b64encode(text).decode() for text in ((lab.dir / "extra.yaml").read_bytes(), b"["))
     edit_store(lab.state_dir / "state.db",
                f"UPDATE attachments SET request = CAST(replace(request, '{good}', '{bad}') AS BLOB)")
+    (lab.dir / "extra.yaml").unlink()
     lab.daemon.start()
     assert not reaches_web(lab, host) and reaches_web(lab, lab.sandbox())
     assert lab.status("extra")["state"] == "closed" and lab.status("box1")["state"] == "connected"
-    lab.egwd("reload")
-    lab.egwd("detach", "extra")
-    lab.egwd(*attach, lab.dir / "extra.yaml")
+    lab.egwd(*attach, lab.write_policy("extra", DEFAULT), "--replace")
     assert reaches_web(lab, host)

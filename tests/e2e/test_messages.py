@@ -26,7 +26,7 @@ def test_a_reason_is_escaped_wherever_it_is_shown(lab, agent):
 @pytest.mark.parametrize("arguments", [
     [HIDDEN], ["status", f"--{HIDDEN}"], ["status", f"-{HIDDEN}"], ["status", "--config", HIDDEN],
     ["check", HIDDEN], ["learn", HIDDEN], ["log", "--decision", HIDDEN], ["check", "\udcff\udc9b"],
-    ["attach", "a", "--node", "n", "--policy", "p", "--address", HIDDEN]], ids=ascii)
+    ["attach", "a", "--node", "n", "--policy", "p.yaml", "--address", HIDDEN]], ids=ascii)
 def test_an_argument_is_escaped_in_an_error(arguments):
     result = egwd(*arguments, status=2)
     assert_plain(result.stdout + result.stderr)
