@@ -47,6 +47,11 @@ static const struct {
 	[REASON_WRONG_INTERFACE] = { "wrong_interface",
 	                             "a governed packet came in on an interface that is not governed" },
 	[REASON_POOL_QUARANTINED] = { "pool_quarantined", "the sandbox's pool is quarantined" },
+	[REASON_NAME_MISMATCH] = { "name_mismatch",
+	                           "the name inside the tunnel is not the one that CONNECT gave" },
+	[REASON_REQUEST_OUT_OF_TURN] = { "request_out_of_turn", "a CONNECT needs a connection of its own, "
+	                                                        "and must wait for its answer" },
+	[REASON_PROXY_NOT_LISTED] = { "proxy_not_listed", "the configuration no longer lists this proxy" },
 };
 
 const char *reason_code(enum reason reason) {

@@ -106,6 +106,10 @@ struct event_line event_of(const struct event *event, double ts) {
 		line_number(&line, "type", event->dns_type);
 	if (event->tuple)
 		add_tuple(&line, event->tuple);
+	if (event->proxy) {
+		line_address(&line, "proxy_address", &event->proxy->destination);
+		line_number(&line, "proxy_port", event->proxy->destination_port);
+	}
 	if (event->overrun) {
 		add_overrun(&line, event);
 	} else if (event->kind == EVENT_UNUSUAL) {

@@ -3,6 +3,7 @@
 
 #include "judge/judge.h"
 #include "policy/cluster.h"
+#include "policy/proxies.h"
 
 #define DHCP_SERVER_PORT 67
 
@@ -90,6 +91,11 @@ struct elements plan_layout(const struct state *state) {
 				govern(&layout, SET_LINKS, link, "");
 	EACH(resolver, config->resolvers, config->resolver_count)
 		elements_add(&layout, SET_RESOLVERS, NULL, resolver, "");
+	EACH(proxy, config->proxies, config->proxy_count) {
+		struct element *element = elements_add(&layout, SET_PROXY_PORTS, NULL, NULL, "");
+		element->protocol = IPPROTO_TCP;
+		element->port = proxy->port;
+	}
 	elements_finish(&layout);
 	return layout;
 }

@@ -26,7 +26,7 @@ static bool review(struct enforcer *enforcer, const struct takeover *takeover, u
 static void take_saved(struct enforcer *enforcer, const struct tuple *tuple, uint8_t mark) {
 	for (struct saved_flow *saved; (saved = saved_flow_find(enforcer->state, tuple));) {
 		const struct takeover takeover = resync_saved(enforcer->state, saved, mark);
-		if (review(enforcer, &takeover, mark))
+		if (review(enforcer, &takeover, mark) && takeover.flow->record.row)
 			record_saved(enforcer->state, &takeover.flow->record);
 	}
 }

@@ -1,2 +1,3 @@
-exec = declare_dependency(sources: files('instance.c', 'loopback.c', 'names.c', 'network.c', 'sockets.c', 'sudo_user.c'),
+exec = declare_dependency(sources: files('instance.c', 'loopback.c', 'names.c', 'network.c', 'proxy.c',
+                                         'sockets.c', 'sudo_user.c'),
                           dependencies: [control, kernel])

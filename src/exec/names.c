@@ -3,6 +3,7 @@
 #include "control/client.h"
 #include "exec/loopback.h"
 #include "exec/network.h"
+#include "exec/proxy.h"
 #include "policy/address_class.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
@@ -134,8 +135,10 @@ json_t *exec_network_configure(const char *const *policy_paths, size_t policy_co
 	json_t *setup =
 		attached ? must(json_pack("{sOsOs[]}", "config", root, "request", request, "loopback_ports"))
 			 : NULL;
-	if (setup)
+	if (setup) {
 		loopback_configure(setup, attached->policy);
+		exec_follow_proxies(setup);
+	}
 	config_free(config);
 	return setup;
 }

@@ -6,6 +6,7 @@
 #include "judge/grants.h"
 #include "judge/ledger.h"
 #include "policy/deny.h"
+#include "policy/proxies.h"
 
 static bool is_denied(const struct state *state, const struct route *route, const char *host) {
 	return !route->lifeline && denied_by(state->config, route->sandbox->config, host,
@@ -164,7 +165,8 @@ enum reason access_review(const struct state *state, const struct route *route, 
 enum reason access_lookup(const struct state *state, const struct sandbox *sandbox, const char *name) {
 	if (denied_by(state->config, sandbox->config, name, NULL, 0))
 		return REASON_HOST_DENIED;
-	return policy_lists(sandbox->config->policy, name) || grants_list(sandbox, name)
+	return policy_lists(sandbox->config->policy, name) || grants_list(sandbox, name) ||
+	                       is_proxy_name(state->config, sandbox->config, name)
 	               ? REASON_NONE
 	               : REASON_HOST_NOT_ALLOWED;
 }

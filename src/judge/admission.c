@@ -3,11 +3,16 @@
 #include "judge/leases.h"
 #include "judge/packet_context.h"
 
+bool assign_host(const struct packet_context *ctx, const char *host) {
+	struct flow *flow = ctx->flow;
+	return flow_assign(ctx->state, flow, host) ||
+	       (leases_free_slot(ctx->state, flow->sandbox) && flow_assign(ctx->state, flow, host));
+}
+
 bool let_in(const struct packet_context *ctx, const char *host) {
 	struct flow *flow = ctx->flow;
 	const struct stream *stream = &flow->handshake->stream;
-	if (!flow_assign(ctx->state, flow, host) &&
-	    !(leases_free_slot(ctx->state, flow->sandbox) && flow_assign(ctx->state, flow, host)))
+	if (!assign_host(ctx, host))
 		return false;
 	flow->judged_end = stream->first_seq + (uint32_t)stream_start(stream).left;
 	flow->unanswered = flow->judged_end != stream->first_seq && !flow->lifeline;

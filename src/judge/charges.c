@@ -5,6 +5,7 @@
 #include "judge/overruns.h"
 #include "judge/packet_context.h"
 #include "policy/deny.h"
+#include "policy/proxies.h"
 
 /* The largest that the ruleset passes unasked at the end of a handshake. */
 static uint64_t ack_size(const struct tuple *tuple) {
@@ -33,7 +34,12 @@ static bool afford(const struct packet_context *ctx, const char *host, struct co
 }
 
 bool charge(const struct packet_context *ctx, const char *host, struct cost cost, enum reason *refusal) {
+	const struct tuple *tuple = ctx->route.tuple;
 	struct meter *meter;
+	/* A proxy has no budget. Over TCP, the segments of its lookup are overhead already. */
+	if (tuple->destination_port == DNS_PORT &&
+	    is_proxy_name(ctx->state->config, ctx->route.sandbox->config, host))
+		return tuple->protocol == IPPROTO_TCP || charge_proxy(ctx, cost.bytes, refusal);
 	if (!afford(ctx, host, cost, &meter, refusal))
 		return false;
 	/* A query in a stream is not a packet. The segments that carry it are counted as overhead too. */
@@ -91,6 +97,24 @@ bool charge_resolver(const struct packet_context *given, uint64_t bytes) {
 	if (refusal)
 		refuse(&ctx, refusal, NULL);
 	return false;
+}
+
+/* Every connection through a proxy draws on it, so it had better not be a host that has a small budget. */
+static const char *payer_for_proxy(const struct state *state, const struct sandbox *sandbox) {
+	enum { CANDIDATES = 64 };
+	const struct policy *policy = sandbox->config->policy;
+	EACH(endpoint, policy->endpoints, MIN(policy->endpoint_count, CANDIDATES))
+		if (*endpoint->host && !has_own_budget(state->config, sandbox->config, endpoint->host) &&
+		    !deny_covers(state->config, sandbox->config, endpoint->host))
+			return endpoint->host;
+	return first_host(state, sandbox);
+}
+
+bool charge_proxy(const struct packet_context *ctx, uint64_t bytes, enum reason *refusal) {
+	const char *host = payer_for_proxy(ctx->state, ctx->route.sandbox);
+	if (!host && !ctx->route.sandbox->config->audit)
+		*refusal = REASON_HOST_NOT_ALLOWED;
+	return host ? charge_overhead(ctx, host, bytes, refusal) : !*refusal;
 }
 
 bool judge_injection(struct state *state, struct sandbox *sandbox, const struct flow *flow, uint64_t bytes) {

@@ -3,6 +3,7 @@
 
 #include "judge/activity.h"
 #include "judge/pending.h"
+#include "judge/proxied.h"
 #include "judge/recent.h"
 
 #define REFUSAL_EVERY_MS 10
@@ -39,7 +40,20 @@ bool may_tell_trip(struct state *state, struct sandbox *node) {
 	                TRIP_EVERY_MS, TRIP_BURST);
 }
 
-void announce(struct state *state, const struct event *event) {
+/* An event of a connection to a proxy tells where that connection leads. */
+static struct event seen_through_proxy(const struct state *state, struct event event) {
+	const struct flow *flow = state->config->proxy_count && event.tuple && !event.proxy
+	                                  ? flow_find(state, event.tuple)
+	                                  : NULL;
+	if (flow && flow->proxied && flow->state == FLOW_ADMITTED && flow->proxied->target.destination_port) {
+		event.proxy = &flow->tuple;
+		event.tuple = &flow->proxied->target;
+	}
+	return event;
+}
+
+void announce(struct state *state, const struct event *given) {
+	const struct event whole = seen_through_proxy(state, *given), *event = &whole;
 	recent_add(state, event);
 	activity_note(state, event);
 	pending_note(state, event);

@@ -100,7 +100,15 @@ static bool answer_can_be(const struct answer_facts *facts, struct cursor messag
 	return !facts->readable || answer->only_id || question_can_be(&answer->question, message);
 }
 
+static bool http_part_can_be(const struct http_part *part, struct cursor bytes) {
+	return (unsigned)part->result <= HTTP_MALFORMED && (unsigned)part->next <= HTTP_NEXT_TRAILER &&
+	       is_bool(&part->connect) && is_made_of(part->host, ".:") && !*part->host == !part->port &&
+	       (part->result == HTTP_WHOLE) == (part->size != 0) && part->size <= bytes.left;
+}
+
 static bool can_be(enum parse_kind kind, const union facts *facts, struct cursor bytes) {
+	if (kind >= PARSE_REQUEST)
+		return http_part_can_be(&facts->http, bytes);
 	if (kind == PARSE_FIRST_PAYLOAD)
 		return first_payload_can_be(&facts->first_payload);
 	return kind == PARSE_QUERY ? query_can_be(&facts->query, bytes)

@@ -8,6 +8,7 @@
 #include "judge/flow_queue.h"
 #include "judge/groups.h"
 #include "judge/host_stats.h"
+#include "judge/proxied.h"
 #include "judge/slots.h"
 
 #define LOOKS_SKIPPED 9
@@ -138,6 +139,8 @@ static void add_to_host_stats(struct state *state, const struct flow *flow, uint
 
 void flow_count(struct state *state, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
                 uint64_t packets_in) {
+	bytes_out = less_or_zero(bytes_out, flow->earlier_out);
+	bytes_in = less_or_zero(bytes_in, flow->earlier_in);
 	uint64_t more_out = less_or_zero(bytes_out, flow->bytes_out);
 	uint64_t more_in = less_or_zero(bytes_in, flow->bytes_in);
 	if (flow->meter)
@@ -183,6 +186,27 @@ static void end_half_close(struct flow *flow) {
 	TAILQ_REMOVE(&flow->sandbox->half_closed, flow, of_half_closed);
 }
 
+static void report_end(struct state *state, const struct flow *flow) {
+	flow->stats->connections++;
+	add_to_host_stats(state, flow, flow->bytes_out, flow->bytes_in);
+	announce(state, &(struct event){ .kind = EVENT_FLOW_END,
+	                                 .sandbox = flow->sandbox,
+	                                 .host = flow->host,
+	                                 .tuple = &flow->tuple,
+	                                 .bytes_out = flow->bytes_out,
+	                                 .bytes_in = flow->bytes_in });
+}
+
+void flow_change_host(struct state *state, struct flow *flow, const char *host) {
+	report_end(state, flow);
+	flow->earlier_out += flow->bytes_out;
+	flow->earlier_in += flow->bytes_in;
+	flow->bytes_out = flow->bytes_in = 0;
+	free(flow->host);
+	flow->host = must_copy(host);
+	flow->stats = host_stats_get(flow->sandbox, host, &flow->tuple.destination);
+}
+
 void flow_close(struct state *state, struct flow *flow) {
 	if (flow->closed)
 		return;
@@ -205,14 +229,7 @@ void flow_close(struct state *state, struct flow *flow) {
 	if (flow->state != FLOW_ADMITTED)
 		return;
 	flow_drop_handshake(flow);
-	flow->stats->connections++;
-	add_to_host_stats(state, flow, flow->bytes_out, flow->bytes_in);
-	announce(state, &(struct event){ .kind = EVENT_FLOW_END,
-	                                 .sandbox = flow->sandbox,
-	                                 .host = flow->host,
-	                                 .tuple = &flow->tuple,
-	                                 .bytes_out = flow->bytes_out,
-	                                 .bytes_in = flow->bytes_in });
+	report_end(state, flow);
 }
 
 void flow_refuse(struct state *state, struct flow *flow) {
@@ -238,6 +255,7 @@ void flow_free(struct state *state, struct flow *flow) {
 	TAILQ_REMOVE(&state->wheel[flow->wheel_slot], flow, on_wheel);
 	HASH_DEL(state->flows, flow);
 	sandbox->flow_count--;
+	free(flow->proxied);
 	free(flow->host);
 	free(flow);
 }
@@ -282,6 +300,7 @@ uint32_t *flow_take_held(struct flow *flow, size_t *count) {
 
 void flow_drop_handshake(struct flow *flow) {
 	struct handshake *handshake = flow->handshake;
+	proxied_drop_bytes(flow);
 	if (!handshake)
 		return;
 	flow->sandbox->held_packets -= handshake->held_count;

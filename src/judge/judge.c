@@ -3,6 +3,7 @@
 #include "judge/departures.h"
 #include "judge/exchanges.h"
 #include "judge/packet_context.h"
+#include "judge/proxied.h"
 #include "policy/cluster.h"
 
 /* Only a node's `udp` list allows any. Every datagram comes this way. */
@@ -184,12 +185,14 @@ enum reason judge_review(struct state *state, struct flow *flow, const char *hos
 	if (sandbox_at(state, &flow->tuple.source) != sandbox)
 		return REASON_SOURCE_UNKNOWN;
 	if (!sandbox->config->lifelines || host)
-		flow->lifeline = sandbox->config->lifelines && !access_review(state, &route, host, true);
+		flow->lifeline = sandbox->config->lifelines && !flow->proxied &&
+		                 !access_review(state, &route, host, true);
 	route.lifeline = false;
 	enum reason refusal = flow->lifeline ? REASON_NONE : containment_refusal(sandbox);
 	if (refusal || !host)
 		return refusal;
 	if (!flow->lifeline && !sandbox->config->audit)
-		refusal = access_review(state, &route, host, flow->named);
+		refusal = flow->proxied ? proxied_review(state, flow, host)
+		                        : access_review(state, &route, host, flow->named);
 	return refusal || flow_assign(state, flow, host) ? refusal : REASON_LIMIT_REACHED;
 }

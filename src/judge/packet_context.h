@@ -33,13 +33,30 @@ bool charge_overhead(const struct packet_context *ctx, const char *host, uint64_
                      enum reason *refusal);
 /* For segments to a resolver. Refuses them if the sandbox has no name to look up. */
 bool charge_resolver(const struct packet_context *ctx, uint64_t bytes);
+/* For what it takes to reach a proxy, before it is asked for a host. Fails if the sandbox has no host. */
+bool charge_proxy(const struct packet_context *ctx, uint64_t bytes, enum reason *refusal);
 
 /* tcp.c */
 void judge_tcp(struct packet_context *ctx);
 void note_syn_ack(const struct packet_context *ctx);
 void judge_server_ack(const struct packet_context *ctx);
 
+/* Reads what has arrived of it, and then admits the flow, refuses it, or holds the packet. */
+void judge_first_payload(const struct packet_context *ctx);
+void admit(const struct packet_context *ctx, const struct first_payload *first_payload, bool named);
+
+/* proxy.c, for a flow that proxied_is_followed() */
+void judge_proxied(const struct packet_context *ctx); /* a segment with payload */
+void judge_proxy_answer(const struct packet_context *ctx);
+bool tunnel_may_go_nameless(const struct packet_context *ctx);
+/* Lets the first payload in, or says why not. `name` is NULL if it gave none. */
+struct access tunnel_admit(const struct packet_context *ctx, const char *name);
+/* Audit mode lets through what it cannot read. */
+void stop_following(const struct packet_context *ctx);
+
 /* admission.c */
+/* flow_assign(), which frees a slot if it must. */
+bool assign_host(const struct packet_context *ctx, const char *host);
 /* Admits a pending flow. Fails if the sandbox has no meter left. */
 bool let_in(const struct packet_context *ctx, const char *host);
 /* Holds the packet, or refuses its flow if there is no room. */

@@ -2,6 +2,7 @@
 /* What a refusal brings: an event, a reply and perhaps a trip; or in audit mode, only the event. */
 #include "judge/exchanges.h"
 #include "judge/packet_context.h"
+#include "judge/proxied.h"
 
 static bool is_syn(const struct packet *packet) {
 	return packet->tuple.protocol == IPPROTO_TCP &&
@@ -80,6 +81,8 @@ static void only_report(const struct packet_context *ctx, struct event *event) {
 		announce(ctx->state, event);
 	decision->verdict = VERDICT_ACCEPT;
 	decision->flowless = true;
+	if (proxied_is_followed(flow))
+		stop_following(ctx);
 	if (flow && flow->state == FLOW_PENDING) {
 		admit_anyway(ctx, event->host);
 	} else if (flow && flow->state == FLOW_DNS && event->kind != EVENT_DNS) {

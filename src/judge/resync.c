@@ -2,7 +2,7 @@
 #include "judge/resync.h"
 
 #include "base/marks.h"
-#include "judge/access.h"
+#include "judge/proxied.h"
 
 struct saved_flow *saved_flow_add(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
                                   const char *host) {
@@ -23,6 +23,9 @@ struct saved_flow *saved_flow_find(const struct state *state, const struct tuple
 static void saved_flow_free(struct state *state, struct saved_flow *saved) {
 	HASH_DEL(state->saved_flows, saved);
 	saved->sandbox->saved_flows--;
+	if (saved->proxied)
+		unacked_clear(&saved->proxied->unacked);
+	free(saved->proxied);
 	free(saved);
 }
 
@@ -37,12 +40,15 @@ void resync_save_pending(struct state *state) {
 		    flow->handshake->agreed) {
 			flow->judged_end = flow->handshake->stream.first_seq;
 			record_change(state, &flow->record);
+		} else if (flow->state == FLOW_ADMITTED && !flow->closed && proxied_is_followed(flow)) {
+			flow->proxied->stopped = true;
+			record_change(state, &flow->record);
 		}
 }
 
 void resync_drop_pending(struct state *state) {
 	HASH_EACH(saved, state->saved_flows)
-		if (!*saved->host)
+		if (!*saved->host || (saved->proxied && saved->proxied->stopped))
 			record_drop(state, &saved->record);
 }
 
@@ -61,6 +67,9 @@ struct takeover resync_saved(struct state *state, struct saved_flow *saved, uint
 		flow->named = saved->named;
 		flow->judged_end = saved->judged_end;
 		flow->unanswered = mark & MARK_UNANSWERED;
+		if (saved->proxied)
+			proxied_resume(flow, saved->proxied, !flow->unanswered);
+		saved->proxied = NULL;
 		text_copy(takeover.host, sizeof takeover.host, saved->host);
 	} else { /* none of its bytes has left, so the client sends them all again */
 		struct flow *flow = takeover.flow = flow_new(state, saved->sandbox, &saved->tuple);
@@ -98,7 +107,8 @@ struct takeover resync_stray(struct state *state, const struct tracked *connecti
 		                     false };
 	struct takeover takeover = { 0 };
 	if (!route.sandbox || connection->closed || !was_admitted(connection->mark) ||
-	    connection->mark & MARK_UNANSWERED || !access_is_plain(state, &route))
+	    connection->mark & MARK_UNANSWERED || leads_to_proxy(state, &route) ||
+	    !access_is_plain(state, &route))
 		return takeover;
 	struct access access = access_by_any_name(state, &route);
 	if (access.refusal)

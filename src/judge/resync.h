@@ -10,6 +10,7 @@ struct saved_flow {
 	struct record record;
 	struct sandbox *sandbox;
 	struct tuple tuple;
+	struct proxied *proxied; /* may be NULL */
 	uint32_t judged_end;
 	bool named;
 	char host[]; /* "" if it was still waiting for one */
@@ -34,7 +35,8 @@ struct saved_flow *saved_flow_add(struct state *state, struct sandbox *sandbox, 
 struct saved_flow *saved_flow_find(const struct state *state, const struct tuple *tuple);
 void saved_flows_clear(struct state *state);
 
-/* At a stop: has the flows that are still waiting for a name saved too, with no host. */
+/* At a stop: saves the flows that are still waiting for a name, with no host, and the place in each proxy's
+ * stream. */
 void resync_save_pending(struct state *state);
 /* At a start: such a row is good for this one start, so it leaves the disk before any payload passes. */
 void resync_drop_pending(struct state *state);

@@ -89,6 +89,9 @@ struct sandbox {
 	bool review_due;               /* a reload has left it in place, and has yet to look at it */
 	size_t saved_flows;            /* from before the start, and not yet matched with conntrack */
 	size_t flow_count, dns_flow_count, held_packets, stream_bytes;
+	size_t proxied_bytes;  /* kept of its requests to proxies */
+	uint64_t http_turn_ms; /* these two pace the reading of those */
+	uint32_t http_parts;
 
 	TAILQ_HEAD(, flow_queue) queues; /* that hold packets */
 	TAILQ_ENTRY(sandbox) in_backlog;
@@ -142,6 +145,7 @@ struct event {
 	struct sandbox *sandbox; /* NULL for an unknown source */
 	const char *interface, *host;
 	const struct tuple *tuple;
+	const struct tuple *proxy; /* the real connection, if `tuple` is what a proxy was asked for */
 	enum reason refusal;
 	uint16_t dns_type;
 	bool encrypted_hello;

@@ -10,7 +10,7 @@
 #include "judge/facts.h"
 #include "judge/leases.h"
 #include "judge/packet_context.h"
-#include "policy/cluster.h"
+#include "judge/proxied.h"
 
 #define NAME_WITHIN_MS (5 * SECOND_MS)
 #define KIND_WITHIN_MS 250 /* for a first few bytes that could be the start of anything */
@@ -19,11 +19,15 @@
 
 _Static_assert(STREAM_SIZE == FIRST_PAYLOAD_SIZE, "the parser reads all that is kept");
 
-static bool before(uint32_t a, uint32_t b) {
-	return (int32_t)(a - b) < 0;
-}
-
 static bool pass_bare(const struct packet_context *ctx, uint64_t length) {
+	if (leads_to_proxy(ctx->state, &ctx->route)) {
+		enum reason refusal = REASON_NONE;
+		if (charge_proxy(ctx, length, &refusal))
+			ctx->decision->verdict = VERDICT_ACCEPT;
+		else if (refusal)
+			refuse(ctx, refusal, NULL);
+		return ctx->decision->verdict == VERDICT_ACCEPT;
+	}
 	struct access access = access_by_any_name(ctx->state, &ctx->route);
 	if (!access.refusal && charge_overhead(ctx, access.host, length, &access.refusal))
 		ctx->decision->verdict = VERDICT_ACCEPT;
@@ -89,6 +93,7 @@ static void judge_syn(struct packet_context *ctx) {
 	flow->handshake = must_alloc(sizeof *flow->handshake);
 	flow->handshake->stream.first_seq = ctx->packet->seq + 1;
 	flow->lifeline = ctx->route.lifeline && !dns;
+	proxied_begin(state, &ctx->route, flow);
 	if (dns) {
 		flow->state = FLOW_DNS;
 		sandbox->dns_flow_count++;
@@ -111,25 +116,17 @@ static void refuse_first_payload(const struct packet_context *ctx, const struct 
 		reply_http_refusal(&ctx->decision->reply, ctx->packet, ack, reason, host);
 }
 
-/* A request to a supervisor's upstream proxy names another host, but the proxy is who receives it. */
-static struct access access_as_named(const struct packet_context *ctx,
-                                     const struct first_payload *first_payload) {
-	const struct route *route = &ctx->route;
-	const char *proxy =
-		upstream_proxy_at(ctx->state->config, route->sandbox->config, route->tuple->destination_port);
-	if (proxy && first_payload->kind == FIRST_PAYLOAD_HTTP) {
-		struct access access = access_by_name(ctx->state, route, proxy);
-		if (!access.refusal)
-			return access;
-	}
-	return access_by_name(ctx->state, route, first_payload->host);
-}
-
-static void admit(const struct packet_context *ctx, const struct first_payload *first_payload, bool named) {
+void admit(const struct packet_context *ctx, const struct first_payload *first_payload, bool named) {
 	struct state *state = ctx->state;
 	struct flow *flow = ctx->flow;
-	struct access access =
-		named ? access_as_named(ctx, first_payload) : access_by_binding(state, &ctx->route);
+	if (flow->proxied) {
+		const struct access inside = tunnel_admit(ctx, named ? first_payload->host : NULL);
+		if (inside.refusal)
+			refuse_first_payload(ctx, first_payload, inside.refusal, inside.host);
+		return;
+	}
+	struct access access = named ? access_by_name(state, &ctx->route, first_payload->host)
+	                             : access_by_binding(state, &ctx->route);
 	flow->named = named && strcmp(access.host, first_payload->host) == 0;
 	if (!access.refusal && charge(ctx, access.host, (struct cost){ .connections = 1 }, &access.refusal) &&
 	    !let_in(ctx, access.host))
@@ -146,7 +143,7 @@ static void admit(const struct packet_context *ctx, const struct first_payload *
 		                                 .encrypted_hello = first_payload->encrypted_hello });
 }
 
-static void judge_first_payload(const struct packet_context *ctx) {
+void judge_first_payload(const struct packet_context *ctx) {
 	struct cursor start = stream_start(&ctx->flow->handshake->stream);
 	union facts facts;
 	if (!facts_read(ctx->state, ctx->route.sandbox, PARSE_FIRST_PAYLOAD, start, &facts)) {
@@ -180,14 +177,16 @@ static bool server_spoke_first(const struct flow *flow) {
 }
 
 static bool may_go_nameless(const struct packet_context *ctx) {
-	return ctx->route.sandbox->config->audit || !access_by_binding(ctx->state, &ctx->route).refusal;
+	return ctx->route.sandbox->config->audit ||
+	       (ctx->flow->proxied ? tunnel_may_go_nameless(ctx)
+	                           : !access_by_binding(ctx->state, &ctx->route).refusal);
 }
 
 static void judge_pending(const struct packet_context *ctx) {
 	bool speaks = ctx->packet->payload_length;
 	if (speaks && !ctx->route.lifeline)
 		judge_first_payload(ctx);
-	else if (speaks || (server_spoke_first(ctx->flow) && may_go_nameless(ctx)))
+	else if (speaks || (!ctx->flow->proxied && server_spoke_first(ctx->flow) && may_go_nameless(ctx)))
 		admit(ctx, &(struct first_payload){ .kind = FIRST_PAYLOAD_OTHER }, false);
 	else
 		pass_bare(ctx, ctx->packet->length);
@@ -196,7 +195,7 @@ static void judge_pending(const struct packet_context *ctx) {
 static void judge_admitted(const struct packet_context *ctx) {
 	const struct packet *packet = ctx->packet;
 	struct flow *flow = ctx->flow;
-	if (flow->unanswered && packet->payload_length && before(packet->seq, flow->judged_end)) {
+	if (flow->unanswered && packet->payload_length && seq_before(packet->seq, flow->judged_end)) {
 		if (!flow->handshake)
 			return; /* nothing to compare it with; a server that has those bytes won't miss it */
 		if (!stream_agrees(&flow->handshake->stream, packet->seq, packet->payload)) {
@@ -225,8 +224,8 @@ static void judge_stray(const struct packet_context *ctx) {
 
 static bool is_ambiguous(const struct flow *flow, const struct packet *packet) {
 	/* Urgent data is taken out of the stream that the server reads. */
-	bool judged =
-		flow->state != FLOW_ADMITTED || (flow->unanswered && before(packet->seq, flow->judged_end));
+	bool judged = flow->state != FLOW_ADMITTED || proxied_is_followed(flow) ||
+	              (flow->unanswered && seq_before(packet->seq, flow->judged_end));
 	return packet->flags & TH_SYN || (packet->flags & TH_URG && judged);
 }
 
@@ -252,9 +251,12 @@ void judge_tcp(struct packet_context *ctx) {
 		judge_stray(ctx);
 		return;
 	}
+	if (!syn && !flow->lifeline)
+		proxied_begin(ctx->state, &ctx->route, flow);
+	bool to_proxy = !syn && packet->payload_length && proxied_is_followed(flow);
 	if (!refusal && !syn && is_ambiguous(flow, packet))
 		refusal = REASON_PACKET_MALFORMED;
-	if (!refusal && !syn && flow->state != FLOW_ADMITTED && packet->payload_length &&
+	if (!refusal && !syn && !to_proxy && flow->state != FLOW_ADMITTED && packet->payload_length &&
 	    !flow->handshake->unjudged)
 		refusal =
 			flow->closed ? REASON_FLOW_UNKNOWN : flow_receive(flow, packet->seq, packet->payload);
@@ -263,6 +265,8 @@ void judge_tcp(struct packet_context *ctx) {
 		refuse(ctx, refusal, flow ? flow->host : NULL);
 	else if (syn)
 		judge_syn(ctx);
+	else if (to_proxy)
+		judge_proxied(ctx);
 	else if (flow->state == FLOW_DNS)
 		judge_tcp_queries(ctx);
 	else if (flow->state == FLOW_PENDING)
@@ -273,9 +277,13 @@ void judge_tcp(struct packet_context *ctx) {
 
 void judge_server_ack(const struct packet_context *ctx) {
 	struct flow *flow = ctx->flow;
+	if (proxied_is_followed(flow)) {
+		judge_proxy_answer(ctx);
+		return;
+	}
 	ctx->decision->verdict = VERDICT_ACCEPT;
 	if (!flow || flow->state != FLOW_ADMITTED ||
-	    (flow->unanswered && before(ctx->packet->ack, flow->judged_end)))
+	    (flow->unanswered && seq_before(ctx->packet->ack, flow->judged_end)))
 		return;
 	flow->unanswered = false;
 	flow_drop_handshake(flow);
@@ -308,12 +316,19 @@ bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arriva
 	const struct packet *packet = &arrival->packet;
 	if (arrival->returning || flow->state == FLOW_REFUSED)
 		return false;
+	/* The request may be for another host, so the last one's bytes are counted first. */
+	const struct proxied *proxied = flow->proxied;
+	if (proxied && proxied->phase == PROXY_PLAIN && proxied->requests.next == HTTP_NEXT_HEAD &&
+	    !proxied->requests.body && packet->seq == proxied->requests.seq)
+		return true;
 	return packet->flags & TH_SYN || (flow->state == FLOW_PENDING && !packet->payload_length);
 }
 
 bool judge_mark(const struct state *state, struct flow *flow, uint8_t mark) {
 	if (flow->state != FLOW_ADMITTED)
 		return false;
+	if (proxied_is_followed(flow))
+		return mark != flow_mark(flow);
 	if (mark == (flow_mark(flow) & MARK_SLOT))
 		flow->unanswered = false;
 	if (!flow->unanswered || state->now_ms > flow->since_ms + KEEP_JUDGED_BYTES_MS)
@@ -340,8 +355,8 @@ void judge_waiting(struct state *state, struct flow *flow, bool to_control_node,
 	decision_init(decision);
 	flow_look_in(state, flow, WHEEL_TICK_MS);
 
-	if (flow->state == FLOW_PENDING && waited_ms >= KIND_WITHIN_MS && start.left &&
-	    handshake->stream.piece_count == 1 && handshake->unsure && may_go_nameless(&ctx))
+	if ((flow->state == FLOW_PENDING || proxied_is_followed(flow)) && waited_ms >= KIND_WITHIN_MS &&
+	    start.left && handshake->stream.piece_count == 1 && handshake->unsure && may_go_nameless(&ctx))
 		admit(&ctx, &(struct first_payload){ .kind = FIRST_PAYLOAD_OTHER }, false);
 	else if (waited_ms >= NAME_WITHIN_MS)
 		refuse(&ctx, REASON_NAME_TIMEOUT, NULL);

@@ -33,6 +33,7 @@ static const struct {
 	[SET_CONTROL_PORTS] = { "control_ports", .fields = INTERFACE | ADDRESS | PORT },
 	[SET_DHCP_LINKS] = { "dhcp_links", .fields = INTERFACE },
 	[SET_RESOLVERS] = { "resolvers", .fields = ADDRESS },
+	[SET_PROXY_PORTS] = { "proxy_ports", .fields = PORT },
 	[SET_QUARANTINED] = { "quarantined", .fields = ADDRESS, .ranges = true },
 	[SET_SUPERVISED] = { "supervised", .fields = ADDRESS },
 	[SET_CUT_LINKS] = { "cut_links", .fields = INTERFACE },
@@ -143,7 +144,7 @@ static void write_element(const struct element *element, FILE *script) {
 	if (fields & ADDRESS && element->bits < range_single(&element->address).bits)
 		fprintf(script, "/%u", element->bits);
 	if (fields & PORT)
-		fprintf(script, " . %u . %u", element->protocol, element->port);
+		fprintf(script, "%s%u . %u", fields == PORT ? "" : " . ", element->protocol, element->port);
 	if (element->owner[0])
 		fprintf(script, " comment \"%s\"", element->owner);
 	if (maps_to_mark(element))

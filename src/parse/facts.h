@@ -81,7 +81,34 @@ struct dns_answer {
 	struct dns_target targets[DNS_TARGETS];
 };
 
-enum parse_kind { PARSE_FIRST_PAYLOAD, PARSE_QUERY, PARSE_ANSWER };
+enum http_result { HTTP_WHOLE, HTTP_PARTIAL, HTTP_MALFORMED };
+/* The store keeps these numbers. */
+enum http_next { HTTP_NEXT_HEAD, HTTP_NEXT_CHUNK, HTTP_NEXT_CHUNK_END, HTTP_NEXT_TRAILER };
+
+/* A head, or some lines of a chunked body, between a client and its proxy. All else is zero unless it is
+ * whole. */
+struct http_part {
+	enum http_result result;
+	uint32_t size;
+	uint64_t body;       /* so many bytes follow it, and may hold anything */
+	enum http_next next; /* what follows those */
+	uint16_t status;     /* a reply's */
+	uint16_t port;       /* these three are a request's */
+	bool connect;
+	char host[HOST_SIZE];
+};
+
+enum parse_kind {
+	PARSE_FIRST_PAYLOAD,
+	PARSE_QUERY,
+	PARSE_ANSWER,
+	/* The rest give an HTTP part. */
+	PARSE_REQUEST,
+	PARSE_REPLY,
+	PARSE_CHUNK,
+	PARSE_CHUNK_END,
+	PARSE_TRAILER,
+};
 
 union facts {
 	struct first_payload_facts {
@@ -99,6 +126,7 @@ union facts {
 		bool readable;
 		struct dns_answer answer;
 	} answer;
+	struct http_part http;
 };
 
 enum parse_outcome {
@@ -123,6 +151,8 @@ struct parser {
 #define PARSER_READY "egwd-parser " EGWD_VERSION
 
 static inline size_t facts_size(enum parse_kind kind, const union facts *facts) {
+	if (kind >= PARSE_REQUEST)
+		return sizeof facts->http;
 	if (kind != PARSE_ANSWER)
 		return kind == PARSE_QUERY ? sizeof facts->query : sizeof facts->first_payload;
 	if (facts->answer.answer.target_count)

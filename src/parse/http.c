@@ -3,10 +3,8 @@
  * Other protocols open with a line of words too, so the request line is given up at the first byte that no
  * request could have. Once it is surely HTTP, whatever two servers might read differently is malformed.
  */
-#include "base/name.h"
+#include "parse/http_syntax.h"
 #include "parse/protocols.h"
-
-enum line_end { LINE_WHOLE, LINE_UNFINISHED, LINE_BROKEN };
 
 struct request_line {
 	struct cursor method, target, version;
@@ -14,28 +12,12 @@ struct request_line {
 	bool single_spaced;
 };
 
-static bool is_one_of(uint8_t byte, const char *bytes) {
-	return byte && strchr(bytes, byte);
-}
-
-static bool is_token_byte(uint8_t byte) {
-	return ascii_is_alphanumeric(byte) || is_one_of(byte, "!#$%&'*+-.^_`|~");
-}
-
 static bool is_scheme_byte(uint8_t byte) {
 	return ascii_is_alphanumeric(byte) || is_one_of(byte, "+-.");
 }
 
 static bool is_authority_byte(uint8_t byte) {
 	return !is_one_of(byte, "/?#");
-}
-
-static bool is_blank(uint8_t byte) {
-	return byte == ' ' || byte == '\t';
-}
-
-static bool is_visible(uint8_t byte) {
-	return byte > ' ' && byte != 0x7f;
 }
 
 static bool is_newline(uint8_t byte) {
@@ -52,27 +34,6 @@ static bool is_header_byte(uint8_t byte) {
 
 static bool is_header_name_byte(uint8_t byte) {
 	return is_visible(byte) && byte != ':';
-}
-
-static enum line_end take_line(struct cursor *c, bool (*belongs)(uint8_t), struct cursor *line) {
-	*line = cursor_take_while(c, belongs);
-	cursor_skip_text(c, "\r");
-	if (!c->left)
-		return LINE_UNFINISHED;
-	return cursor_skip_text(c, "\n") ? LINE_WHOLE : LINE_BROKEN;
-}
-
-/* How many bytes at the start match `lower`, in either case. */
-static size_t matching(struct cursor text, const char *lower) {
-	size_t count = 0;
-	uint8_t byte;
-	while (lower[count] && cursor_u8(&text, &byte) && ascii_lower(byte) == (uint8_t)lower[count])
-		count++;
-	return count;
-}
-
-static bool begins_with(struct cursor text, const char *lower) {
-	return matching(text, lower) == strlen(lower);
 }
 
 static bool is_known_method(struct cursor method) {

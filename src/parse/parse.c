@@ -3,6 +3,7 @@
 
 #include "parse/dns.h"
 #include "parse/first_payload.h"
+#include "parse/http_part.h"
 
 void parse_facts(enum parse_kind kind, struct cursor bytes, union facts *out) {
 	memset(out, 0, sizeof out->query); /* all but an answer's records, which are many */
@@ -17,6 +18,8 @@ void parse_facts(enum parse_kind kind, struct cursor bytes, union facts *out) {
 	case PARSE_ANSWER:
 		out->answer.readable = dns_read_answer(bytes, &out->answer.answer);
 		break;
+	default:
+		http_part_read(kind, bytes, &out->http);
 	}
 }
 

@@ -62,6 +62,8 @@ static bool has_port(const struct endpoint *endpoint, const struct destination *
 }
 
 static bool has_address(const struct endpoint *endpoint, const struct address *address) {
+	if (!address->family) /* a proxy will choose it */
+		return !endpoint->allowed_ip_count;
 	enum address_class address_class = address_class_of(address);
 	if (address_class == ADDRESS_CLASS_NEVER)
 		return false;

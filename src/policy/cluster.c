@@ -3,6 +3,7 @@
 
 #include "policy/file.h"
 #include "policy/pool.h"
+#include "policy/proxies.h"
 #include "policy/schema.h"
 #include "policy/topology.h"
 #include "policy/uniqueness.h"
@@ -98,16 +99,13 @@ static bool read_host_and_port(const struct value *value, char host[HOST_SIZE], 
 }
 
 static void read_supervisor_endpoints(struct cluster_config *cluster, const struct value *map) {
-	const struct value *list = map_get(map, "supervisor_endpoints"),
-			   *proxy = map_get(map, "upstream_proxy");
+	const struct value *list = map_get(map, "supervisor_endpoints");
 	char **items = NULL, host[HOST_SIZE];
 	size_t count = 0;
 	uint16_t port;
 	for (size_t i = 0, n = read_list(list, "supervisor_endpoints", SUPERVISOR_ENDPOINTS); i < n; i++)
 		if (read_host_and_port(list_item(list, i), host, &port))
 			*APPEND(items, count) = must_copy(list_item(list, i)->text);
-	if (read_host_and_port(proxy, cluster->proxy_host, &cluster->proxy_port))
-		*APPEND(items, count) = must_copy(proxy->text);
 	cluster->supervisor_endpoints = must_grow(items, count, sizeof *items);
 }
 
@@ -176,6 +174,7 @@ void cluster_config_read(struct config *config, const char *folder, const struct
 	read_identities(cluster, map);
 	read_lifelines(cluster, map);
 	read_supervisor_endpoints(cluster, map);
+	proxy_read(config, map_get(map, "upstream_proxy"), true);
 	cluster->search_domains = find_search_domains();
 	cluster->empty_policy = must(policy_parse(NULL, 0, &(struct report){ 0 }));
 	read_networks(cluster, map);
@@ -235,14 +234,6 @@ bool matches_any(char *const *patterns, const char *text) {
 		if (fnmatch(*patterns, text, 0) == 0)
 			return true;
 	return false;
-}
-
-const char *upstream_proxy_at(const struct config *config, const struct sandbox_config *sandbox,
-                              uint16_t port) {
-	const struct cluster_config *cluster = config->cluster;
-	return cluster && sandbox->lifelines && *cluster->proxy_host && port == cluster->proxy_port
-	               ? cluster->proxy_host
-	               : NULL;
 }
 
 bool link_awaits_node(const struct config *config, const char *interface) {

@@ -16,8 +16,6 @@ struct cluster_config {
 	uint64_t poll_ms;
 	char **lifelines, **benign_secrets, **links; /* each ends with NULL */
 	char **supervisor_endpoints;                 /* likewise; the proxy is among them */
-	char proxy_host[HOST_SIZE];
-	uint16_t proxy_port;               /* 0 without an upstream proxy */
 	char **search_domains;             /* those that a pod's resolv.conf ends in; ends with NULL */
 	struct interface *dedicated_links; /* those of `links` that are governed even with no node on them */
 	size_t dedicated_link_count;
@@ -39,9 +37,6 @@ void cluster_clear_services(struct cluster_config *cluster);
 /* Whether a name, with or without a port, is SERVICE.NAMESPACE.svc or lies under that. */
 bool is_service_name(const char *name);
 bool matches_any(char *const *patterns, const char *text);
-/* The upstream proxy's host, if this is a supervisor and that is the proxy's port; or else NULL. */
-const char *upstream_proxy_at(const struct config *config, const struct sandbox_config *sandbox,
-                              uint16_t port);
 
 /* Whether this is one of the dedicated links, and has no node yet. */
 bool link_awaits_node(const struct config *config, const char *interface);

@@ -6,6 +6,7 @@
 #include "policy/file.h"
 #include "policy/pattern.h"
 #include "policy/pool.h"
+#include "policy/proxies.h"
 #include "policy/schema.h"
 #include "policy/topology.h"
 
@@ -215,7 +216,7 @@ static void read_metrics(struct config *config, const struct value *value) {
 static void read_root(struct config *config, const char *folder, const struct value *root) {
 	if (!read_keys(root, "the configuration",
 	               WORDS("state_dir", "socket", "policy_dir", "mode", "metrics", "wire_factor", "queue",
-	                     "marks", "flows_per_sandbox", "hook", "resolvers", "hosts", "budgets",
+	                     "marks", "flows_per_sandbox", "hook", "resolvers", "proxies", "hosts", "budgets",
 	                     "default_budget", "deny", "fleet", "pools", "etcd", "nodes", "bridges",
 	                     "sandboxes", "cluster"),
 	               NULL))
@@ -239,6 +240,7 @@ static void read_root(struct config *config, const char *folder, const struct va
 	}
 	read_hook(config, folder, map_get(root, "hook"));
 	read_resolvers(config, root);
+	proxies_read(config, map_get(root, "proxies"));
 	if (read_map(hosts, "hosts"))
 		EACH(entry, hosts->entries, hosts->count)
 			read_static_host(config, entry);
@@ -350,6 +352,7 @@ void config_free(struct config *config) {
 	free(config->budgets);
 	free(config->hosts);
 	free(config->resolvers);
+	free(config->proxies);
 	free(config->path);
 	free(config->state_dir);
 	free(config->socket);

@@ -100,6 +100,8 @@ struct config {
 	bool hook_warnings, hook_throttles; /* under `also` */
 	struct address *resolvers;
 	size_t resolver_count;
+	struct proxy_config *proxies;
+	size_t proxy_count;
 	struct static_host *hosts; /* an entry for each address */
 	size_t host_count;
 	struct budget *budgets;

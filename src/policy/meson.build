@@ -6,7 +6,7 @@ policy = declare_dependency(
   link_with: static_library('policy', 'bound.c', 'budget.c', 'uniqueness.c', 'cluster.c', 'config.c', 'coverage.c',
                             'deny.c', 'document.c', 'endpoint.c', 'field.c', 'file.c', 'middleware.c',
                             'names.c', 'number.c', 'overlap.c', 'pattern.c', 'policy.c', 'address_class.c', 'allow.c', 'report.c',
-                            'policy_cache.c', 'spelling.c', 'stray.c', 'topology.c',
+                            'policy_cache.c', 'proxies.c', 'spelling.c', 'stray.c', 'topology.c',
                             'pool.c', 'pool_part.c',
                             c_args: '-DPRESETS_FROM_LIBEXEC="@0@"'.format(presets_from_libexec),
                             dependencies: policy_needs),

@@ -73,7 +73,7 @@ void policy_free(struct policy *policy);
 
 struct destination {
 	const char *host;              /* NULL asks whether the policy allows the address itself */
-	const struct address *address; /* NULL leaves the address checks out */
+	const struct address *address; /* NULL leaves the address checks out; family 0 is a proxy's choice */
 	uint16_t port;
 	bool udp;
 	/* The address is the control node's. Only an endpoint that spells out its host may reach it. */

@@ -9,6 +9,7 @@
 #include "judge/pools.h"
 #include "judge/requests.h"
 #include "judge/resync.h"
+#include "store/proxied_row.h"
 
 _Static_assert((int)RECORD_SANDBOX == (int)TABLE_SANDBOXES && (int)RECORD_METER == (int)TABLE_METERS &&
                        (int)RECORD_BINDING == (int)TABLE_BINDINGS && (int)RECORD_FLOW == (int)TABLE_FLOWS &&
@@ -235,10 +236,10 @@ static json_t *row_of(const struct state *state, const struct record *record) {
 		return json_pack("[IsssI]", key, binding->place->sandbox->name, binding->name,
 		                 address_text(&binding->place->address).text, NUMBER(binding->expires_ms));
 	case RECORD_FLOW:
-		return json_pack("[IsssisiiI]", key, flow->sandbox->name, flow->host ? flow->host : "",
+		return json_pack("[IsssisiiIo]", key, flow->sandbox->name, flow->host ? flow->host : "",
 		                 address_text(&flow->tuple.source).text, flow->tuple.source_port,
 		                 address_text(&flow->tuple.destination).text, flow->tuple.destination_port,
-		                 flow->named, NUMBER(flow->judged_end));
+		                 flow->named, NUMBER(flow->judged_end), proxied_json(flow));
 	default:
 		return json_pack("[IsssIII]", key, stats->sandbox->name, stats->host,
 		                 address_text(&stats->address).text, NUMBER(stats->connections),
@@ -359,10 +360,11 @@ static bool load_flow(json_t *row, void *context) {
 	json_int_t key, judged_end;
 	const char *name, *host, *source, *destination;
 	int source_port, port, named;
+	json_t *proxied;
 	struct tuple tuple = { .protocol = IPPROTO_TCP };
 	if (!sandbox ||
-	    json_unpack(row, "[IsssisiiI]", &key, &name, &host, &source, &source_port, &destination, &port,
-	                &named, &judged_end) < 0 ||
+	    json_unpack(row, "[IsssisiiIo]", &key, &name, &host, &source, &source_port, &destination, &port,
+	                &named, &judged_end, &proxied) < 0 ||
 	    !address_parse(source, &tuple.source) || !address_parse(destination, &tuple.destination))
 		return false;
 	tuple.source_port = (uint16_t)source_port;
@@ -370,7 +372,7 @@ static bool load_flow(json_t *row, void *context) {
 	struct saved_flow *flow = saved_flow_add(saver->state, sandbox, &tuple, host);
 	flow->judged_end = (uint32_t)judged_end;
 	flow->named = named;
-	return loaded(saver, &flow->record, key);
+	return proxied_load(proxied, flow) && loaded(saver, &flow->record, key);
 }
 
 static bool load_host_stats(json_t *row, void *context) {

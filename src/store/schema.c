@@ -19,7 +19,7 @@ static const struct {
 	                             "mixed, pools, granted" },
 	[TABLE_BINDINGS] = { "bindings", "key INTEGER PRIMARY KEY, sandbox, name, address, expires_ms" },
 	[TABLE_FLOWS] = { "flows", "key INTEGER PRIMARY KEY, sandbox, host, source, source_port, address, "
-	                           "port, named, judged_end" },
+	                           "port, named, judged_end, proxied" },
 	[TABLE_HOST_STATS] = { "tallies", "key INTEGER PRIMARY KEY, sandbox, host, address, connections, "
 	                                  "bytes_out, bytes_in" },
 	[TABLE_FACTS] = { "facts", "key PRIMARY KEY, value" },

@@ -48,6 +48,10 @@ bool packet_parse(struct cursor bytes, size_t length, struct packet *out);
 /* The TCP connection that a segment is of, or that an ICMP error is about, as seen from the packet's side. */
 bool packet_connection(const struct packet *packet, struct tuple *out);
 
+static inline bool seq_before(uint32_t a, uint32_t b) {
+	return (int32_t)(a - b) < 0;
+}
+
 static inline bool packet_is_clean_syn(const struct packet *packet) {
 	return (packet->flags & (TH_SYN | TH_ACK | TH_RST | TH_FIN)) == TH_SYN;
 }

@@ -2,6 +2,7 @@ fuzzers = {
   'packet': wire,
   'stream': wire,
   'first_payload': parse,
+  'http_stream': [judge, parse],
   'dns_query': parse,
   'dns_answer': parse,
   'judge': declare_dependency(dependencies: [judge, parse], link_args: '-Wl,--wrap=file_read'),

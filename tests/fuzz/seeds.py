@@ -48,6 +48,14 @@ def first_payloads():
         yield b"\0\x14" + text
 
 
+def http_streams():
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n2;a=b\r\nab\r\n400\r\n" + bytes(1024) + b"\r\n0\r\nA: b\r\n\r\n"
+    yield b"\0\7\2CONNECT [2001:db8::1]:443 HTTP/1.1\r\nHost: [2001:db8::1]\r\n\r\n"
+    yield (b"\0\7\2POST http://example.com:80/ HTTP/1.1\r\n" + chunked +
+           b"PUT https://example.com HTTP/1.0\r\nContent-Length: 2\r\n\r\nab\r\n")
+    yield b"\1\7\2HTTP/1.1 407 No\r\n" + chunked + b"HTTP/1.0 200 OK\n\n"
+
+
 QUESTION = b"\3www\7Example\3com\0\0\1\0\1"
 
 
@@ -174,7 +182,7 @@ def tokens():
 TARGETS = {"packet": packets, "stream": streams, "first_payload": first_payloads, "dns_query": queries,
            "dns_answer": answers, "policy": policies, "config": configs,
            "judge": conversations, "grpc_message": grpc_messages,
-           "token": tokens}
+           "token": tokens, "http_stream": http_streams}
 
 for target, seeds in TARGETS.items():
     directory = pathlib.Path(sys.argv[1], target)

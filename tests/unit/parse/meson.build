@@ -1,4 +1,4 @@
-foreach name : ['first_payload', 'dns_query', 'dns_answer']
+foreach name : ['first_payload', 'http_part', 'dns_query', 'dns_answer']
   test('parse-' + name, executable('test-' + name, name + '.c', dependencies: [parse, cmocka]), suite: 'parse')
 endforeach
 
