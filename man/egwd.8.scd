@@ -83,7 +83,8 @@ These words appear in the configuration, in commands and in events.
 	To slow traffic so that it stays within a budget.
 
 *finding*
-	A report that a limit was exceeded. It stops nothing by itself.
+	A report that a limit was exceeded, or that traffic is unusual. It stops
+	nothing by itself.
 
 *quarantine*, *release*
 	To stop all that a sandbox sends, and to lift that.
@@ -140,13 +141,32 @@ policy is given as a file or by name; see POLICY NAMES in *egwd.yaml*(5).
 	selects a pending refusal, and *g* grants it for an hour. If the output is not
 	a terminal, prints one frame.
 
-*log* [*--follow*] [*--sandbox* _NAME_] [*--decision* *allow*|*deny*] [*--json*]
-	Shows the events that the daemon still has in memory. It keeps the last
-	2,048 of each of three kinds: refusals; other lookups, connections and
-	requests; and everything else. _NAME_ may be a sandbox, its alias, or a node
-	with all its sandboxes. *--follow* waits for more events, even across a
-	restart. If it falls behind, it prints *dropped_events* with the number that
-	it missed.
+*log* [*--follow*] [*--since* _TIME_] [*--sandbox* _NAME_] [*--host* _HOST_] [*--decision* *allow*|*deny*] [*--json*]
+	Shows events, oldest first: those saved in the last day, or within _TIME_
+	such as *30m* or *7d*. _NAME_ may be a sandbox, its alias, or a node with all
+	its sandboxes. _HOST_ may be a name, an address or a wildcard. It needs no
+	daemon. See HISTORY.
+
+	The daemon also keeps its latest events in memory: 2,048 each of refusals, of
+	other traffic, and of everything else. Without *--since*, *log* shows those
+	whatever their age. A user who cannot read the history sees only those.
+
+	*--follow* begins with the latest events, unless *--since* is given. It then
+	waits for more, even across a restart. If it falls behind, it prints
+	*dropped_events* with the number that it missed.
+
+*usage* [_NAME_] [*--since* _TIME_] [*--host* _HOST_] [*--json*]
+	Shows bytes sent and received, connections and refusals, for the last day or
+	for _TIME_. It lists each sandbox, or with _NAME_ each host of that sandbox.
+	*--host* picks one of those hosts. On a terminal it adds a chart of the bytes
+	sent. It needs no daemon, but it must be able to read *state_dir*. See
+	HISTORY.
+
+	The JSON has *sandboxes*, each with a *name* and, for _NAME_, with *hosts*.
+	It also has a *series*, with an entry for each step that had traffic. Each of
+	these has *bytes_out*, *bytes_in*, *connections* and *refusals*. A step
+	begins at its *time*, in Unix time, and lasts *step_seconds*. *since* is the
+	start of the first step that the answer covers.
 
 *check* [*--strict*] [_POLICY_...]
 	Validates the policies, or the configuration if you name none. Warns of keys
@@ -424,6 +444,86 @@ then make the bytes on the wire several times the bound; six times was measured
 on a virtual link. They carry no further data. On a physical link, *ethtool -K*
 _LINK_ *gro off* makes the count exact.
 
+# HISTORY
+
+The daemon records what each sandbox does with each host in _history.db_, in
+*state_dir*. It keeps the counts by the minute for a day, and by the hour for 90
+days. It keeps events for 90 days.
+
+Bytes are those of TCP connections, with their headers, so they are more than
+the payload that a budget counts. For a sandbox that only the request layer
+knows, they are those of its requests. Refusals include lookups, and in audit
+mode what would have been refused. A node's figures are for its own traffic.
+
+The daemon reads an open connection's counters twice a minute and as each minute
+ends. With more than 4,096 connections it reads them every five minutes, and
+spreads the bytes evenly over that time. The history lacks what an open
+connection sends while the daemon is down and for a second afterwards, and after
+a crash the counts that were not yet saved. Budgets lose none of that.
+
+The file takes at most 1 GiB. When it is full, the oldest counts of all
+sandboxes go first, and *usage* shows how far back its answer reaches. These
+limits keep one sandbox to a few percent of the file:
+
+- In a day, a sandbox may add 128 hosts, and after those 32 entries of its
+  policy, under which further hosts are counted. It may also add 32 hosts that
+  it was only refused. The rest is counted as *(other)*.
+- The file keeps a sandbox's last 4,096 events of each of three kinds: refusals,
+  other traffic, and everything else. Over all sandboxes it keeps 200,000 of
+  each of the first two kinds, and 100,000 of the third.
+- Of each of the first two kinds, the daemon saves 100 events a second for a
+  sandbox, after a burst of 2,500. *log* says when some were left out. The
+  daemon's standard output still has them.
+
+No verdict depends on the history. If it cannot be written, the daemon reports
+*history_failed* and goes on, and what happens meanwhile is not saved. It stops
+writing when the disk has less than 256 MiB free, or on a small disk an eighth,
+so that the store keeps its room. It moves a damaged file to
+_history.db.damaged_ and begins a new one. You may remove either file at any
+time.
+
+# DETECTORS
+
+Three detectors look for traffic that is allowed but unusual. Each raises a
+*finding* of its own *type*, which goes to the hook and stops nothing. They have
+no settings of their own.
+
+Each sandbox has a baseline of the hosts that it uses and how much it sends
+them. So has each policy, for all the sandboxes that have the same policy text.
+A baseline is learning until it has been in use for a day, and has seen traffic
+in 60 different minutes. While a sandbox's baseline is learning, its policy's
+stands in, so short-lived sandboxes are watched from their first connection. If
+both are learning, nothing is reported.
+
+*new_host*
+	The sandbox used a host that its baseline does not have. A host is not
+	reported once three sandboxes with that policy have used it. A sandbox
+	raises at most 10 of these findings an hour, after a burst of 10.
+
+	Some services use a new name for every job. So after eight names under one
+	wildcard, egwd treats them all as one host. Names that the policy does not
+	list, as in audit mode, are grouped by their parent domain in the same way.
+
+*high_rate*
+	Within ten minutes by the clock, the sandbox sent a host *sent_bytes*, which
+	is far more than *usual_bytes*. That is the most in such a period on earlier
+	days, and it fades by a sixteenth with each day of use. The limit is 20 times
+	the usual, or four times the usual plus 256 MiB if that is less, and never
+	under 64 MiB. A sixteenth of what was received is first taken off, for ACKs.
+	The finding comes at most once an hour for a sandbox and host.
+
+*fleet_new_host*
+	Within an hour, ten *sandboxes* began to use a host that was new to them, and
+	rare under their policies. *fleet* in *egwd.yaml*(5) can change that number,
+	and can also limit a host that is not new.
+
+A detector knows only what it has seen. It reports the first honest use of a
+rare host, and it learns as usual whatever happened on an earlier day. Budgets
+are what limit a sandbox.
+
+Baselines are saved in the history every five minutes and at a stop. egwd keeps
+65,536 of them, each with 256 hosts, and forgets the least used first.
+
 # STATUS
 
 *egwd status --json* gives *sandboxes* and *nodes*, which are lists, and
@@ -553,7 +653,8 @@ remedy. Payloads and URL queries are never logged.
 
 	*type* is *egress_budget*, or *fleet* with a count of *sandboxes*. *account*
 	is *flow_control* or *overhead* if the limit is that account's. *backstop*
-	marks packets behind an OpenShell supervisor.
+	marks packets behind an OpenShell supervisor. A finding of the DETECTORS has
+	another *type*, and a *reason* instead of a budget.
 
 	*withheld* is an amount that also holds traffic back, besides *used*. It is
 	either credit that was lost (see FAULTS), or spending that an edit may have
@@ -581,6 +682,9 @@ remedy. Payloads and URL queries are never logged.
 
 *store_failed*, *store_recovered*
 	With a *reason*.
+
+*history_failed*, *history_recovered*
+	The same for the history.
 
 *hook_failed*
 	The hook's *command* failed on an *alert*. *reason* is that of the last try.
@@ -942,6 +1046,9 @@ _/etc/egwd/egwd.yaml_
 
 _/var/lib/egwd/state.db_
 	State and evidence, in SQLite.
+
+_/var/lib/egwd/history.db_
+	Usage, events and baselines, in SQLite.
 
 _/run/egwd/control.sock_
 	Admits root and the daemon's own user and group. _middleware.sock_ and
