@@ -174,7 +174,7 @@ void status_put_counters(json_t *out, struct core *core) {
 	put_number(counters, "queue_overflows",
 	           core->enforcer.judge_queue.overflows + core->enforcer.lease_queue.overflows);
 	put_number(counters, "queue_drops",
-	           queue_drops(&core->enforcer.judge_queue) + queue_drops(&core->enforcer.lease_queue));
+	           core->enforcer.judge_queue.drops + core->enforcer.lease_queue.drops);
 	put_number(counters, "events_dropped", event_log_dropped(&core->log));
 	put_number(counters, "events_suppressed", state->events_suppressed);
 	put_number(counters, "rules_restored", core->enforcer.rules.restored);

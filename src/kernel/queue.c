@@ -8,7 +8,6 @@
 #include <errno.h>
 #include <libnetfilter_queue/libnetfilter_queue.h>
 #include <linux/netfilter.h>
-#include <linux/sock_diag.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -16,8 +15,9 @@ _Static_assert(QUEUE_DROP == NF_DROP && QUEUE_ACCEPT == NF_ACCEPT && QUEUE_REPEA
 
 #define ATTRIBUTES_SIZE 1024
 /*
- * Only root can read how many packets a full queue has dropped, while a socket tells its owner. So the socket
- * is the limit. The kernel doubles its size, and takes about a kilobyte for a small packet.
+ * Only root can read how many packets were dropped, so they are counted as gaps in the packets' numbers. A
+ * packet beyond the queue's length gets no number, so the socket must be the limit. The kernel doubles its
+ * size, and takes about a kilobyte for a small packet.
  */
 #define SOCKET_SIZE (32 * MIB)
 #define QUEUE_LENGTH (1 << 20)
@@ -86,6 +86,14 @@ static bool parse(const struct nlmsghdr *message, struct queued *out) {
 	return true;
 }
 
+static void count_gap(struct queue *queue, uint32_t id) {
+	int32_t ahead = (int32_t)(id - queue->last_id);
+	if (ahead <= 0)
+		return;
+	queue->drops += (uint32_t)ahead - 1;
+	queue->last_id = id;
+}
+
 size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]) {
 	struct iovec slots[QUEUE_BATCH];
 	struct mmsghdr datagrams[QUEUE_BATCH];
@@ -100,7 +108,7 @@ size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]
 	for (int i = 0; i < received; i++)
 		if (mnl_nlmsg_ok(slots[i].iov_base, (int)datagrams[i].msg_len) &&
 		    parse(slots[i].iov_base, &packets[count]))
-			count++;
+			count_gap(queue, packets[count++].id);
 	return count;
 }
 
@@ -155,14 +163,6 @@ void queue_flush(struct queue *queue) {
 	if (queue->verdicts_size && queue->socket)
 		mnl_socket_sendto(queue->socket, queue->verdicts, queue->verdicts_size);
 	queue->verdicts_size = 0;
-}
-
-uint64_t queue_drops(const struct queue *queue) {
-	uint32_t memory[SK_MEMINFO_VARS] = { 0 };
-	if (queue->socket)
-		getsockopt(mnl_socket_get_fd(queue->socket), SOL_SOCKET, SO_MEMINFO, memory,
-		           &(socklen_t){ sizeof memory });
-	return memory[SK_MEMINFO_DROPS];
 }
 
 /* The kernel lists a queue for as long as some program has it open. */

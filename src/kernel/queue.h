@@ -31,7 +31,9 @@ enum queue_verdict { QUEUE_DROP = 0, QUEUE_ACCEPT = 1, QUEUE_REPEAT = 4 };
 struct queue {
 	struct mnl_socket *socket;
 	uint16_t number;
+	uint32_t last_id;
 	uint64_t overflows;
+	uint64_t drops; /* packets that found no room, up to the last that was read */
 	size_t slot_size;
 	char *slots;
 	size_t verdicts_size;
@@ -54,7 +56,5 @@ void queue_split(struct queue *queue, uint32_t id);
 void queue_flush(struct queue *queue);
 bool queue_is_empty(const struct queue *queue);
 
-/* Packets that the kernel dropped because this queue's socket was full. */
-uint64_t queue_drops(const struct queue *queue);
 /* Whether any program in this network namespace has that queue open. */
 bool queue_is_taken(uint16_t number);

@@ -122,7 +122,8 @@ def test_a_healthy_nodes_doings_trip_nothing(cluster, demo):
     cluster.control.wait("egwd log --sandbox box1 --decision deny --json | grep '\"port\":8080'")
 
     # A machine that uses the node as its router is stopped by the filter that sandbox-node.sh installs.
-    cluster.box1.run("deploy=/mnt/deploy; . $deploy/kubernetes/sandbox-node.sh; filter_forwarding 192.0.2.65")
+    cluster.box1.run("deploy=/mnt/deploy; . $deploy/common.sh; . $deploy/kubernetes/sandbox-node.sh; "
+                     "filter_forwarding 192.0.2.65")
     watchdog = cluster.get("service/egress-watchdog")["spec"]["clusterIP"]
     for address, port in (watchdog, 50051), ("198.51.100.190", 80), ("203.0.113.99", 80):
         lan.ip(f"route add {address} via {BOX1_LAN}")

@@ -11,7 +11,7 @@ from lab.client import echoes, hello, offer
 from lab.host import wait_until
 from lab.kube import reaches, supervised
 from lab.policies import budget
-from lab.servers import HTTPBIN, SINK
+from lab.servers import ELSEWHERE, PROXY, SINK
 
 WEB = supervised("allowed.example.com:443")
 
@@ -42,26 +42,32 @@ def test_its_own_calls_work_under_a_budget(kube):
     assert not reaches(supervisor, "httpbin.org")
 
 
-@pytest.mark.parametrize("proxy", ["sink.example.com", SINK[4]])
-def test_an_upstream_proxy_works_under_a_budget(kube, proxy):
+@pytest.mark.parametrize("proxy", ["proxy.example.com", PROXY[4]])
+def test_an_upstream_proxy_leads_only_to_allowed_hosts(kube, proxy):
     """OpenShell asks the proxy for an address that it has looked up, or on request for the name."""
-    def connect(target):
-        return f"CONNECT {target}:443 HTTP/1.1\r\nHost: {target}:443\r\n\r\n".encode()
-    limit, sink, other = 100_000, kube.sink(3128, echo=True), kube.sink()
+    def tunnel(target):
+        sock = supervisor.connect(proxy, 3128, timeout=3)
+        sock.sendall(f"CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n\r\n".encode())
+        return sock, int(sock.recv(4096).split()[1])
+    limit, sink, unlisted = 100_000, kube.sink(), kube.sink(addresses=[ELSEWHERE[4]])
+    squid = kube.serve_proxy()
     policy = supervised("allowed.example.com:443", "sink.example.com:9000",
-                        budget("**", bytes_per_hour=limit))
+                        budget("sink.example.com", bytes_per_hour=limit))
     identity, supervisor = running(kube, policy, upstream_proxy=f"{proxy}:3128")
-    for target in HTTPBIN[4], "allowed.example.com":
-        assert echoes(supervisor.connect(proxy, 3128), connect(target))
-    offer(supervisor, "sink.example.com", 9000, connect(HTTPBIN[4]))
-    assert other.settled() == 0
+    assert [tunnel(f"{host}:9000")[1] for host in (ELSEWHERE[4], "unlisted.example.com")] == [403, 403]
+    for count, host in enumerate([supervisor.resolve("sink.example.com")[0], "sink.example.com"], 1):
+        sock, status = tunnel(f"{host}:9000")
+        assert status == 200
+        sock.sendall(bytes(1000))
+        sink.wait_received(count * 1000)
     with contextlib.suppress(OSError):
-        supervisor.connect(proxy, 3128, timeout=3).sendall(connect(HTTPBIN[4]) + bytes(8 << 20))
-    received = sink.settled(at_least=1000)
+        sock.sendall(bytes(8 << 20))
+    received = sink.settled(at_least=limit // 2)
     assert received <= 2 * limit
     kube.egwd("quarantine", identity)
-    offer(supervisor, SINK[4], 3128, connect(HTTPBIN[4]))
-    assert sink.settled() == received
+    offer(supervisor, PROXY[4], 3128, b"CONNECT sink.example.com:9000 HTTP/1.1\r\n\r\nsecret")
+    assert len(sink.connections) == 2 and not unlisted.connections
+    assert all("sink" in target or SINK[4] in target for _, target, _ in squid.requests())
 
 
 def test_a_lifeline_outside_the_cluster_is_warned_of(lab):

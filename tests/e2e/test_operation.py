@@ -106,3 +106,10 @@ def test_meson_install(tmp_path):
     assert settings["Type"].startswith("notify") and "ExecReload" in settings
     installed = tmp_path / settings["ExecStart"].split()[0].lstrip("/")
     assert subprocess.check_output([installed, "--version"], text=True) == egwd("--version").stdout
+
+
+def test_the_rules_need_no_list_of_protocols_or_services(lab):
+    """A minimal system has neither file."""
+    for name in "protocols", "services":
+        lab.control.run("sh", "-c", f"[ ! -e /etc/{name} ] || mount -n --bind /dev/null /etc/{name}")
+    assert "hello" in lab.start().curl("https://allowed.example.com/").stdout

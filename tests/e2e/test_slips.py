@@ -140,8 +140,8 @@ def test_sockets_come_back(lab, slip):
     slip(folder)
     assert "in its place" not in lab.egwd("quarantine", "agent-1").stderr
     assert_shut(lab, agent)
-    wait_until(lambda: all(map(answers, modes)), "the three sockets")
-    assert len(modes) == 3 and modes == {path: path.stat().st_mode for path in folder.iterdir()}
+    wait_until(lambda: all(map(answers, modes)), "the sockets")
+    assert len(modes) > 3 and modes == {path: path.stat().st_mode for path in folder.iterdir()}
 
 
 def test_file_in_the_place_of_the_socket_is_left_alone(lab, agent):
@@ -244,6 +244,7 @@ def test_read_only_disk_is_named(lab, own_disk, holding):
 
 def test_disk_with_no_room_for_another_file_is_named(lab, own_disk, agent):
     lab.daemon.stop()
+    lab.control.run("sh", "-c", f"rm {lab.state_dir}/history.db*")
     lab.control.run("mount", "-n", "-o", "remount,nr_inodes=2", lab.state_dir)
     assert "No space left" in lab.egwd("run", check=False).stderr
 
