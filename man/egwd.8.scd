@@ -244,7 +244,8 @@ reboot or a flush of the rules comes first.
 	forbidden end, the others go on, and no spending is given back. Its place,
 	addresses and *deny* list stay unless you give new ones; *--deny ''* empties
 	the list. After an error, the old policy stays. If you give a place and
-	addresses, a sandbox that is not attached yet is added.
+	addresses, a sandbox that is not attached yet is added. *egwd-exec*(8) says
+	what this does to an exec.
 
 *detach* _NAME_
 	Removes an attached sandbox. egwd keeps its spending and bindings for a day,
@@ -635,10 +636,15 @@ remedy. Payloads and URL queries are never logged.
 *dns*
 	A query, with its numeric *type*.
 
-*flow*, *flow_end*
+*flow*, *flow_progress*, *flow_end*
 	A connection was admitted or refused; *ech* is true if its hello had that
 	extension, and *nameless* if its stream gave no name to judge it by. Its end
-	has *bytes_out* and *bytes_in*.
+	has *bytes_out* and *bytes_in*, with headers, and *payload_out*, which is
+	*bytes_out* less the usual headers of each packet.
+
+	*flow_progress* gives the same totals for an open connection that has sent
+	64 KiB more, at most once in 10 seconds. In both, *payload_ms* is the time
+	over which the payload since the last such event left.
 
 *request*
 	A decision of the request layer, with *method*, *path*, *request_bytes* and

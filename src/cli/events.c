@@ -135,7 +135,7 @@ static void say_details(FILE *to, const json_t *event) {
 			say(to, "(%s)", get_text(event, "reason_code"));
 		if (*get_text(event, "hint"))
 			say(to, "hint: %s", get_text(event, "hint"));
-	} else if (is(event, "flow_end")) {
+	} else if (is(event, "flow_end") || is(event, "flow_progress")) {
 		say_peer(to, event);
 		say(to, "%s sent, %s received", size_text(get_number(event, "bytes_out")).text,
 		    size_text(get_number(event, "bytes_in")).text);
@@ -162,8 +162,8 @@ static void choose_verb(struct event_words *words, const json_t *event) {
 		bool audit = json_is_true(json_object_get(event, "audit"));
 		words->verb = !denied ? "allow" : audit ? "would deny" : "deny";
 		words->style = !denied ? GOOD : audit ? WARY : BAD;
-	} else if (is(event, "flow_end")) {
-		words->verb = "end";
+	} else if (is(event, "flow_end") || is(event, "flow_progress")) {
+		words->verb = is(event, "flow_end") ? "end" : "so far";
 	} else if (json_object_get(event, "limit") || is(event, "finding")) {
 		words->verb = is(event, "budget_warning") ? "warning" : words->verb;
 		words->style = WARY;

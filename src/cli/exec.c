@@ -5,20 +5,18 @@
 #include "control/client.h"
 #include "exec/network.h"
 #include "exec/sudo_user.h"
-#include "judge/state.h"
-#include "learn/observed.h"
+#include "judge/progress.h"
+#include "learn/draft.h"
+#include "learn/save.h"
 
 #include <errno.h>
-#include <fcntl.h>
 #include <inttypes.h>
-#include <libgen.h>
 #include <poll.h>
 #include <sched.h>
 #include <signal.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
 #include <sys/signalfd.h>
-#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -28,7 +26,6 @@ enum { EXIT_NOT_STARTED = 125, EXIT_CANNOT_RUN, EXIT_NOT_FOUND };
 #define LINGER_QUIET_MS SECOND_MS
 #define LINGER_MS (30 * SECOND_MS)
 #define SUMMARY_LINES 20
-#define DRAFTS_BESIDE 1000
 
 struct run {
 	struct exec_network exec_network;
@@ -41,11 +38,13 @@ struct run {
 	char line[64 * KIB];
 	size_t filled;
 	bool ready;
+	bool replaced; /* its policy, which ends any learning */
 	uint64_t open_flows, moved_bytes;
 };
 
 static void take_event(struct run *run, json_t *event) {
 	run->ready |= strcmp(get_text(event, "event"), "ready") == 0;
+	run->replaced |= json_is_true(json_object_get(event, "replaced"));
 	notices_take(&run->notices, event, boot_clock_ms());
 	observed_add(event, &run->observed);
 }
@@ -149,8 +148,11 @@ static void linger(struct run *run) {
 
 static void take_last_counts(const struct connection *connection, void *context) {
 	struct run *run = context;
+	/* The uplink's TCP has no timestamps. */
+	uint64_t payload =
+		payload_within(&connection->tuple, connection->bytes_out, connection->packets_out, false);
 	observed_end_flow(&run->observed, run->instance.name, &connection->tuple, connection->bytes_out,
-	                  connection->bytes_in);
+	                  connection->bytes_in, payload);
 }
 
 static void finish(struct run *run) {
@@ -182,79 +184,35 @@ static void summarize(const struct run *run) {
 	notices_summarize(&run->notices);
 }
 
-static bool holds_something(const char *path) {
-	struct stat status;
-	return stat(path, &status) == 0 && S_ISREG(status.st_mode) && status.st_size > 0;
-}
-
-/* A file may have been edited by hand, so a new policy goes beside it: OUT.new, then OUT.new2 and so on. */
-static char *free_name(const char *path) {
-	char *name = must_copy(path);
-	for (unsigned n = 1; n <= DRAFTS_BESIDE && holds_something(name); n++) {
-		free(name);
-		name = n == 1 ? must_format("%s.new", path) : must_format("%s.new%u", path, n);
-	}
-	return name;
+static bool is_stdout(const char *out) {
+	return strcmp(out, "-") == 0 || strcmp(out, "/dev/stdout") == 0;
 }
 
 /* Before the work is done, and as the user. */
 static bool may_write(const struct run *run, const char *out) {
 	int status;
 	pid_t pid = fork();
-	if (!pid) {
-		if (!sudo_user_become(&run->sudo_user))
-			_exit(EXIT_FAILURE);
-		AUTO_FREE char *path = free_name(out);
-		AUTO_FREE char *copy = must_copy(path);
-		bool writable =
-			access(path, W_OK) == 0 || (errno == ENOENT && access(dirname(copy), W_OK) == 0);
-		_exit(writable ? 0 : fail("%s: %m\n  fix: give --learn a file that you may write", path));
-	}
+	if (!pid)
+		_exit(!sudo_user_become(&run->sudo_user) || !save_is_possible(out));
 	return pid > 0 && waitpid(pid, &status, 0) == pid && status == 0;
-}
-
-/* Never writes to a file that holds something. Returns 0 or an errno. */
-static int write_new(const char *path, const char *text) {
-	AUTO_FD int fd = open(path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0666);
-	struct stat status;
-	if (fd < 0 || fstat(fd, &status) < 0)
-		return errno;
-	bool regular = S_ISREG(status.st_mode);
-	if (regular && status.st_size)
-		return EEXIST;
-	signal(SIGXFSZ, SIG_IGN);
-	if (dprintf(fd, "%s", text) >= 0 && (!regular || fsync(fd) == 0))
-		return 0;
-	int error = errno;
-	/* The first part of a policy would allow its hosts without their budgets. */
-	if (regular && ftruncate(fd, 0) < 0)
-		fail("%s is cut short; remove it", path);
-	return error;
 }
 
 /* As the user, since the command may have put a link in the file's place. */
 static bool write_policy(const struct run *run, const char *out, bool command_failed) {
-	AUTO_FREE char *text = NULL;
-	size_t size;
-	FILE *draft = must(open_memstream(&text, &size));
-	size_t hosts = draft_policy(&run->observed, draft);
-	fclose(draft);
-	if (strcmp(out, "-") == 0 || strcmp(out, "/dev/stdout") == 0)
-		return fputs(text, stdout) >= 0 && fflush(stdout) == 0;
-	bool as_user = sudo_user_become(&run->sudo_user);
-	if (!hosts && (command_failed || holds_something(out))) {
-		fail("nothing was written to %s", out);
+	/* It would put back the hosts that were taken out, and make every grant last. */
+	if (run->replaced) {
+		fail("nothing was written to %s, since a new policy ended the learning", out);
 		return true;
 	}
-	AUTO_FREE char *path = free_name(out);
-	int error = as_user ? write_new(path, text) : EPERM;
-	if (error)
-		fail("%s: %s; here is the policy instead\n%s", path, strerror(error), text);
-	else if (strcmp(path, out) == 0)
-		fail("wrote %s", path);
-	else
-		fail("wrote %s, and left %s as it was; compare the two", path, out);
-	return !error;
+	if (is_stdout(out) || !sudo_user_become(&run->sudo_user)) {
+		AUTO_FREE char *text = draft_policy(&run->observed);
+		return fputs(text, is_stdout(out) ? stdout : stderr) >= 0 && fflush(stdout) == 0 &&
+		       is_stdout(out);
+	}
+	if (observed_reached_any(&run->observed) || (!command_failed && !save_holds_something(out)))
+		return save_policy(&run->observed, out);
+	fail("nothing was written to %s", out);
+	return true;
 }
 
 /* A shell tells a command that was interrupted from one that exited with 130. */
@@ -278,7 +236,7 @@ static bool check_arguments(const struct arguments *arguments, struct run *run) 
 	return (!arguments->name ||
 	        instance_name_is_sound(arguments->name, &(struct report){ .to = stderr })) &&
 	       sudo_user_find(&run->sudo_user) &&
-	       (!out || strcmp(out, "-") == 0 || geteuid() != 0 || may_write(run, out));
+	       (!out || is_stdout(out) || geteuid() != 0 || may_write(run, out));
 }
 
 static bool start(struct run *run, const char *name) {

@@ -1,8 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/cli.h"
 #include "learn/capture.h"
-#include "learn/observed.h"
+#include "learn/draft.h"
 #include "learn/replay.h"
+#include "learn/save.h"
 #include "policy/report.h"
 
 #include <ctype.h>
@@ -90,13 +91,25 @@ static bool read_input(struct reading *reading, const char *path) {
 	return whole;
 }
 
+static int write_policy(const struct observed *observed, const char *into) {
+	bool reached = observed_reached_any(observed);
+	if (into)
+		return reached ? !save_policy(observed, into)
+		               : fail("no connection passed, so nothing was written to %s", into);
+	AUTO_FREE char *text = draft_policy(observed);
+	fputs(text, stdout);
+	return !reached;
+}
+
 int command_learn(const struct arguments *arguments) {
 	struct reading reading = { .sandbox = arguments->sandbox, .report.to = stderr };
+	if (arguments->into && !save_is_possible(arguments->into))
+		return EXIT_USAGE;
 	bool good = arguments->operand_count || read_input(&reading, "-");
 	EACH(path, arguments->operands, arguments->operand_count)
 		good = good && read_input(&reading, *path);
 	observed_finish(&reading.observed);
-	int status = good ? !draft_policy(&reading.observed, stdout) : EXIT_USAGE;
+	int status = good ? write_policy(&reading.observed, arguments->into) : EXIT_USAGE;
 	observed_free(&reading.observed);
 	return status;
 }

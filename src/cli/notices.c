@@ -138,6 +138,8 @@ void notices_take(struct notices *notices, const json_t *event, uint64_t now_ms)
 		take_quarantine(notices, "quarantined", get_text(event, "reason"));
 	else if (is(event, "release"))
 		take_release(notices, event);
+	else if (is(event, "attach") && !notices->quiet)
+		say("egwd: now enforcing a new policy, from %s", get_text(event, "by"));
 	else if (is(event, "throttle") || is(event, "finding"))
 		take_warning(notices, event, now_ms);
 	else if (refused && (is(event, "dns") || is(event, "flow")) && !notices->quarantine)

@@ -45,8 +45,18 @@ static void route_by_name(struct arguments *arguments, const char *name) {
 	arguments->config = arguments->exec_config = must_copy(path);
 }
 
+/* A new sandbox is the daemon's, and a question about the configuration or a policy is nobody's. */
+static bool rules_out_exec(const struct arguments *arguments) {
+	if (strcmp(arguments->command, "attach") == 0)
+		return !arguments->replace || arguments->node || arguments->interface;
+	return arguments->policy_count || arguments->pool ||
+	       (strcmp(arguments->command, "bound") == 0 && !arguments->operand_count);
+}
+
 int route_command(struct arguments *arguments) {
-	const char *name = arguments->operand_count ? arguments->operands[0] : arguments->sandbox;
+	const char *name = arguments->sandbox ?: arguments->operand_count ? arguments->operands[0] : NULL;
+	if (rules_out_exec(arguments))
+		return EXIT_SUCCESS;
 	if (name) {
 		route_by_name(arguments, name);
 		return EXIT_SUCCESS;

@@ -3,10 +3,15 @@
 
 const char *event_name(enum event_kind kind) {
 	static const char *const names[] = {
-		[EVENT_DNS] = "dns",           [EVENT_FLOW] = "flow",
-		[EVENT_FLOW_END] = "flow_end", [EVENT_FINDING] = "finding",
-		[EVENT_THROTTLE] = "throttle", [EVENT_WARNING] = "budget_warning",
-		[EVENT_FLEET] = "finding",     [EVENT_TRIPWIRE] = "tripwire",
+		[EVENT_DNS] = "dns",
+		[EVENT_FLOW] = "flow",
+		[EVENT_FLOW_END] = "flow_end",
+		[EVENT_FINDING] = "finding",
+		[EVENT_THROTTLE] = "throttle",
+		[EVENT_WARNING] = "budget_warning",
+		[EVENT_FLEET] = "finding",
+		[EVENT_TRIPWIRE] = "tripwire",
+		[EVENT_FLOW_PROGRESS] = "flow_progress",
 		[EVENT_UNUSUAL] = "finding",
 	};
 	return names[kind];
@@ -114,9 +119,11 @@ struct event_line event_of(const struct event *event, double ts) {
 		add_overrun(&line, event);
 	} else if (event->kind == EVENT_UNUSUAL) {
 		add_unusual(&line, event);
-	} else if (event->kind == EVENT_FLOW_END) {
+	} else if (event->kind == EVENT_FLOW_END || event->kind == EVENT_FLOW_PROGRESS) {
 		line_number(&line, "bytes_out", event->bytes_out);
 		line_number(&line, "bytes_in", event->bytes_in);
+		line_number(&line, "payload_out", event->payload_out);
+		line_number(&line, "payload_ms", event->payload_ms);
 	} else {
 		line_text(&line, "decision", event->refusal ? "deny" : "allow");
 		line_text(&line, "reason_code", reason_code(event->refusal));

@@ -73,6 +73,7 @@ static enum weight weight_of(const struct event *event) {
 	case EVENT_DNS:
 	case EVENT_FLOW:
 	case EVENT_FLOW_END:
+	case EVENT_FLOW_PROGRESS:
 		return event->refusal ? WEIGHT_REFUSAL : WEIGHT_TRAFFIC;
 	case EVENT_WARNING:
 	case EVENT_THROTTLE:

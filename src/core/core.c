@@ -65,9 +65,11 @@ char *core_load(struct core *core) {
 	if (fault)
 		return fault;
 	fault = saver_load(&core->saver);
-	/* One that no longer fits the configuration stays out, and so has no egress. */
-	additions_extend(&core->saver, core->saver.attachments, core->config,
-	                 &(struct report){ .to = stderr });
+	/* One that no longer fits the configuration stays out, and so has no egress. An exec brings its own.
+	 */
+	if (!core->config->of_exec)
+		additions_extend(&core->saver, core->saver.attachments, core->config,
+		                 &(struct report){ .to = stderr });
 	state_configure(&core->state, core->config);
 	return fault;
 }

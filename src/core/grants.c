@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "core/grants.h"
 
+#include "base/name.h"
 #include "core/status.h"
 #include "enforce/tracking.h"
 #include "judge/containment.h"
@@ -92,6 +93,9 @@ static char *obstacle_to(const struct core *core, const struct sandbox *sandbox,
 		return must_copy("no sandbox may reach that address");
 	if (port_is_control_plane(terms->port) || terms->port == DNS_PORT)
 		return must_format("no grant opens port %u", terms->port);
+	if (core->config->of_exec && name_is_loopback(terms->host) && !terms->bytes)
+		return must_copy("an exec opens ports on loopback only as it starts\n  fix: add the port to "
+		                 "its policy, and run it again");
 	if (sandbox_is_closed(sandbox->config))
 		return must_format("%s is closed\n  fix: mend its policy first", sandbox->name);
 	if (!sandbox->config && !(sandbox->requests && terms->bytes))

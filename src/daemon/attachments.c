@@ -38,7 +38,11 @@ static bool complete(struct core *core, struct call *call) {
 	const struct sandbox *sandbox = sandbox_named(&core->state, call_subject(call));
 	bool replace = json_is_true(json_object_get(request, "replace"));
 	bool placed = json_object_get(request, "node") || json_object_get(request, "interface");
-	if (!json_array_size(json_object_get(request, "policies")) && !core->config->audit)
+	bool has_policy = json_array_size(json_object_get(request, "policies"));
+	if (core->config->of_exec &&
+	    (!replace || !has_policy || placed || json_object_get(request, "addresses")))
+		call_finish(call, EXIT_USAGE, "an exec takes only --replace, with --policy and any --deny");
+	else if (!has_policy && !core->config->audit)
 		call_finish(call, EXIT_USAGE,
 		            "attach needs --policy, unless the configuration has `mode: audit`");
 	else if (old && !replace && sandbox && sandbox->config)
@@ -85,7 +89,11 @@ void serve_attach(struct core *core, struct call *call) {
 	struct sandbox *replaced = json_is_true(json_object_get(call->request, "replace"))
 	                                   ? take_out(core, &change, call_subject(call))
 	                                   : NULL;
+	/* A new policy ends an exec's learning. */
+	bool audit = core->config->audit;
+	core->config->audit &= !core->config->of_exec;
 	const struct sandbox_config *config = add_attachment(core->config, call->request, false, &report);
+	core->config->audit |= audit && !config;
 	const struct sandbox_config *in_force = config;
 	if (!config && replaced)
 		in_force =

@@ -11,6 +11,7 @@
 #include "daemon/parser.h"
 
 struct daemon {
+	json_t *exec_request; /* what attached the sandbox of an `egwd exec`, or NULL */
 	struct core core;
 	struct recorder recorder;
 	struct parser_process parser;
@@ -20,6 +21,6 @@ struct daemon {
 };
 
 /* run.c. Takes the configuration. */
-int daemon_run(struct config *config);
+int daemon_run(struct config *config, json_t *exec_request);
 /* commands.c */
 void daemon_serve(struct daemon *daemon, struct call *call);

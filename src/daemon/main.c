@@ -9,9 +9,9 @@ int main(int argc, char **argv) {
 		return EXIT_USAGE;
 	}
 	struct config *config = config_load_closing(argv[1], &(struct report){ .to = stderr });
+	AUTO_JSON json_t *request = argc == 3 ? json_load_file(argv[2], 0, NULL) : NULL;
 	if (config && argc == 3) {
 		/* `egwd exec` has checked it, and has shown its warnings. */
-		AUTO_JSON json_t *request = json_load_file(argv[2], 0, NULL);
 		config->of_exec = true;
 		address_parse(get_text(request, "caller"), &config->caller);
 		if (!add_attachment(config, request, false, &(struct report){ 0 })) {
@@ -19,5 +19,5 @@ int main(int argc, char **argv) {
 			return fail("cannot attach the sandbox in %s", argv[2]);
 		}
 	}
-	return config ? daemon_run(config) : EXIT_USAGE;
+	return config ? daemon_run(config, request) : EXIT_USAGE;
 }

@@ -56,6 +56,13 @@ static void begin(struct reload *reload) {
 
 static void check_fixed(const struct config *old, const struct config *new, struct report *report) {
 	const char *key = NULL;
+	/* Its command may have written to the policy's files. */
+	if (old->of_exec) {
+		fputs("error: an exec reads no file again\n  fix: use `egwd attach NAME --replace`\n",
+		      report->to);
+		report->errors++;
+		return;
+	}
 	if (strcmp(old->state_dir, new->state_dir) != 0)
 		key = "state_dir";
 	else if (strcmp(old->socket, new->socket) != 0)

@@ -256,7 +256,11 @@ static int load(struct daemon *daemon) {
 	if (fault)
 		return fail("%s", fault);
 	recorder_open(&daemon->recorder, &daemon->core);
-	attachments_read_again(&daemon->core);
+	if (daemon->exec_request)
+		saver_set_attachment(&daemon->core.saver, get_text(daemon->exec_request, "name"),
+		                     json_incref(daemon->exec_request));
+	else
+		attachments_read_again(&daemon->core);
 	daemon->parser.log = &daemon->core.log;
 	daemon->core.state.parser = parser_of(&daemon->parser);
 	fault = parser_start(&daemon->parser);
@@ -321,7 +325,7 @@ static int stop(struct core *core) {
 	return saved ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
-int daemon_run(struct config *config) {
+int daemon_run(struct config *config, json_t *exec_request) {
 	AUTO_FREE struct daemon *daemon = must_alloc(sizeof *daemon);
 	sigset_t handled;
 	sigemptyset(&handled);
@@ -333,6 +337,7 @@ int daemon_run(struct config *config) {
 	signal(SIGCHLD, SIG_DFL);
 	mallopt(M_ARENA_MAX, 1); /* so that flows can use the room that reading a configuration leaves */
 
+	daemon->exec_request = exec_request;
 	core_init(&daemon->core, config);
 	int status = start(daemon);
 	if (!status) {

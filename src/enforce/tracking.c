@@ -3,6 +3,7 @@
 
 #include "base/marks.h"
 #include "judge/containment.h"
+#include "judge/progress.h"
 
 #include <errno.h>
 
@@ -25,9 +26,13 @@ void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue
 }
 
 static void take_counters(struct enforcer *enforcer, struct flow *flow, const struct connection *connection) {
-	if (connection->counted)
-		flow_count(enforcer->state, flow, connection->bytes_out, connection->bytes_in,
-		           connection->packets_in);
+	if (!connection->counted)
+		return;
+	flow_count(enforcer->state, flow, connection->bytes_out, connection->bytes_in,
+	           connection->packets_in);
+	progress_note(enforcer->state, flow,
+	              payload_within(&flow->tuple, connection->bytes_out, connection->packets_out,
+	                             !flow->no_timestamps));
 }
 
 int tracking_find(struct enforcer *enforcer, const struct tuple *tuple, struct connection *connection) {

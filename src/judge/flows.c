@@ -8,6 +8,7 @@
 #include "judge/flow_queue.h"
 #include "judge/groups.h"
 #include "judge/host_stats.h"
+#include "judge/progress.h"
 #include "judge/proxied.h"
 #include "judge/slots.h"
 
@@ -189,19 +190,17 @@ static void end_half_close(struct flow *flow) {
 static void report_end(struct state *state, const struct flow *flow) {
 	flow->stats->connections++;
 	add_to_host_stats(state, flow, flow->bytes_out, flow->bytes_in);
-	announce(state, &(struct event){ .kind = EVENT_FLOW_END,
-	                                 .sandbox = flow->sandbox,
-	                                 .host = flow->host,
-	                                 .tuple = &flow->tuple,
-	                                 .bytes_out = flow->bytes_out,
-	                                 .bytes_in = flow->bytes_in });
+	const struct event event = progress_event(state, flow, EVENT_FLOW_END);
+	announce(state, &event);
 }
 
 void flow_change_host(struct state *state, struct flow *flow, const char *host) {
 	report_end(state, flow);
 	flow->earlier_out += flow->bytes_out;
 	flow->earlier_in += flow->bytes_in;
-	flow->bytes_out = flow->bytes_in = 0;
+	flow->earlier_payload += flow->payload_out;
+	flow->bytes_out = flow->bytes_in = flow->payload_out = flow->payload_told = 0;
+	flow->untold_since_ms = state->now_ms;
 	free(flow->host);
 	flow->host = must_copy(host);
 	flow->stats = host_stats_get(flow->sandbox, host, &flow->tuple.destination);

@@ -62,12 +62,14 @@ struct flow {
 	uint64_t earlier_out, earlier_in; /* bytes for the hosts that it had before, behind a proxy */
 	uint64_t bytes_when_kept;         /* both ways, when its half-closed entry was last given more time */
 	uint64_t counted_ms;              /* when those were read */
-	uint64_t since_ms;                /* in this state */
-	uint32_t judged_end;              /* the sequence number after the bytes that it was admitted on */
+	uint64_t payload_out, earlier_payload, payload_told, untold_since_ms; /* see progress.h */
+	uint64_t since_ms;                                                    /* in this state */
+	uint32_t judged_end; /* the sequence number after the bytes that it was admitted on */
 	uint16_t wheel_slot;
 	uint8_t looks_skipped;
-	bool routine;    /* nothing asked for its next look */
-	bool taken_over; /* and not counted since; an earlier daemon has put its bytes in the history */
+	bool no_timestamps; /* its SYN-ACK had none */
+	bool routine;       /* nothing asked for its next look */
+	bool taken_over;    /* and not counted since; an earlier daemon has put its bytes in the history */
 	enum flow_state state;
 	bool named, unanswered, half_closed, closed, mark_due, lifeline, probed;
 };

@@ -5,7 +5,7 @@ judge = declare_dependency(
                             'containment.c', 'departures.c', 'dns.c', 'dns_reply.c',
                             'events.c', 'exchanges.c', 'facts.c', 'fleet.c',
                             'flow_queue.c', 'flows.c', 'grants.c', 'history.c', 'judge.c', 'leases.c', 'ledger.c', 'membership.c',
-                            'meters.c', 'new_pods.c', 'overruns.c', 'pace.c', 'recent.c', 'refusal.c', 'requests.c',
+                            'meters.c', 'new_pods.c', 'overruns.c', 'pace.c', 'progress.c', 'recent.c', 'refusal.c', 'requests.c',
                             'resync.c', 'slots.c', 'usage.c', 'host_stats.c', 'tcp.c',
                             'http_stream.c', 'proxied.c', 'proxy.c', 'unacked.c', 'pending.c', 'state.c', 'info.c', 'throttles.c',
                             'groups.c', 'pools.c', 'sharing.c',

@@ -120,6 +120,7 @@ enum event_kind {
 	EVENT_DNS,
 	EVENT_FLOW,
 	EVENT_FLOW_END,
+	EVENT_FLOW_PROGRESS,
 	EVENT_FINDING,
 	EVENT_THROTTLE,
 	EVENT_WARNING,
@@ -153,6 +154,7 @@ struct event {
 	bool audit;         /* the refusal was only reported */
 	uint64_t sandboxes; /* in a crowd */
 	uint64_t bytes_out, bytes_in;
+	uint64_t payload_out, payload_ms; /* in all; and over how long its growth since the last event came */
 	const struct overrun *overrun;
 	enum unusual { UNUSUAL_HOST, UNUSUAL_RATE, UNUSUAL_FLEET_HOST } unusual;
 	uint64_t usual_bytes;

@@ -308,6 +308,7 @@ void note_syn_ack(const struct packet_context *ctx) {
 	if (!handshake || ctx->flow->state == FLOW_ADMITTED ||
 	    (packet->flags & (TH_SYN | TH_ACK)) != (TH_SYN | TH_ACK))
 		return;
+	ctx->flow->no_timestamps = !packet->options.has_timestamp;
 	handshake->agreed = packet->ack == handshake->stream.first_seq;
 	handshake->syn_ack_size = MAX(handshake->syn_ack_size, packet->length);
 }

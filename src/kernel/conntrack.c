@@ -110,6 +110,7 @@ static void read_connection(const struct nlmsghdr *message, void *out) {
 		.bytes_out = nfct_get_attr_u64(entry, ATTR_ORIG_COUNTER_BYTES),
 		.bytes_in = nfct_get_attr_u64(entry, ATTR_REPL_COUNTER_BYTES),
 		.packets_in = nfct_get_attr_u64(entry, ATTR_REPL_COUNTER_PACKETS),
+		.packets_out = nfct_get_attr_u64(entry, ATTR_ORIG_COUNTER_PACKETS),
 		.counted = nfct_attr_is_set(entry, ATTR_ORIG_COUNTER_BYTES) > 0,
 		.closed = state == TCP_CONNTRACK_TIME_WAIT || state == TCP_CONNTRACK_CLOSE,
 		.half_closed = state == TCP_CONNTRACK_CLOSE_WAIT,

@@ -9,7 +9,7 @@ struct connection {
 	struct tuple tuple; /* as its first packet arrived */
 	struct tuple reply; /* as its replies arrive, so after any NAT */
 	uint32_t mark;
-	uint64_t bytes_out, bytes_in, packets_in;
+	uint64_t bytes_out, bytes_in, packets_out, packets_in;
 	bool counted; /* events other than the last carry no counters */
 	bool closed, gone;
 	bool half_closed;      /* one side has sent its FIN, and the other may go on */

@@ -1,2 +1,2 @@
-learn = declare_dependency(sources: files('capture.c', 'draft.c', 'replay.c', 'observed.c'),
+learn = declare_dependency(sources: files('capture.c', 'draft.c', 'merge.c', 'observed.c', 'peak.c', 'replay.c', 'save.c'),
                             dependencies: [control, judge, parse, dependency('libpcap')])

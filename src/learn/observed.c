@@ -3,6 +3,7 @@
 
 #include "base/name.h"
 #include "control/event.h"
+#include "judge/flows.h"
 #include "policy/address_class.h"
 #include "policy/pattern.h"
 #include "policy/report.h"
@@ -13,8 +14,6 @@
 #define OPEN_FLOWS (1 << 18)
 #define PORTS_PER_HOST 64
 #define VISITORS_PER_HOST 4096
-#define SPELLS_PER_VISITOR (1 << 16)
-#define BYTES_MAX (UINT64_C(1) << 44) /* in one span, so that no sum wraps */
 #define QUERY_BYTES 128
 #define LATEST_SECOND 1e11
 
@@ -23,6 +22,9 @@ struct open_flow {
 	UT_hash_handle hh;
 	json_t *event; /* the latest */
 	uint64_t since_ms;
+	struct span *spans; /* of its payload, kept until its host is known */
+	size_t span_count;
+	uint64_t payload, counted_ms;
 	bool unresolved;
 	char key[];
 };
@@ -99,7 +101,7 @@ static struct visited *host_called(struct observed *observed, const char *text) 
 	return host;
 }
 
-/* Folding spells together, here or at a cap, can only raise the peak. */
+/* At the cap sandboxes are counted together, which can only raise the peak. */
 static void spend(struct visited *host, const char *sandbox, struct span span) {
 	struct visitor *visitor = host->visitor_count < VISITORS_PER_HOST ? NULL : host->visitors;
 	EACH(known, host->visitors, host->visitor_count)
@@ -109,15 +111,7 @@ static void spend(struct visited *host, const char *sandbox, struct span span) {
 		visitor = APPEND(host->visitors, host->visitor_count);
 		visitor->sandbox = must_copy(sandbox);
 	}
-	struct span *last = visitor->span_count ? &visitor->spells[visitor->span_count - 1] : NULL;
-	if (!last || (visitor->span_count < SPELLS_PER_VISITOR &&
-	              MAX(span.to_ms, last->to_ms) > MIN(span.from_ms, last->from_ms) + 5 * SECOND_MS)) {
-		*APPEND(visitor->spells, visitor->span_count) = span;
-		return;
-	}
-	*last = (struct span){ MIN(span.from_ms, last->from_ms), MAX(span.to_ms, last->to_ms),
-		               MIN(span.bytes + last->bytes, BYTES_MAX),
-		               span.connections + last->connections };
+	timeline_add(&visitor->timeline, span);
 }
 
 static bool add_port(struct visited *host, uint16_t number, bool nameless) {
@@ -134,7 +128,7 @@ static bool add_port(struct visited *host, uint16_t number, bool nameless) {
 	return true;
 }
 
-static bool a_grant_would_cure(const json_t *event) {
+static bool a_policy_could_allow(const json_t *event) {
 	static const enum reason cured[] = { REASON_NONE,
 		                             REASON_HOST_NOT_ALLOWED,
 		                             REASON_PORT_NOT_ALLOWED,
@@ -148,12 +142,12 @@ static bool a_grant_would_cure(const json_t *event) {
 	return false;
 }
 
-static const char *why_not_grant(const json_t *event, bool ended) {
+static const char *why_not_allow(const json_t *event, bool ended) {
 	unsigned port = port_of(event, "port");
 	struct address address, literal;
 	bool addressed = address_parse(get_text(event, "address"), &address);
 	bool is_literal = address_parse(get_text(event, "host"), &literal);
-	if (!a_grant_would_cure(event))
+	if (!a_policy_could_allow(event))
 		return get_text(event, "reason_code");
 	if (!ended && !*get_text(event, "host") && !flag(event, "nameless"))
 		return "no data was sent";
@@ -167,20 +161,35 @@ static const char *why_not_grant(const json_t *event, bool ended) {
 	return NULL;
 }
 
+/* An event that does not tell payload apart gives the most that it can have been. */
+static void count_payload(struct open_flow *flow, const json_t *event) {
+	const char *key = json_object_get(event, "payload_out") ? "payload_out" : "bytes_out";
+	uint64_t payload = (uint64_t)amount(event, key, SPAN_BYTES_MAX);
+	struct span span = { flow->counted_ms, MAX(flow->counted_ms, time_of(event)),
+		             .bytes = less_or_zero(payload, flow->payload) };
+	if (json_object_get(event, "payload_ms"))
+		span.from_ms = span.to_ms -
+		               (uint64_t)amount(event, "payload_ms", (double)(span.to_ms - span.from_ms));
+	*APPEND(flow->spans, flow->span_count) = span;
+	flow->payload += span.bytes;
+	flow->counted_ms = span.to_ms;
+}
+
 /* `end` is NULL if the connection never ended. */
 static void settle(struct observed *observed, struct open_flow *flow, const json_t *end) {
 	const json_t *event = flow->event;
 	const char *name = get_text(event, *get_text(event, "host") ? "host" : "address");
-	const char *why_not = why_not_grant(event, end);
+	const char *why_not = why_not_allow(event, end);
 	struct visited *host = why_not ? NULL : host_called(observed, name);
 	if (host && add_port(host, (uint16_t)port_of(event, "port"), flag(event, "nameless"))) {
-		uint64_t bytes = (uint64_t)amount(end, "bytes_out", BYTES_MAX);
+		uint64_t bytes = (uint64_t)amount(end, "bytes_out", SPAN_BYTES_MAX);
 		spend(host, sender(event), (struct span){ flow->since_ms, flow->since_ms, 0, 1 });
-		spend(host, sender(event),
-		      (struct span){ flow->since_ms, MAX(flow->since_ms, time_of(end)), bytes, 0 });
+		count_payload(flow, end);
+		EACH(span, flow->spans, flow->span_count)
+			spend(host, sender(event), *span);
 		host->connections++;
 		host->bytes_out += bytes;
-		host->bytes_in += (uint64_t)amount(end, "bytes_in", BYTES_MAX);
+		host->bytes_in += (uint64_t)amount(end, "bytes_in", SPAN_BYTES_MAX);
 		host->unresolved |= flow->unresolved && !address_parse(name, &(struct address){ 0 });
 		observed->unfinished += !bytes;
 	} else {
@@ -189,6 +198,7 @@ static void settle(struct observed *observed, struct open_flow *flow, const json
 	}
 	HASH_DEL(observed->open, flow);
 	json_decref(flow->event);
+	free(flow->spans);
 	free(flow);
 }
 
@@ -209,7 +219,7 @@ static struct open_flow *flow_of(struct observed *observed, const json_t *event,
 		settle(observed, observed->open, NULL);
 	flow = must_alloc(sizeof *flow + strlen(key) + 1);
 	memcpy(flow->key, key, strlen(key));
-	flow->since_ms = time_of(event);
+	flow->since_ms = flow->counted_ms = time_of(event);
 	flow->event = json_incref((json_t *)event);
 	HASH_ADD_STR(observed->open, key, flow);
 	return flow;
@@ -226,6 +236,15 @@ static void add_flow(struct observed *observed, const json_t *event) {
 	json_incref((json_t *)event);
 	json_decref(flow->event);
 	flow->event = (json_t *)event;
+}
+
+static void add_progress(struct observed *observed, const json_t *event) {
+	bool known = flow_of(observed, event, false);
+	struct open_flow *flow = flow_of(observed, event, true);
+	count_payload(flow, event);
+	/* It began before the record did, and nothing tells when it sent that much. */
+	if (!known)
+		flow->spans->bytes = 0;
 }
 
 static void add_lookup(struct observed *observed, const json_t *event) {
@@ -251,6 +270,8 @@ void observed_add(const json_t *event, void *context) {
 		add_lookup(observed, event);
 	else if (flow)
 		add_flow(observed, event);
+	else if (says(event, "event", "flow_progress"))
+		add_progress(observed, event);
 	else if (says(event, "event", "flow_end"))
 		settle(observed, flow_of(observed, event, true), event);
 	else if (says(event, "event", "dropped_events"))
@@ -258,13 +279,17 @@ void observed_add(const json_t *event, void *context) {
 }
 
 void observed_end_flow(struct observed *observed, const char *sandbox, const struct tuple *tuple,
-                       uint64_t bytes_out, uint64_t bytes_in) {
-	const struct event event = { EVENT_FLOW_END, .tuple = tuple, .bytes_out = bytes_out,
-		                     .bytes_in = bytes_in };
+                       uint64_t bytes_out, uint64_t bytes_in, uint64_t payload_out) {
+	const struct event event = { EVENT_FLOW_END,
+		                     .tuple = tuple,
+		                     .bytes_out = bytes_out,
+		                     .bytes_in = bytes_in,
+		                     .payload_out = payload_out,
+		                     .payload_ms = FLOW_LOOK_MS };
 	AUTO_JSON json_t *end = event_json(event_of(&event, unix_time()));
 	put_text(end, "sandbox", sandbox);
 	struct open_flow *flow = flow_of(observed, end, false);
-	if (flow && !why_not_grant(flow->event, false))
+	if (flow && !why_not_allow(flow->event, false))
 		settle(observed, flow, end);
 }
 
@@ -287,7 +312,7 @@ void observed_free(struct observed *observed) {
 	HASH_EACH(host, observed->hosts) {
 		EACH(visitor, host->visitors, host->visitor_count) {
 			free(visitor->sandbox);
-			free(visitor->spells);
+			free(visitor->timeline.spans);
 		}
 		HASH_DEL(observed->hosts, host);
 		free(host->visitors);
@@ -296,36 +321,16 @@ void observed_free(struct observed *observed) {
 	}
 }
 
-/* Where a span comes into the sliding span, or drops out of it. */
-struct edge {
-	uint64_t at_ms;
-	const struct span *span;
-	bool leaves;
-};
-
-static int by_time(const void *left, const void *right) {
-	const struct edge *a = left, *b = right;
-	return a->at_ms == b->at_ms ? a->leaves - b->leaves : (a->at_ms > b->at_ms) - (a->at_ms < b->at_ms);
+struct peak observed_peak(const struct visited *host) {
+	struct peak peak = { 0 };
+	EACH(visitor, host->visitors, host->visitor_count)
+		peak = peak_of_both(peak, timeline_peak(&visitor->timeline));
+	return peak;
 }
 
-struct span observed_peak(const struct visited *host, uint64_t span_ms) {
-	struct span peak = { 0 };
-	EACH(visitor, host->visitors, host->visitor_count) {
-		AUTO_FREE struct edge *edges = must_alloc(2 * visitor->span_count * sizeof *edges);
-		size_t count = 0;
-		struct span inside = { 0 };
-		EACH(span, visitor->spells, visitor->span_count) {
-			edges[count++] = (struct edge){ span->from_ms, span, false };
-			edges[count++] = (struct edge){ span->to_ms + span_ms, span, true };
-		}
-		qsort(edges, count, sizeof *edges, by_time);
-		EACH(edge, edges, count) {
-			inside.bytes += edge->leaves ? -edge->span->bytes : edge->span->bytes;
-			inside.connections +=
-				edge->leaves ? -edge->span->connections : edge->span->connections;
-			peak.bytes = MAX(peak.bytes, inside.bytes);
-			peak.connections = MAX(peak.connections, inside.connections);
-		}
-	}
-	return peak;
+bool observed_reached_any(const struct observed *observed) {
+	HASH_EACH(host, observed->hosts)
+		if (host->port_count)
+			return true;
+	return false;
 }

@@ -4,14 +4,10 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "learn/peak.h"
 
 #define OBSERVED_HOSTS 2048
 #define OBSERVED_NOTES 200
-
-/* Bytes that left at some time between two others. */
-struct span {
-	uint64_t from_ms, to_ms, bytes, connections;
-};
 
 struct visited {
 	UT_hash_handle hh;
@@ -24,8 +20,7 @@ struct visited {
 	bool unresolved; /* reached by name, at an address that no lookup gave */
 	struct visitor {
 		char *sandbox;
-		struct span *spells;
-		size_t span_count;
+		struct timeline timeline;
 	} * visitors;
 	size_t visitor_count;
 	char host[HOST_SIZE];
@@ -51,13 +46,11 @@ struct observed {
 void observed_add(const json_t *event, void *context);
 /* Gives the last counts of a connection that has had no flow_end event. */
 void observed_end_flow(struct observed *observed, const char *sandbox, const struct tuple *tuple,
-                       uint64_t bytes_out, uint64_t bytes_in);
+                       uint64_t bytes_out, uint64_t bytes_in, uint64_t payload_out);
 /* Call after the last event. Sorts the hosts by name; one with no port was only looked up. */
 void observed_finish(struct observed *observed);
 void observed_free(struct observed *observed);
 
-/* The most that one sandbox can have spent on the host within any such span. */
-struct span observed_peak(const struct visited *host, uint64_t span_ms);
-
-/* draft.c. Writes a policy under which the same work passes, and warns on stderr of what it may lack. */
-size_t draft_policy(const struct observed *observed, FILE *to); /* returns how many hosts it grants */
+/* The most that any one sandbox sent to the host. */
+struct peak observed_peak(const struct visited *host);
+bool observed_reached_any(const struct observed *observed);

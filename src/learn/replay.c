@@ -11,6 +11,7 @@
 #include "judge/leases.h"
 #include "judge/membership.h"
 #include "judge/overruns.h"
+#include "judge/progress.h"
 #include "learn/capture.h"
 #include "parse/first_payload.h"
 #include "parse/parse.h"
@@ -20,12 +21,13 @@
 
 #define SESSIONS (1 << 18)
 #define CLIENTS (1 << 16)
+#define STEP_MS (10 * SECOND_MS)
 #define LAST_LOOK_MS (6 * SECOND_MS) /* long enough for a half hello to time out */
 
 struct session {
 	UT_hash_handle hh;
 	struct tuple tuple; /* from the client */
-	uint64_t bytes_out, bytes_in, packets_in;
+	uint64_t bytes_out, bytes_in, packets_in, payload_out;
 	uint64_t unpaid; /* packets with payload that came before the name */
 	uint32_t syn_seq;
 	bool server_spoke, client_done, server_done, over;
@@ -90,16 +92,34 @@ static void carry_out(struct replay *replay, const struct decision *decision) {
 	}
 }
 
-static void advance(struct replay *replay, uint64_t now_ms) {
+static void count(struct replay *replay, const struct session *session) {
+	struct flow *flow = flow_find(&replay->state, &session->tuple);
+	if (!flow)
+		return;
+	flow_count(&replay->state, flow, session->bytes_out, session->bytes_in, session->packets_in);
+	progress_note(&replay->state, flow, session->payload_out);
+}
+
+static void look_at_flows(struct replay *replay, uint64_t now_ms) {
 	struct state *state = &replay->state;
 	state->now_ms = MAX(state->now_ms, now_ms);
 	for (struct flow *flow; (flow = flow_next_due(state));) {
 		struct decision decision;
+		if (flow->state == FLOW_ADMITTED)
+			count(replay, find(replay, &flow->tuple));
 		if (!flow->handshake || !flow->handshake->held_count)
 			continue;
 		judge_waiting(state, flow, false, &decision);
 		carry_out(replay, &decision);
 	}
+}
+
+/* In steps at first, so that a burst before a long silence is told near its own time. */
+static void advance(struct replay *replay, uint64_t now_ms) {
+	uint64_t until_ms = MIN(now_ms, replay->state.now_ms + MINUTE_MS);
+	while (replay->state.now_ms + STEP_MS < until_ms)
+		look_at_flows(replay, replay->state.now_ms + STEP_MS);
+	look_at_flows(replay, now_ms);
 }
 
 static void judge(struct replay *replay, struct tuple *from_client, const struct packet *packet,
@@ -204,12 +224,6 @@ static void hear_client(struct replay *replay, struct session *session, const st
 	}
 }
 
-static void count(struct replay *replay, const struct session *session) {
-	struct flow *flow = flow_find(&replay->state, &session->tuple);
-	if (flow)
-		flow_count(&replay->state, flow, session->bytes_out, session->bytes_in, session->packets_in);
-}
-
 static void take(const struct captured *captured, void *context) {
 	struct replay *replay = context;
 	const struct packet *packet = &captured->packet;
@@ -229,6 +243,7 @@ static void take(const struct captured *captured, void *context) {
 		return;
 	if (memcmp(&session->tuple, &packet->tuple, sizeof packet->tuple) == 0) {
 		session->bytes_out += packet->length;
+		session->payload_out += packet->payload_length;
 		session->client_done |= (packet->flags & TH_FIN) != 0;
 		hear_client(replay, session, packet);
 	} else {

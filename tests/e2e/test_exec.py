@@ -62,7 +62,7 @@ def test_learned_policy_lets_the_same_work_pass(lab):
     assert sink.settled(at_least=4 << 20) == 4 << 20
 
 
-def test_learning_never_changes_a_file_that_holds_something(lab):
+def test_learning_adds_to_a_file_that_holds_something(lab):
     lab.sink()
     out, edited = lab.dir / "agent.yaml", "# edited by hand\nnetwork_policies: {}\n"
     learn = EGWD, "exec", "--learn", out, "--"
@@ -71,19 +71,19 @@ def test_learning_never_changes_a_file_that_holds_something(lab):
     out.write_text(edited)
     assert lab.control.run(*learn, "./misspelt", check=False).returncode == 127
     assert list(lab.dir.glob("agent.yaml*")) == [out] and out.read_text() == edited
-    assert "agent.yaml.new" in lab.control.run(*learn, *send(1000)).stderr
     lab.control.run(*learn, "bash", "-c", f"{send(1000)[2]}; kill -TERM $PPID; sleep 20", check=False)
-    assert out.read_text() == edited
-    assert all("sink.example.com" in Path(f"{out}.{end}").read_text() for end in ("new", "new2"))
+    assert out.read_text().startswith(edited[:-2]) and "sink.example.com" in out.read_text()
+    assert "nothing to add" in lab.control.run(*learn, *send(1000)).stderr
+    assert list(lab.dir.glob("agent.yaml*")) == [out]
 
 
 def test_learning_on_a_full_disk_leaves_no_part_of_a_policy(lab):
     lab.sink()
-    script = """mkdir "$0"; mount -t tmpfs -o size=4k none "$0"; cd "$0"; echo edited >agent.yaml
-        "$@"; echo "status $?"; cat agent.yaml*"""
+    script = """mkdir "$0"; mount -t tmpfs -o size=4k none "$0"; cd "$0"; echo version: 1 >agent.yaml
+        "$@"; echo "status $?"; cat $(ls -A)"""
     result = lab.control.run("unshare", "--mount", "sh", "-c", script, lab.dir / "small",
                              EGWD, "exec", "--learn", "agent.yaml", "--", *send(1000))
-    assert result.stdout == "status 1\nedited\n"
+    assert result.stdout == "status 1\nversion: 1\n"
     assert "No space left" in result.stderr and 'host: "sink.example.com"' in result.stderr
 
 

@@ -92,6 +92,30 @@ def test_commands_reach_it_by_name(lab):
         "/run/egwd-exec:", "/var/lib/egwd-exec:", "job"]
 
 
+def test_a_new_policy_reaches_it_and_lasts_for_that_run(lab):
+    shell = under_exec(lab, policy("httpbin.org:80"), "--name", "job")
+    locked = lab.write_policy("locked", policy("allowed.example.com:80", budget("**", bytes_per_day="1MiB")))
+
+    def reached(shell):
+        before = len(lab.web.requests())
+        shell.run(f"{CURL} http://httpbin.org/; {CURL} http://allowed.example.com/")
+        return [request["host"] for request in lab.web.requests()[before:]]
+
+    lab.write_policy("exec", DEFAULT)
+    for argv in (["reload", "--config", "/run/egwd-exec/job/egwd.yaml"], ["attach", "job", "--replace"],
+                 ["attach", "job", "--replace", "--policy", locked, "--deny", "a b"]):
+        assert operator(lab, *argv, check=False).returncode == 2
+    assert "only as it starts" in operator(lab, "grant", "job", "localhost:9000", check=False).stderr
+    assert reached(shell) == ["httpbin.org"]
+    operator(lab, "attach", "job", "--replace", "--policy", locked)
+    shell.said("egwd: now enforcing a new policy, from root")
+    assert reached(shell) == ["allowed.example.com"]
+    assert operator(lab, "explain", "--sandbox", "job", "httpbin.org:80", check=False).returncode == 1
+    shell.end()
+    shell = under_exec(lab, policy("httpbin.org:80"), "--name", "job")
+    assert not shell.stderr and reached(shell) == ["httpbin.org"]
+
+
 def test_the_daemon_keeps_its_names(lab):
     lab.start(socket="/run/egwd/control.sock")
     shell = under_exec(lab, DEFAULT, "--name", "agent-1")

@@ -1,5 +1,6 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 import json
+import sys
 
 import pytest
 import yaml
@@ -8,6 +9,16 @@ from lab import policy, wait_until
 from offline import egwd, pcap, upload
 
 MIB = 1 << 20
+SOURCE = """
+import socket
+sock, _ = socket.create_server(("", 9001)).accept()
+sock.recv(100)
+for _ in range(500):
+    sock.sendall(bytes(1 << 20))
+sock.shutdown(socket.SHUT_WR)
+while sock.recv(1 << 20):
+    pass
+"""
 
 
 def flow(host, start=0, end=1, size=1000, source_port=40000, **fields):
@@ -57,6 +68,30 @@ def test_the_same_work_passes_and_no_more(lab):
     assert {request["host"] for request in lab.web.requests()} == {"allowed.example.com"}
 
 
+def test_download_earns_no_upload_and_open_connection_tells_its_progress(lab):
+    sink = lab.sink()
+    lab.internet.spawn(sys.executable, "-c", SOURCE)
+    wait_until(lambda: lab.internet.is_listening(9001), "the source")
+    agent = lab.start(policy(), mode="audit")
+    sock = agent.connect("sink.example.com", 9000)
+    sock.sendall(bytes(MIB - 4096))
+    sink.wait_received(MIB - 4096)
+    agent.sysctl("net.ipv4.tcp_timestamps", 0)
+    with agent.connect("allowed.example.com", 9001) as download:
+        download.sendall(b"send it\n")
+        assert sum(iter(lambda: len(download.recv(MIB)), 0)) == 500 * MIB
+        download.sendall(bytes(50000))
+    wait_until(lambda: lab.status() and lab.events("flow_progress"), "progress", timeout=60, pause=1)
+    sock.close()
+    wait_until(lambda: len(lab.events("flow_end")) == 2, "both connections to end")
+    assert lab.events("flow_progress")[0]["payload_out"] >= MIB - 4096
+    assert lab.events("flow_end", host="allowed.example.com")[0]["payload_out"] >= 50000
+    entries = learn(b"", lab.daemon.events_file)["network_middlewares"]
+    limits = {entries[name]["endpoints"]["include"][0]: entries[name]["config"]["budget"]["bytes_per_minute"]
+              for name in ("learned-1", "learned-2")}
+    assert limits["allowed.example.com"] == MIB // 4 and 2 * MIB <= limits["sink.example.com"] < 3 * MIB
+
+
 @pytest.mark.parametrize("second, expected", [({"start": 30, "end": 31}, 4), ({"start": 90, "end": 91}, 2),
                                               ({"sandbox": "b"}, 2)], ids=["together", "apart", "neighbour"])
 def test_budget_is_twice_the_busiest_minute(second, expected):
@@ -85,12 +120,13 @@ def test_one_sandbox_can_be_chosen():
     assert hosts(learn(lines(events), "--sandbox", "b")) == ["b.example.com"]
 
 
-@pytest.mark.parametrize("count", [10, 41, 42])
+@pytest.mark.parametrize("count", [5, 42, 170])
 def test_many_hosts_fit_openshells_limits(count):
-    learned = learn(lines(event for n in range(count) for event in flow(f"h{n}.example.com")))
+    learned = learn(lines(event for n in range(count) for event in flow(f"h{n}.example.com", size=n * MIB)))
     entries = learned["network_middlewares"].values()
     assert len(hosts(learned)) == count and len({entry["order"] for entry in entries}) == len(entries) == 10
-    assert all(sum(map(len, entry["endpoints"].values())) <= 32 for entry in entries)
+    assert all(len(entry["endpoints"]["include"]) <= 32 for entry in entries)
+    assert len({host for entry in entries for host in entry["endpoints"]["include"]}) == min(count, 160)
 
 
 def test_from_a_capture():
@@ -111,4 +147,4 @@ def test_missing_count_is_told():
 def test_faults_are_placed_and_give_no_policy():
     result = egwd("learn", input=lines(flow("a.example.com")) + b'{"event": oops}\n', status=2)
     assert "-:3:" in result.stderr and not result.stdout
-    assert "grants nothing" in egwd("learn", status=1).stderr
+    assert "allows nothing" in egwd("learn", status=1).stderr
