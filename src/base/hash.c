@@ -16,3 +16,10 @@ unsigned hash_bytes(const void *key, size_t size) {
 	memcpy(&hash, digest, sizeof hash);
 	return hash;
 }
+
+uint64_t hash_text_unkeyed(const char *text) {
+	static const unsigned char zeros[crypto_shorthash_KEYBYTES];
+	uint64_t digest;
+	crypto_shorthash((unsigned char *)&digest, (const unsigned char *)text, strlen(text), zeros);
+	return digest;
+}

@@ -5,6 +5,8 @@
 #include "base/util.h"
 
 unsigned hash_bytes(const void *key, size_t size);
+/* The same in every run, so it may be saved. Not for a table's buckets. */
+uint64_t hash_text_unkeyed(const char *text);
 
 #define HASH_FUNCTION(key, size, hash) ((hash) = hash_bytes(key, size))
 #define uthash_fatal(message) must(NULL)

@@ -2,6 +2,7 @@
 #include "core/grants.h"
 
 #include "base/name.h"
+#include "core/grant_status.h"
 #include "core/status.h"
 #include "enforce/tracking.h"
 #include "judge/containment.h"
@@ -10,10 +11,6 @@
 #include "policy/address_class.h"
 #include "policy/deny.h"
 #include "policy/pattern.h"
-
-static uint64_t seconds_left(const struct state *state, const struct grant *grant) {
-	return less_or_zero(grant->until_ms, state->now_ms) / SECOND_MS;
-}
 
 /* `by` and `reason` are of whoever acts now, or else of the grant. */
 static void tell_of(struct core *core, const char *what, const struct grant *grant, const struct call *call) {
@@ -26,7 +23,7 @@ static void tell_of(struct core *core, const char *what, const struct grant *gra
 		line_number(&event.line, "used", grant->used);
 	}
 	line_number(&event.line, "until", grant->until);
-	line_number(&event.line, "seconds_left", seconds_left(&core->state, grant));
+	line_number(&event.line, "seconds_left", grant_seconds_left(&core->state, grant));
 	line_text(&event.line, "by", call ? call->by : grant->by);
 	line_text(&event.line, "reason", call ? get_text(call->request, "reason") : grant->reason);
 	log_event(&core->log, &event, WEIGHT_NOTICE);
@@ -134,7 +131,7 @@ static char *outcome_of(const struct core *core, const struct grant *grant) {
 		fprintf(to, " on port %u", grant->port);
 	else if (grant->allows)
 		fputs(" on any port", to);
-	fprintf(to, " for %s", duration_text(seconds_left(&core->state, grant)).text);
+	fprintf(to, " for %s", duration_text(grant_seconds_left(&core->state, grant)).text);
 	if (grant->bytes)
 		write_ceilings(to, core->config, grant);
 	if (sandbox->node && containment_refusal(sandbox) == REASON_NODE_CUT)
@@ -214,33 +211,6 @@ void serve_revoke(struct core *core, struct call *call) {
 	apply_and_confirm(core, call, sandbox, outcome);
 }
 
-static void append_grants(json_t *list, const struct state *state, const struct sandbox *sandbox) {
-	const struct grant *grant;
-	TAILQ_FOREACH(grant, &sandbox->grants, of_sandbox) {
-		json_t *out = append_object(list);
-		put_text(out, "sandbox", sandbox->name);
-		put_text(out, "host", grant->host);
-		if (grant->port)
-			put_number(out, "port", grant->port);
-		json_object_set_new(out, "allows", json_boolean(grant->allows));
-		if (grant->bytes) {
-			put_number(out, "bytes", grant->bytes);
-			put_number(out, "used",
-			           sandbox->requests ? grant->used_by_requests
-			           : grant->spent    ? grant->bytes
-			                             : MIN(grant->used, grant->bytes));
-		}
-		put_number(out, "until", grant->until);
-		put_number(out, "seconds_left", seconds_left(state, grant));
-		put_text(out, "by", grant->by);
-		put_text(out, "reason", grant->reason);
-	}
-}
-
-void grants_put_status(json_t *out, const struct state *state, const struct sandbox *sandbox) {
-	append_grants(put_array(out, "grants"), state, sandbox);
-}
-
 static void append_pending(json_t *list, const struct state *state, const struct sandbox *sandbox) {
 	const struct pending *entry;
 	uint64_t now = (uint64_t)unix_time();
@@ -288,7 +258,7 @@ static void serve_list(struct core *core, struct call *call, const char *key,
 }
 
 void serve_grants(struct core *core, struct call *call) {
-	serve_list(core, call, "grants", append_grants);
+	serve_list(core, call, "grants", grants_append);
 }
 
 void serve_pending(struct core *core, struct call *call) {

@@ -12,4 +12,3 @@ void serve_pending(struct core *core, struct call *call);
 
 /* Ends the grants whose time or bytes are up. Cheap when there are none. It may free any flow. */
 void grants_tick(struct core *core);
-void grants_put_status(json_t *out, const struct state *state, const struct sandbox *sandbox);

@@ -2,7 +2,7 @@
 #include "core/status.h"
 
 #include "core/additions.h"
-#include "core/grants.h"
+#include "core/grant_status.h"
 #include "core/pools.h"
 #include "enforce/quotas.h"
 #include "enforce/tracking.h"
@@ -154,7 +154,7 @@ json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox
 		json_object_set_new(out, "shared", json_true());
 	if (sandbox_is_node(sandbox) && cluster_lacks_label(&core->saver, sandbox->name))
 		put_text(out, "missing_label", core->config->cluster->node_label);
-	grants_put_status(out, &core->state, sandbox);
+	grants_append(put_array(out, "grants"), &core->state, sandbox);
 	put_hosts(out, &core->state, sandbox);
 	put_refusals(out, sandbox->refusals);
 	json_object_set_new(out, "steps", json_deep_copy(cluster_steps(&core->saver, sandbox->name)));

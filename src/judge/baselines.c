@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/baselines.h"
 
-#include <sodium.h>
-
 void baselines_init(struct baselines *baselines) {
 	baselines->by_name = NULL;
 	TAILQ_INIT(&baselines->by_use);
@@ -64,16 +62,8 @@ struct baseline *baseline_use(struct baselines *baselines, const char *name, uin
 	return baseline;
 }
 
-/* The same in every run. */
-static uint64_t digest_of(const char *host) {
-	uint64_t digest;
-	static const unsigned char key[crypto_shorthash_KEYBYTES];
-	crypto_shorthash((unsigned char *)&digest, (const unsigned char *)host, strlen(host), key);
-	return digest;
-}
-
 struct baseline_host *baseline_find_host(const struct baseline *baseline, const char *host) {
-	uint64_t digest = digest_of(host);
+	uint64_t digest = hash_text_unkeyed(host);
 	EACH(known, baseline->hosts, baseline->host_count)
 		if (known->digest == digest)
 			return known;
@@ -96,6 +86,6 @@ struct baseline_host *baseline_get_host(struct baseline *baseline, const char *h
 		return known;
 	known = baseline->host_count < BASELINE_HOSTS ? APPEND(baseline->hosts, baseline->host_count)
 	                                              : least_needed(baseline);
-	*known = (struct baseline_host){ .digest = digest_of(host), .used = minute };
+	*known = (struct baseline_host){ .digest = hash_text_unkeyed(host), .used = minute };
 	return known;
 }

@@ -16,12 +16,6 @@
 
 _Static_assert(FLOW_LOOK_MS / WHEEL_TICK_MS + 1 < WHEEL_SLOTS, "one turn of the wheel is enough");
 
-struct flow *flow_find(const struct state *state, const struct tuple *tuple) {
-	struct flow *flow;
-	HASH_FIND(hh, state->flows, tuple, sizeof *tuple, flow);
-	return flow;
-}
-
 static void schedule(struct state *state, struct flow *flow, uint64_t delay_ms) {
 	/* From the wheel's own position, which may lag the clock: never into the slot being emptied. */
 	flow->wheel_slot = (uint16_t)((state->wheel_tick + 1 + delay_ms / WHEEL_TICK_MS) % WHEEL_SLOTS);

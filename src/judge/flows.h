@@ -74,7 +74,12 @@ struct flow {
 	bool named, unanswered, half_closed, closed, mark_due, lifeline, probed;
 };
 
-struct flow *flow_find(const struct state *state, const struct tuple *tuple);
+static inline struct flow *flow_find(const struct state *state, const struct tuple *tuple) {
+	struct flow *flow;
+	HASH_FIND(hh, state->flows, tuple, sizeof *tuple, flow);
+	return flow;
+}
+
 struct flow *flow_new(struct state *state, struct sandbox *sandbox, const struct tuple *tuple);
 /* Its held packets must have had their verdict. */
 void flow_free(struct state *state, struct flow *flow);

@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/grants.h"
 
-#include "judge/leases.h"
 #include "policy/address_class.h"
 
 struct grant *grant_new(struct state *state, struct sandbox *sandbox, const struct grant *terms) {
@@ -16,7 +15,7 @@ struct grant *grant_new(struct state *state, struct sandbox *sandbox, const stru
 	return grant;
 }
 
-static void grant_free(struct state *state, struct grant *grant) {
+void grant_free(struct state *state, struct grant *grant) {
 	TAILQ_REMOVE(&grant->sandbox->grants, grant, of_sandbox);
 	TAILQ_REMOVE(&state->grants, grant, of_state);
 	free(grant->by);
@@ -29,66 +28,8 @@ void grants_clear(struct state *state, struct sandbox *sandbox) {
 		grant_free(state, grant);
 }
 
-static void note_change(struct state *state, struct sandbox *sandbox) {
-	meters_review(state, sandbox);
-	record_change(state, &sandbox->record);
-	sandbox->retry_ms = sandbox->throttled_until_ms = 0;
-}
-
 static bool is_for(const struct grant *grant, const char *host) {
 	return strcmp(grant->host, host) == 0;
-}
-
-/* A grant of bytes opens no more than it must: nothing if the policy allows the host, or else a port that is
- * granted already. */
-static void choose_what_it_allows(const struct sandbox *sandbox, struct grant *terms) {
-	const struct policy *policy = sandbox->config ? sandbox->config->policy : NULL;
-	const struct grant *other;
-	terms->allows = policy;
-	if (!policy || !terms->bytes)
-		return;
-	if (terms->port) {
-		const struct destination to = { .host = terms->host, .port = terms->port };
-		terms->allows = policy_ask(policy, &to).refusal != REASON_NONE;
-		return;
-	}
-	terms->allows = !policy_lists(policy, terms->host);
-	TAILQ_FOREACH(other, &sandbox->grants, of_sandbox)
-		if (terms->allows && other->allows && is_for(other, terms->host))
-			terms->port = other->port;
-}
-
-struct grant *grant_add(struct state *state, struct sandbox *sandbox, struct grant terms) {
-	struct grant *grant, *replaced = NULL;
-	size_t count = 0;
-	choose_what_it_allows(sandbox, &terms);
-	TAILQ_FOREACH(grant, &sandbox->grants, of_sandbox) {
-		count++;
-		if (!terms.bytes && !grant->bytes && grant->port == terms.port && is_for(grant, terms.host))
-			replaced = grant;
-	}
-	if (replaced)
-		grant_free(state, replaced);
-	else if (count >= GRANTS_PER_SANDBOX)
-		return NULL;
-	leases_withdraw(state, &sandbox, 1);
-	grant = grant_new(state, sandbox, &terms);
-	note_change(state, sandbox);
-	return grant;
-}
-
-void grant_end(struct state *state, struct grant *grant) {
-	struct sandbox *sandbox = grant->sandbox;
-	leases_withdraw(state, &sandbox, 1);
-	grant_free(state, grant);
-	note_change(state, sandbox);
-}
-
-void grant_spend(struct state *state, struct grant *grant) {
-	leases_withdraw(state, &grant->sandbox, 1);
-	grant->short_of_bytes = false;
-	grant->spent = true;
-	note_change(state, grant->sandbox);
 }
 
 struct grant *grant_next_due(struct state *state) {

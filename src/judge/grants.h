@@ -35,8 +35,9 @@ struct grant {
 	bool spent;
 };
 
-/* Copies the terms, and changes nothing else. For what was saved. */
+/* These three change nothing else, and are for what was saved. The first copies the terms. */
 struct grant *grant_new(struct state *state, struct sandbox *sandbox, const struct grant *terms);
+void grant_free(struct state *state, struct grant *grant);
 void grants_clear(struct state *state, struct sandbox *sandbox);
 
 /*
