@@ -1,7 +1,9 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* attach and detach. The policy travels with the request, so the daemon need not be able to read the file. */
 #include "cli/client.h"
+#include "core/additions.h"
 #include "policy/file.h"
+#include "policy/uniqueness.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -66,6 +68,23 @@ int command_attach(const struct arguments *arguments) {
 	put_policies(request, arguments, policy);
 	policy_free(policy);
 	return client_ask(arguments, request, NULL);
+}
+
+const struct sandbox_config *load_attached(struct config *config, const char *name) {
+	AUTO_JSON json_t *request = must(json_pack("{ss}", "command", "attachment"));
+	AUTO_JSON json_t *reply = NULL;
+	put_text(request, "name", name);
+	client_exchange(config->socket, request, &reply);
+	json_t *attachment = json_object_get(reply, "result");
+	if (!attachment)
+		return NULL;
+	/* A cluster's node is not in the file, and its name changes no answer. */
+	if (*get_text(attachment, "node") && !claimed_node(config, get_text(attachment, "node"))) {
+		json_object_del(attachment, "node");
+		put_text(attachment, "interface", "egwd-cluster");
+	}
+	config->audit = json_is_true(json_object_get(attachment, "audit"));
+	return add_attachment(config, attachment, true, &(struct report){ .to = stderr });
 }
 
 int command_detach(const struct arguments *arguments) {

@@ -1,8 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* egwd explain: what a policy says about one host and port, by the same code that the daemon asks. */
-#include "cli/client.h"
+#include "cli/cli.h"
 #include "cli/grant.h"
-#include "core/additions.h"
 #include "judge/grants.h"
 #include "policy/address_class.h"
 #include "policy/coverage.h"
@@ -140,15 +139,11 @@ static const struct sandbox_config *find_sandbox(const struct arguments *argumen
 	EACH(node, config->nodes, config->node_count)
 		if (strcmp((*node)->self.name, arguments->sandbox) == 0)
 			return &(*node)->self;
-	AUTO_JSON json_t *request = request_new(arguments), *attachment = NULL;
-	put_text(request, "command", "attachment");
-	put_text(request, "name", arguments->sandbox);
-	if (client_ask(arguments, request, &attachment)) {
-		misuse("neither in the configuration nor attached: ", arguments->sandbox,
+	const struct sandbox_config *attached = load_attached(config, arguments->sandbox);
+	if (!attached)
+		misuse("neither in the configuration nor attached to a running daemon: ", arguments->sandbox,
 		       "`egwd status` lists the names");
-		return NULL;
-	}
-	return add_attachment(config, attachment, true, &(struct report){ .to = stderr });
+	return attached;
 }
 
 static int explain_sandbox(const struct arguments *arguments, struct config *config,

@@ -41,6 +41,10 @@ void history_reader_open(struct history_reader *reader, const char *name) {
 		fail("the latest history may be missing: %s", error    ? strerror(-error)
 		                                              : result ? get_text(result, "fault")
 		                                                       : get_text(reply, "message"));
+	if (!name && !reader->file.db && !reader->file.fault)
+		fail("there is no history in %s\n  fix: name the daemon's configuration with --config, or an "
+		     "exec by its --name",
+		     reader->paths->state_dir);
 	text_copy(reader->name, sizeof reader->name, get_text(result, "name"));
 	if (name && !*reader->name)
 		text_copy(reader->name, sizeof reader->name,

@@ -77,12 +77,17 @@ static bool is_due(struct notices *notices, enum rank rank, struct notice *notic
 }
 
 /* The host goes into a command that somebody may paste, so it must be a plain name. */
+static bool read_plain_host(const json_t *event, char host[static HOST_SIZE]) {
+	return !pattern_parse(get_text(event, "host"), PATTERN_NAME, host) && *host != '-' &&
+	       !strchr(host, ':');
+}
+
 static void suggest_grant(const struct notices *notices, const json_t *event) {
 	const char *code = get_text(event, "reason_code");
 	char host[HOST_SIZE], port[8] = "";
 	if ((strcmp(code, reason_code(REASON_HOST_NOT_ALLOWED)) != 0 &&
 	     strcmp(code, reason_code(REASON_PORT_NOT_ALLOWED)) != 0) ||
-	    pattern_parse(get_text(event, "host"), PATTERN_NAME, host) || *host == '-' || strchr(host, ':'))
+	    !read_plain_host(event, host))
 		return;
 	if (is(event, "flow"))
 		snprintf(port, sizeof port, ":%u", (uint16_t)get_number(event, "port"));
@@ -104,8 +109,21 @@ static void take_warning(struct notices *notices, const json_t *event, uint64_t 
 	AUTO_FREE char *text = must_format("%s %s", verb, words.details);
 	AUTO_FREE char *key = must_format("%s %s %s %s", verb, get_text(event, "type"),
 	                                  get_text(event, "host"), get_text(event, "limit"));
-	if (is_due(notices, RANK_WARNING, record(notices, RANK_WARNING, key, text), now_ms))
-		say("egwd: %s", text);
+	char host[HOST_SIZE];
+	if (!is_due(notices, RANK_WARNING, record(notices, RANK_WARNING, key, text), now_ms))
+		return;
+	say("egwd: %s", text);
+	if (is(event, "throttle") && strncmp(get_text(event, "limit"), "bytes", strlen("bytes")) == 0 &&
+	    !json_object_get(event, "account") && read_plain_host(event, host))
+		say("  to let more through: sudo egwd grant %s %s --bytes SIZE", notices->name, host);
+}
+
+/* What is refused or throttled after that is news again. */
+static void take_change(struct notices *notices, const json_t *event) {
+	HASH_EACH(notice, notices->all)
+		notice->again_ms = 0;
+	if (is(event, "attach") && !notices->quiet)
+		say("egwd: now enforcing a new policy, from %s", get_text(event, "by"));
 }
 
 /* Only the operator ends one, so these need no pace. */
@@ -138,8 +156,9 @@ void notices_take(struct notices *notices, const json_t *event, uint64_t now_ms)
 		take_quarantine(notices, "quarantined", get_text(event, "reason"));
 	else if (is(event, "release"))
 		take_release(notices, event);
-	else if (is(event, "attach") && !notices->quiet)
-		say("egwd: now enforcing a new policy, from %s", get_text(event, "by"));
+	else if (is(event, "attach") || is(event, "revoke") || is(event, "grant_expired") ||
+	         is(event, "grant_spent"))
+		take_change(notices, event);
 	else if (is(event, "throttle") || is(event, "finding"))
 		take_warning(notices, event, now_ms);
 	else if (refused && (is(event, "dns") || is(event, "flow")) && !notices->quarantine)

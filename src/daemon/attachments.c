@@ -118,10 +118,13 @@ void serve_attach(struct core *core, struct call *call) {
 void serve_attachment(struct core *core, struct call *call) {
 	const struct sandbox *sandbox = sandbox_called(&core->state, call_subject(call));
 	json_t *request = sandbox ? json_object_get(core->saver.attachments, sandbox->name) : NULL;
-	if (request)
-		call_return(call, json_incref(request));
-	else
+	if (!request) {
 		call_finish(call, EXIT_USAGE, "there is no sandbox named \"%.63s\"", call_subject(call));
+		return;
+	}
+	json_t *copy = must(json_copy(request));
+	json_object_set_new(copy, "audit", json_boolean(core->config->audit));
+	call_return(call, copy);
 }
 
 void attachments_read_again(struct core *core) {

@@ -141,9 +141,13 @@ void archive_file_open(struct archive_file *file, const char *state_dir, bool wr
 		return;
 	}
 	close(fd);
-	/* A reader writes only to undo a commit that a crash cut short. */
-	if (sqlite3_open_v2(file->path, &file->db, SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX, NULL) !=
-	    SQLITE_OK) {
+	/* A reader writes only to undo a commit that a crash cut short. It may be root, so it follows no link
+	 * that has taken the file's place meanwhile. SQLite would also refuse a link among the folders. */
+	AUTO_FREE char *folder = realpath(state_dir, NULL);
+	AUTO_FREE char *path = must_format("%s/" ARCHIVE_NAME, folder ?: state_dir);
+	if (sqlite3_open_v2(path, &file->db,
+	                    SQLITE_OPEN_READWRITE | SQLITE_OPEN_NOMUTEX | SQLITE_OPEN_NOFOLLOW,
+	                    NULL) != SQLITE_OK) {
 		note_error(file);
 		return;
 	}

@@ -27,7 +27,7 @@ def test_bad_usage(config, arguments, word):
 
 def test_no_history_yet(config):
     result = egwd("usage", "--config", config)
-    assert "no traffic" in result.stdout
+    assert "no traffic" in result.stdout and "there is no history in" in result.stderr
     assert "no history of" in egwd("usage", "agent-1", "--config", config, status=1).stderr
     assert "not running" in egwd("log", "--config", config, status=1).stderr
     assert [path.name for path in config.parent.iterdir()] == ["egwd.yaml"]

@@ -17,7 +17,7 @@ NAME, GIT, NEW = "agent-1", "sink.example.com", "elsewhere.example.com"
 class UnderExec:
     def __init__(self, lab):
         keep_state_in_lab(lab)
-        self.lab = lab
+        self.lab, self.options = lab, []
         self.agent = Shell(lab.control, EGWD, "exec", "--name", NAME, "--learn", lab.dir / "agent.yaml", "--")
 
     def egwd(self, *argv):
@@ -27,6 +27,8 @@ class UnderExec:
         self.egwd("attach", NAME, "--replace", "--policy", path)
 
     def restart(self):
+        assert self.agent.stderr.count(f"refused lookup {NEW}") == 2
+        assert f"grant {NAME} {GIT} --bytes SIZE" in self.agent.stderr
         learned = (self.lab.dir / "agent.yaml").read_text()
         self.enforce("pypi")  # or it would wait for the throttled upload
         assert "a new policy ended the learning" in self.agent.end()
@@ -37,7 +39,7 @@ class UnderExec:
 
 class UnderDaemon:
     def __init__(self, lab):
-        self.lab = lab
+        self.lab, self.options = lab, ["--config", lab.config_file]
         self.agent = Shell(lab.start(policy(), mode="audit"))
 
     def egwd(self, *argv):
@@ -75,6 +77,8 @@ def test_learn_enforce_grant_expire_and_look_back(lab, way):
     pushes(300000)
     wait_until(lambda: len(events("flow_end")) == 2, "both connections to end")
     operator(lab, "learn", "--into", draft, log)
+    assert "audit mode" in lab.control.run(EGWD, "explain", "--sandbox", NAME, f"{NEW}:443", *site.options,
+                                           check=False).stdout
     site.enforce(draft)
     assert fetches("allowed.example.com") and not fetches(NEW)
 
