@@ -14,7 +14,7 @@ packages_for() {
 	run) echo nftables ;;
 	setup) echo iproute2 iputils-ping procps ;;
 	kubernetes) echo ca-certificates curl openssl ;;
-	bench) echo haproxy libnginx-mod-stream nghttp2-client python3-grpcio python3-jwt python3-cryptography \
+	bench) echo etcd-client etcd-server haproxy libnginx-mod-stream nghttp2-client python3-grpcio python3-jwt python3-cryptography \
 		python3-protobuf squid-openssl vdeplug vde-wirefilter ;;
 	lab) echo curl dnsmasq-base iproute2 nginx openssl python3 python3-dnspython python3-yaml \
 		python3-cryptography python3-grpcio python3-jwt python3-protobuf ;;
@@ -24,7 +24,7 @@ packages_for() {
 	fuzz) echo clang libclang-rt-dev ;;
 	e2e) echo bash-completion iputils-ping slirp4netns fish prometheus tmux zsh \
 		fcgiwrap golang-go libnss3-tools netcat-openbsd python3-pip \
-		systemd conntrack etcd-server git musl-tools nodejs openssh-client openssh-server procps \
+		systemd conntrack etcd-client etcd-server git musl-tools nodejs openssh-client openssh-server procps \
 		iptables isc-dhcp-client nghttp2-client nghttp2-proxy \
 		python3-h2 python3-pytest python3-pytest-timeout python3-pytest-xdist squid-openssl
 		command -v npm >/dev/null || echo npm

@@ -211,6 +211,10 @@ reload*. For the others, also restart *egwd cluster*.
 	charged to the proxy, not to that host, and egwd does not check which host
 	it is. Default none.
 
+*pool*
+	The pool that all the cluster's sandboxes draw on; see POOLS in *egwd*(8).
+	Default none.
+
 *benign_secrets*
 	Up to 64 shell patterns for secrets whose refusal never trips. Default
 	os-sandbox-\*.

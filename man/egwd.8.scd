@@ -69,6 +69,9 @@ These words appear in the configuration, in commands and in events.
 	A budget of the operator's that holds whatever a policy or a grant says: one
 	under *budgets*, a node's *budget*, a pool, or *fleet*.
 
+*pool*, *member*
+	One budget for many sandboxes, and each of those sandboxes.
+
 *grant*
 	An operator's exception for one sandbox and one host, which ends by itself.
 
@@ -168,6 +171,9 @@ policy is given as a file or by name; see POLICY NAMES in *egwd.yaml*(5).
 	begins at its *time*, in Unix time, and lasts *step_seconds*. *since* is the
 	start of the first step that the answer covers.
 
+	With no _NAME_ and a running daemon, it also shows how much of each pool is
+	used now. The JSON then has *pools*, as under POOLS.
+
 *check* [*--strict*] [_POLICY_...]
 	Validates the policies, or the configuration if you name none. Warns of keys
 	that packets cannot enforce, of hosts that fall under the default budget or
@@ -212,15 +218,18 @@ policy is given as a file or by name; see POLICY NAMES in *egwd.yaml*(5).
 	Lifts a quarantine. Unless *--keep-spent* is given it also starts the
 	sandbox's budgets afresh, which ends a throttle too.
 
+*quarantine* *--pool* _NAME_, *release* *--pool* _NAME_ [*--reason* _TEXT_]
+	The same for all the members of a pool. See POOLS.
+
 *cut* _NODE_ [*--reason* _TEXT_]
 	Stops everything on the node's link, in both directions.
 
 *restore* _NODE_ [*--keep-spent*] [*--reason* _TEXT_]
 	Lifts a cut, and starts the node's own budgets afresh.
 
-These four commands log who acted, and return once the change is in the kernel
-and on the disk. They also work while the daemon is down, provided that
-_egwd.yaml_ is valid. Their event then goes to syslog. If the store is damaged,
+These commands log who acted, and return once the change is in the kernel and on
+the disk. Except with *--pool*, they also work while the daemon is down, provided
+that _egwd.yaml_ is valid. Their event then goes to syslog. If the store is damaged,
 full or read-only, *quarantine* and *cut* still take effect in the kernel, say
 that they were not saved, and exit 1. The next daemon saves them, unless a
 reboot or a flush of the rules comes first.
@@ -229,7 +238,7 @@ reboot or a flush of the rules comes first.
 	Shows the evidence saved at a quarantine or cut: the cause, the policy, what
 	left and to where, recent activity, and what to do next.
 
-*attach* _NAME_ *--node* _NODE_|*--interface* _BRIDGE_ *--address* _ADDRESS_... *--policy* _POLICY_... [*--deny* _HOST_]...
+*attach* _NAME_ *--node* _NODE_|*--interface* _BRIDGE_ *--address* _ADDRESS_... *--policy* _POLICY_... [*--pool* _NAME_] [*--deny* _HOST_]...
 	Adds a sandbox, which lasts over a restart. The bridge must be in the
 	configuration. An _ADDRESS_ may be a subnet, and *--deny* is the sandbox's
 	*deny* list; see *egwd.yaml*(5). In audit mode *--policy* may be left out.
@@ -242,7 +251,7 @@ reboot or a flush of the rules comes first.
 *attach* _NAME_ *--replace* *--policy* _POLICY_...
 	Swaps an attached sandbox's policy in one step. Connections that are now
 	forbidden end, the others go on, and no spending is given back. Its place,
-	addresses and *deny* list stay unless you give new ones; *--deny ''* empties
+	addresses, pool and *deny* list stay unless you give new ones; *--deny ''* empties
 	the list. After an error, the old policy stays. If you give a place and
 	addresses, a sandbox that is not attached yet is added. *egwd-exec*(8) says
 	what this does to an exec.
@@ -276,6 +285,9 @@ reboot or a flush of the rules comes first.
 
 *middleware*, *cluster*
 	See *egwd-middleware*(8) and *egwd-cluster*(8).
+
+*share*
+	See *egwd-share*(8).
 
 # BUDGETS
 
@@ -317,6 +329,49 @@ Spending belongs to the sandbox and the host. A reload or a restart gives none
 back, whatever was edited. After an edit to a wildcard, what was sent under it
 counts against each host that may have received it. Old spending stops counting
 slightly late, by at most a sixtieth of the limit's period plus a second.
+
+# POOLS
+
+A pool is a budget under *pools* in _egwd.yaml_. Its members draw on it besides
+their own budgets, and it has a payload and an overhead account like any other.
+A sandbox joins with the key *pool* or with *attach --pool*. Nothing that happens
+to a member gives spending back to the pool, be it a release, a removal or a
+grant. With *egwd-share*(8), a pool covers several control nodes.
+
+Each member must leave a thirty-second of what it has itself used for the
+others. So the greediest stops first, and one that has sent little still finds
+room. A member that is alone gets about 97% of the pool.
+
+When a pool with *on_exceed: deny* is used up, egwd quarantines each member that
+has used at least half as much as the heaviest one. It throttles the rest.
+
+*quarantine --pool* quarantines every member, and each one that joins later,
+with the reason code *pool_quarantined*. A member cannot be released while that
+lasts. *release --pool* lifts only those quarantines, and starts no budget
+afresh. For a shared pool, both commands wait up to three seconds for every
+control node to confirm. They name those that have not, and then exit 1. The
+order stands, and such a node obeys it when it next reaches etcd.
+
+*status*, *top*, *usage* and *bound* show each pool, and each control node's
+part in it. In JSON, an entry of *pools* has:
+
+*name*, *state*, *members*
+	The state is *active*, or *quarantined* with *by* and *reason*. *members* is
+	their number on this control node.
+
+*budgets*
+	As for a host under STATUS. *used* is for all control nodes together.
+
+*fault*
+	Why this control node gets no more credit.
+
+*control_nodes*
+	Only for a shared pool. Each has *name*, *id*, *credit* in bytes, and *used*
+	and *limits* as maps by limit. *confirmed* says whether it has obeyed the last
+	order. This node has *self*, and one that has vanished has *silent_seconds*.
+
+*limits_differ*
+	True if the control nodes disagree about a limit.
 
 # GRANTS
 
@@ -410,10 +465,14 @@ The bound is unlimited, and says why, in audit mode, on a *shared* link, where a
 host's only byte budgets have *on_exceed: finding*, and where a host has none
 under *default_budget: none*.
 
-With *--json* there are two lists, *sandboxes* and *nodes*. An entry has:
+A pool's figure is for all its members together, on all control nodes, to the
+hosts that it covers.
+
+With *--json* there are the lists *sandboxes*, *nodes* and *pools*. A pool has no
+*hosts*, but has its *control_nodes* if the daemon runs. An entry has:
 
 *name*
-	The sandbox, the node, or the first policy file.
+	The sandbox, the node, the pool, or the first policy file.
 
 *bytes_per_minute*, *bytes_per_hour*, *bytes_per_day*
 	The bound, or null where it is unlimited; *reason* then says why.
@@ -528,9 +587,10 @@ Baselines are saved in the history every five minutes and at a stop. egwd keeps
 # STATUS
 
 *egwd status --json* gives *sandboxes* and *nodes*, which are lists, and
-*counters*, *refusals* and, while saving fails, *store_fault*. An entry has:
+*counters*, *refusals*, any *pools* and, while saving fails, *store_fault*. A
+sandbox or node has:
 
-*name*, *alias*, *node*, *interface*, *addresses*, *mode*
+*name*, *alias*, *node*, *interface*, *addresses*, *pool*, *mode*
 	As configured. *attached*, *absent* and *node_cut* are there when true.
 
 *state*
@@ -664,7 +724,10 @@ remedy. Payloads and URL queries are never logged.
 
 	*withheld* is an amount that also holds traffic back, besides *used*. It is
 	either credit that was lost (see FAULTS), or spending that an edit may have
-	moved to this host.
+	moved to this host. *no_credit* says why a shared pool gets no more credit.
+
+*pool_quarantine*, *pool_release*
+	An operator's order for a *pool*, with *by* and *reason*.
 
 *quarantine*, *release*, *cut*, *restore*, *attach*, *detach*
 	With *by*: an operator, *budget* or *tripwire*. An *attach* has *replaced*
@@ -776,6 +839,9 @@ remedy. Payloads and URL queries are never logged.
 
 *sandbox_quarantined*
 	The sandbox is quarantined.
+
+*pool_quarantined*
+	Its pool is quarantined.
 
 *node_cut*
 	Its node is cut off.
@@ -938,7 +1004,7 @@ folder is gone and only systemd can make it, the daemon exits to be restarted.
 
 # PROCESSES
 
-*egwd run*, *egwd middleware* and *egwd cluster* each execute a program in
+*egwd run* and the commands that run a service each execute a program in
 _libexec/egwd_, and keep their process ID. In a build folder those programs are
 beside *egwd*.
 
@@ -1057,9 +1123,9 @@ _/var/lib/egwd/history.db_
 	Usage, events and baselines, in SQLite.
 
 _/run/egwd/control.sock_
-	Admits root and the daemon's own user and group. _middleware.sock_ and
-	_cluster.sock_ beside it also admit those services' users, and cannot
-	release or restore.
+	Admits root and the daemon's own user and group. Each service has a
+	socket beside it, such as _middleware.sock_, which also admits that service's
+	user. Those sockets cannot release a sandbox or restore a node.
 
 # EXIT STATUS
 
@@ -1076,7 +1142,7 @@ egwd check && egwd reload && egwd status agent-1
 # SEE ALSO
 
 *egwd.yaml*(5), *egwd-policy*(5), *egwd-exec*(8), *egwd-middleware*(8),
-*egwd-cluster*(8), *nft*(8)
+*egwd-cluster*(8), *egwd-share*(8), *nft*(8)
 
 # CAVEATS
 

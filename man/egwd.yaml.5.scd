@@ -48,6 +48,16 @@ start at the file's folder. Keys, numbers and lists are read as in
 	*egwd-policy*(5). The smaller one for hosts that are limited to reading
 	stays. *none* turns both off, and leaves those hosts unlimited.
 
+*pools*
+	A map from a name to a budget that many sandboxes share; see POOLS in
+	*egwd*(8). Each has the byte limits, *connections_per_minute* and *on_exceed*
+	of *egwd-policy*(5), and may have *include* and *exclude*. A pool does not
+	replace its members' default budget. There may be 64, each with a name of up
+	to 62 characters.
+
+*etcd*
+	Shares the pools with other control nodes; see *egwd-share*(8).
+
 *hook*
 	*command* is a list of a program and its arguments, 256 at most. It gets
 	each quarantine, cut, tripwire and finding as JSON on standard input, with
@@ -182,6 +192,9 @@ A reload cannot change *state_dir*, *socket*, *queue* or *marks*.
 *deny*
 	Like the top level's, and in addition to it.
 
+*pool*
+	The pool that it draws on, besides its own budgets. Default none.
+
 *on_quarantine*
 	*none* or *cut*, for a sandbox that has a node. Default: as its node says.
 
@@ -209,6 +222,7 @@ a port. In a pattern, \* stands for part or all of one label, and \*\* for one o
 more labels. A \* alone is every name and address.
 
 ```
+resolvers: [198.51.100.53]
 deny:
   - bad.cdn.example.com
   - "**.paste.example.com:443"
@@ -253,6 +267,8 @@ resolvers: [198.51.100.53]
 hosts: {db.example.internal: [198.51.100.7]}
 budgets:
   - {bytes_per_day: 16GiB, scope: sandbox}
+pools:
+  research: {bytes_per_day: 20GiB, on_exceed: throttle}
 hook: {command: [/usr/bin/logger, -t, egwd], timeout: 5}
 nodes:
   box1:
@@ -269,6 +285,7 @@ sandboxes:
     node: box1
     addresses: [192.0.2.10, "2001:db8:1::10"]
     policy: [httpbin.yaml, packages.yaml]
+    pool: research
   local-1:
     interface: cni0
     addresses: [203.0.113.10]

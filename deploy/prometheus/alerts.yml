@@ -35,6 +35,12 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.sandbox }} has used {{ $value | humanizePercentage }} of {{ $labels.limit }}."
+      - alert: EgwdPoolGetsNoCredit
+        expr: egwd_pool_cut_off == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "The members of {{ $labels.pool }} are about to be throttled. See: egwd status"
       - alert: EgwdManyRefusals
         expr: sum by (instance, sandbox) (rate(egwd_sandbox_refusals_total[5m])) > 1
         for: 10m

@@ -3,7 +3,9 @@
  * policy. */
 #include "policy/bound.h"
 #include "cli/grant.h"
+#include "cli/pools.h"
 #include "cli/show.h"
+#include "policy/pool.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -20,13 +22,22 @@ static const struct span {
 	{ "bytes_per_day", "payload_bytes_per_day", "a day", DAY_MS },
 };
 
-/* One host of a sandbox, a whole sandbox, or a node with all its sandboxes. */
+static const struct kind {
+	const char *key, *word, *whole;
+} kinds[] = {
+	{ "sandboxes", "sandbox", "in all" },
+	{ "nodes", "node", "with its sandboxes" },
+	{ "pools", "pool", "all its members" },
+};
+
+/* One host of a sandbox, a whole sandbox, a node with all its sandboxes, or a pool. */
 struct subject {
 	const struct config *config;
 	const struct sandbox_config *sandbox;
 	const char *host;
 	const struct node_config *node;
 	const json_t *grants; /* a list for each sandbox that has any, by its name */
+	const struct pool_config *pool;
 };
 
 static struct granted granted_to(const struct subject *subject, const struct sandbox_config *sandbox) {
@@ -66,6 +77,8 @@ static struct bound bound_behind(const struct subject *subject, uint64_t span_ms
 }
 
 static struct bound bound_within(const struct subject *subject, uint64_t span_ms) {
+	if (subject->pool)
+		return bound_of_pool(subject->config, subject->pool, span_ms);
 	return subject->node ? bound_behind(subject, span_ms)
 	                     : bound_of_one(subject, subject->sandbox, span_ms);
 }
@@ -92,12 +105,17 @@ static void put_figures(json_t *out, const struct subject *subject) {
 	}
 }
 
-static json_t *describe(const struct subject *subject) {
+static json_t *describe_whole(const struct subject *subject, const char *name) {
 	json_t *out = must(json_object());
-	put_text(out, "name", subject->sandbox->name);
+	put_text(out, "name", name);
 	put_figures(out, subject);
 	uint64_t minutes = minutes_for_100_gb(subject);
 	put_figure(out, "seconds_for_100_gb", minutes == MINUTES_MAX - 1 ? UNLIMITED : 60 * minutes);
+	return out;
+}
+
+static json_t *describe(const struct subject *subject) {
+	json_t *out = describe_whole(subject, subject->sandbox->name);
 	size_t count;
 	const struct granted granted = granted_to(subject, subject->sandbox);
 	AUTO_FREE const char **names = bound_names_with_grants(subject->sandbox->policy, granted, &count);
@@ -108,8 +126,8 @@ static json_t *describe(const struct subject *subject) {
 	EACH(name, names, count) {
 		json_t *host = append_object(hosts);
 		put_text(host, "host", *name);
-		put_figures(host, &(struct subject){ subject->config, subject->sandbox, *name, NULL,
-		                                     subject->grants });
+		put_figures(host, &(struct subject){ subject->config, subject->sandbox, *name,
+		                                     .grants = subject->grants });
 	}
 	return out;
 }
@@ -155,6 +173,22 @@ static void show_entry(const json_t *entry, const char *kind, const char *name, 
 		show_field("100 GB would take", "less than a minute");
 }
 
+/* Only the daemon knows the other control nodes. Their limits can make the figure lower, but never higher. */
+static void put_pools(json_t *out, const struct config *config, const char *only) {
+	static const char *const keys[] = { "control_nodes", "limits_differ" };
+	AUTO_JSON json_t *live = config->etcd ? pools_fetch(config->socket) : NULL;
+	EACH(pool, config->pools, config->pool_count) {
+		if (only && strcmp(only, pool->name) != 0)
+			continue;
+		json_t *entry = describe_whole(&(struct subject){ config, .pool = pool }, pool->name);
+		const json_t *shared = pools_find(live, pool->name);
+		EACH(key, keys, COUNT(keys))
+			if (json_object_get(shared, *key))
+				json_object_set(entry, *key, json_object_get(shared, *key));
+		json_array_append_new(out, entry);
+	}
+}
+
 static json_t *describe_config(const struct config *config, const char *only) {
 	AUTO_JSON json_t *grants = fetch_grants(config);
 	json_t *out = must(json_object()), *sandboxes = put_array(out, "sandboxes"),
@@ -173,20 +207,24 @@ static json_t *describe_config(const struct config *config, const char *only) {
 	}
 	EACH(node, config->nodes, config->node_count)
 		if (!only || strcmp(only, (*node)->self.name) == 0)
-			json_array_append_new(nodes, describe(&(struct subject){ config, &(*node)->self, NULL,
-			                                                         *node, grants }));
+			json_array_append_new(nodes,
+			                      describe(&(struct subject){ config, &(*node)->self,
+			                                                  .node = *node, .grants = grants }));
+	put_pools(put_array(out, "pools"), config, only);
 	return out;
 }
 
 static int bound_config(const struct arguments *arguments, const struct config *config) {
 	const char *only = arguments->operand_count ? arguments->operands[0] : NULL, *gap = "";
 	AUTO_JSON json_t *result = describe_config(config, only);
-	json_t *sandboxes = json_object_get(result, "sandboxes"), *nodes = json_object_get(result, "nodes");
-	if (only && !json_array_size(sandboxes) && !json_array_size(nodes)) {
-		AUTO_FREE char *message =
-			must_format("egwd: %s has no sandbox or node named \"%.63s\"\n  fix: for one that "
-		                    "was attached, use `egwd status NAME` or `egwd bound --policy FILE`\n",
-		                    config->path, only);
+	size_t count = 0;
+	EACH(kind, kinds, COUNT(kinds))
+		count += json_array_size(json_object_get(result, kind->key));
+	if (only && !count) {
+		AUTO_FREE char *message = must_format(
+			"egwd: %s has no sandbox, node or pool named \"%.63s\"\n  fix: for one that "
+			"was attached, use `egwd status NAME` or `egwd bound --policy FILE`\n",
+			config->path, only);
 		show_lines(stderr, message);
 		return EXIT_FAILURE;
 	}
@@ -199,12 +237,12 @@ static int bound_config(const struct arguments *arguments, const struct config *
 		show_json(result);
 		return EXIT_SUCCESS;
 	}
-	for (int node = 0; node <= 1; node++)
-		JSON_EACH(entry, node ? nodes : sandboxes) {
+	EACH(kind, kinds, COUNT(kinds))
+		JSON_EACH(entry, json_object_get(result, kind->key)) {
 			fputs(gap, stdout);
 			gap = "\n";
-			show_entry(entry, node ? "node" : "sandbox", get_text(entry, "name"),
-			           node ? "with its sandboxes" : "in all");
+			show_entry(entry, kind->word, get_text(entry, "name"), kind->whole);
+			show_control_nodes(entry);
 		}
 	return EXIT_SUCCESS;
 }

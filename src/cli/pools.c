@@ -20,6 +20,13 @@ json_t *pools_fetch(const char *socket_path) {
 	return json_incref(json_object_get(json_object_get(reply, "result"), "pools"));
 }
 
+const json_t *pools_find(json_t *pools, const char *name) {
+	JSON_EACH(pool, pools)
+		if (strcmp(get_text(pool, "name"), name) == 0)
+			return pool;
+	return NULL;
+}
+
 char *pool_part_text(const json_t *pool, const json_t *control_node) {
 	char *text = NULL;
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
@@ -102,9 +109,7 @@ static char *unconfirmed(const json_t *pool) {
 int pool_await_order(const char *socket_path, const char *name) {
 	for (uint64_t until_ms = boot_clock_ms() + CONFIRM_WITHIN_MS;; usleep(LOOK_EVERY_US)) {
 		AUTO_JSON json_t *pools = pools_fetch(socket_path);
-		const json_t *pool = NULL;
-		JSON_EACH(each, pools)
-			pool = strcmp(get_text(each, "name"), name) == 0 ? each : pool;
+		const json_t *pool = pools_find(pools, name);
 		AUTO_FREE char *missing = unconfirmed(pool);
 		size_t count = json_array_size(json_object_get(pool, "control_nodes"));
 		if (!missing && count)

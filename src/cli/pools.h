@@ -6,6 +6,7 @@
 
 /* The daemon's array of them, or NULL if it cannot be asked. The caller releases it. */
 json_t *pools_fetch(const char *socket_path);
+const json_t *pools_find(json_t *pools, const char *name);
 /* "12 MiB of 20 GiB (bytes_per_day), ...", for a control node of the pool. The caller frees it. */
 char *pool_part_text(const json_t *pool, const json_t *control_node);
 void show_pool(const json_t *pool);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/client.h"
 #include "cli/events.h"
+#include "cli/pools.h"
 #include "cli/top_pending.h"
 
 #include <inttypes.h>
@@ -19,10 +20,11 @@ struct top {
 	int scroll;
 };
 
-/* A row of the table: a sandbox's heading, one of its budgets, or a host that has none. */
+/* A row of the table: a heading, a budget, a host that has none, or a control node's part in a pool. */
 struct row {
 	const json_t *entry, *host, *budget;
 	bool first; /* of its host */
+	const json_t *part;
 };
 
 static bool is_bad_news(const json_t *event) {
@@ -97,13 +99,21 @@ static size_t list_rows(const json_t *status, struct row **rows) {
 			*APPEND(entries, entry_count) = (struct ranked){ node, urgency(node) };
 	if (entries)
 		qsort(entries, entry_count, sizeof *entries, by_urgency);
+	JSON_EACH(pool, json_object_get(status, "pools")) {
+		*APPEND(*rows, count) = (struct row){ .entry = pool };
+		JSON_EACH(budget, json_object_get(pool, "budgets"))
+			*APPEND(*rows, count) = (struct row){ pool, .budget = budget };
+		JSON_EACH(part, json_object_get(pool, "control_nodes"))
+			*APPEND(*rows, count) = (struct row){ pool, .part = part };
+	}
 	EACH(ranked, entries, entry_count) {
 		*APPEND(*rows, count) = (struct row){ .entry = ranked->entry };
 		JSON_EACH(host, json_object_get(ranked->entry, "hosts")) {
 			const json_t *budgets = json_object_get(host, "budgets");
 			for (size_t i = 0; i < MAX(json_array_size(budgets), 1); i++)
-				*APPEND(*rows, count) = (struct row){ ranked->entry, host,
-					                              json_array_get(budgets, i), i == 0 };
+				*APPEND(*rows, count) =
+					(struct row){ ranked->entry, host, json_array_get(budgets, i),
+					              .first = i == 0 };
 		}
 	}
 	return count;
@@ -130,6 +140,20 @@ static void draw_heading(struct screen *screen, const json_t *entry) {
 		screen_put(screen, WARY, ", %s", get_text(entry, "mode"));
 	screen_put(screen, PLAIN, ", %" PRIu64 " open, %" PRIu64 " refused", get_number(entry, "flows"),
 	           refused);
+}
+
+static void draw_pool_row(struct screen *screen, const struct row *row) {
+	const json_t *pool = row->entry;
+	if (row->part) {
+		AUTO_FREE char *text = pool_part_text(pool, row->part);
+		screen_put(screen, PLAIN, "  %s: %s", get_text(row->part, "name"), text);
+		return;
+	}
+	screen_put(screen, BOLD, "pool %s  ", get_text(pool, "name"));
+	screen_put(screen, *get_text(pool, "by") ? BAD : GOOD, "%s", get_text(pool, "state"));
+	screen_put(screen, PLAIN, ", %" PRIu64 " here", get_number(pool, "members"));
+	if (*get_text(pool, "fault"))
+		screen_put(screen, BAD, ", gets no more credit: %s", get_text(pool, "fault"));
 }
 
 /* "a minute" for bytes_per_minute, "connections a minute" for connections_per_minute. */
@@ -176,8 +200,10 @@ static void draw_table(struct top *top, int room) {
 	EACH(row, rows, count)
 		name_width = MAX(name_width, (int)strlen(get_text(row->host, "host")));
 	for (int i = top->scroll; rows && i < top->scroll + shown; i++) {
-		if (rows[i].host)
+		if (rows[i].host || rows[i].budget)
 			draw_host(screen, &rows[i], MIN(name_width, MAX(screen->columns / 3, 1)));
+		else if (json_object_get(rows[i].entry, "members"))
+			draw_pool_row(screen, &rows[i]);
 		else
 			draw_heading(screen, rows[i].entry);
 		screen_end_row(screen);

@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/history.h"
+#include "cli/pools.h"
 #include "cli/screen.h"
 #include "store/archive_usage.h"
 
@@ -119,9 +120,17 @@ int command_usage(const struct arguments *arguments) {
 		            "--since 90d` "
 		            "lists them",
 		            name);
-	if (arguments->json)
+	json_t *pools = name ? NULL : pools_fetch(reader.paths->socket);
+	if (pools)
+		json_object_set_new(usage, "pools", pools);
+	if (arguments->json) {
 		show_json(usage);
-	else
-		show_usage(usage, name, (uint64_t)reader.now);
+		return EXIT_SUCCESS;
+	}
+	show_usage(usage, name, (uint64_t)reader.now);
+	JSON_EACH(pool, pools) {
+		putchar('\n');
+		show_pool(pool);
+	}
 	return EXIT_SUCCESS;
 }

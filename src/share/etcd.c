@@ -103,7 +103,7 @@ static char *call(struct etcd *etcd, const char *method, const ProtobufCMessage 
 	    strcmp(grpc_field(etcd, "grpc-status", "0"), "0") == 0)
 		return NULL;
 	etcd->endpoint = (etcd->endpoint + 1) % etcd->config->endpoint_count;
-	return must_format("%s: %.200s", endpoint,
+	return must_format("etcd at %s: %.200s", endpoint,
 	                   code == CURLE_OK ? grpc_field(etcd, "grpc-message", "its answer is not etcd's")
 	                                    : curl_easy_strerror(code));
 }

@@ -68,6 +68,34 @@ void peer_retire(struct peer *peer, uint64_t now_ms) {
 	peer->sequence++;
 }
 
+uint64_t peers_epoch(struct peers *peers, uint64_t epoch, uint64_t now_ms) {
+	uint64_t newest = epoch;
+	EACH(peer, peers->items, peers->count)
+		newest = MAX(newest, peer->in_etcd || peer->gone ? peer->epoch : epoch + 1);
+	/* For all that is known, they were sending until now. */
+	EACH(peer, peers->items, newest > epoch ? peers->count : 0)
+		if (peer->epoch < newest) {
+			peer->seen_ms = now_ms;
+			peer->moving = false;
+		}
+	return newest;
+}
+
+/* A total has no window, and is waited for as long as a day's limit. */
+const struct peer *peers_awaited(const struct peers *peers, const char *own_id, uint64_t epoch,
+                                 uint64_t now_ms) {
+	EACH(peer, peers->items, peers->count) {
+		uint64_t age_ms = less_or_zero(now_ms, peer->seen_ms + credit_lifetime_ms(peer->part.limits));
+		if (peer->epoch >= epoch || strcmp(peer->id.text, own_id) == 0)
+			continue;
+		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+			if (peer->part.limits[limit] &&
+			    !has_lapsed(limit == LIMIT_BYTES_TOTAL ? LIMIT_BYTES_PER_DAY : limit, age_ms))
+				return peer;
+	}
+	return NULL;
+}
+
 static void add_to(uint64_t *sum, uint64_t amount) {
 	*sum = MIN(*sum + amount, LIMIT_MAX);
 }

@@ -11,7 +11,8 @@
  * longer.
  *
  * etcd can go back to a snapshot. So a record is kept until one with a higher sequence number comes, and is
- * written back if etcd has lost it.
+ * written back if etcd has lost it. What was lost may also be a claim that nobody had read. So whoever sees a
+ * loss begins a new epoch, and nobody takes credit until each peer has written in that epoch.
  */
 #pragma once
 
@@ -23,7 +24,7 @@
 struct peer {
 	struct words id, name;
 	struct words writer; /* the process that wrote it */
-	uint64_t sequence;
+	uint64_t sequence, epoch;
 	bool gone; /* all of it has lapsed, but for what counts against a total */
 	struct pool_part part;
 
@@ -46,6 +47,12 @@ bool peer_is_silent(const struct peer *peer, uint64_t now_ms);
 struct pool_part peer_part(const struct peer *peer, uint64_t now_ms);
 /* Makes it gone if all of it has lapsed. That is then to be written to etcd. */
 void peer_retire(struct peer *peer, uint64_t now_ms);
+
+/* Call after each reading of etcd, with the epoch so far. Returns the present one. */
+uint64_t peers_epoch(struct peers *peers, uint64_t epoch, uint64_t now_ms);
+/* One that may have taken credit of which nobody knows, or NULL. */
+const struct peer *peers_awaited(const struct peers *peers, const char *own_id, uint64_t epoch,
+                                 uint64_t now_ms);
 
 /* The sum of all but `own`, with the lowest limits and the newest order of all. */
 struct pool_part peers_sum(const struct peers *peers, const char *own_id, const struct pool_part *own,

@@ -12,6 +12,7 @@ json_t *record_json(const struct peer *peer) {
 	put_text(out, "name", peer->name.text);
 	put_text(out, "writer", peer->writer.text);
 	put_number(out, "sequence", peer->sequence);
+	put_number(out, "epoch", peer->epoch);
 	if (peer->gone)
 		json_object_set_new(out, "gone", json_true());
 	return out;
@@ -19,6 +20,7 @@ json_t *record_json(const struct peer *peer) {
 
 bool record_from(const json_t *in, struct peer *out) {
 	*out = (struct peer){ .sequence = MIN(get_number(in, "sequence"), LIMIT_MAX),
+		              .epoch = MIN(get_number(in, "epoch"), LIMIT_MAX),
 		              .gone = json_is_true(json_object_get(in, "gone")),
 		              .part = pool_part_from(in) };
 	text_copy(out->id.text, sizeof out->id.text, get_text(in, "id"));

@@ -49,6 +49,8 @@ static char *put_record(struct share *share, struct shared_pool *pool, const str
 	}
 	char *fault = etcd_transact(share->etcd, &txn);
 	*put = txn.put;
+	if (!fault)
+		pool->epoch = peers_epoch(&pool->peers, pool->epoch, boot_clock_ms());
 	return fault ?: reading.fault;
 }
 
@@ -76,11 +78,13 @@ static void set_fault(struct shared_pool *pool, char *fault) {
 
 static bool put_own(struct share *share, struct shared_pool *pool, const struct pool_part *part) {
 	const struct peer *last = peers_find(&pool->peers, share->id.text);
-	struct peer record = {
-		share->id,     share->name,
-		share->writer, MAX(boot_clock_ms() + share->clock_offset_ms, last ? last->sequence + 1 : 0),
-		.part = *part, .revision = last ? last->revision : 0
-	};
+	struct peer record = { share->id,
+		               share->name,
+		               share->writer,
+		               MAX(boot_clock_ms() + share->clock_offset_ms, last ? last->sequence + 1 : 0),
+		               .epoch = pool->epoch,
+		               .part = *part,
+		               .revision = last ? last->revision : 0 };
 	bool put = false, notice = order_is_newer(&part->order, &(struct pool_order){ 0 });
 	EACH(peer, pool->peers.items, pool->peers.count)
 		notice &= order_is_newer(&part->order, &peer->part.order);
@@ -88,7 +92,7 @@ static bool put_own(struct share *share, struct shared_pool *pool, const struct 
 	                  strcmp(last->writer.text, share->writer.text) != 0;
 	set_fault(pool, pool->has_twin ? must_copy("another control node has this one's identity, as after a "
 	                                           "copy of its state; see egwd-share(8)")
-	                               : put_record(share, pool, &record, notice, &put));
+	                               : put_record(share, pool, &record, notice || pool->starved, &put));
 	pool->tried_ms = boot_clock_ms();
 	pool->notices = share->notices;
 	pool->again = !put;
@@ -112,12 +116,12 @@ static uint64_t pause_ms(const struct share *share, const struct shared_pool *po
 	const struct peer *own = peers_find(&pool->peers, share->id.text);
 	if (pool->fault)
 		return RETRY_MS;
-	if (share->notices != pool->notices ||
-	    (own && !pool->again && order_is_newer(&pool->reported.order, &own->part.order)))
+	if (own && !pool->again &&
+	    (own->epoch < pool->epoch || order_is_newer(&pool->reported.order, &own->part.order)))
 		return 0;
 	if (!own || pool->again || (pool->ordered_ms && now_ms < pool->ordered_ms + CONFIRM_WITHIN_MS))
 		return HURRY_MS;
-	if (urgent)
+	if (urgent || share->notices != pool->notices)
 		return MAX(HURRY_MS, HURRY_MS_PER_PEER * count_heard(&pool->peers, now_ms));
 	bool busy = memcmp(own->part.used, pool->reported.used, sizeof own->part.used) != 0 ||
 	            memcmp(own->part.limits, pool->reported.limits, sizeof own->part.limits) != 0 ||
@@ -138,9 +142,10 @@ static void run_round(struct share *share, struct shared_pool *pool, const uint6
 	uint64_t now_ms = boot_clock_ms(), *granted = pool->granted;
 	struct pool_part others = peers_sum(&pool->peers, share->id.text, own, now_ms);
 	pool->again = now_ms < etcd_connected_ms(share->etcd) + SETTLE_MS;
+	bool held_back = pool->again || peers_awaited(&pool->peers, share->id.text, pool->epoch, now_ms);
 	for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
 		uint64_t spare = less_or_zero(part_room(own, &others, measure), own->credit[measure]);
-		granted[measure] = pool->again ? 0 : MIN(more[measure], spare);
+		granted[measure] = held_back ? 0 : MIN(more[measure], spare);
 		if (own->credit[measure] + granted[measure] >= pool->demand[measure].lacked)
 			pool->demand[measure].lacked = 0;
 	}
@@ -155,8 +160,10 @@ void pool_serve(struct share *share, struct shared_pool *pool, const json_t *rep
 	uint64_t charged[MEASURE_COUNT], lacked[MEASURE_COUNT], more[MEASURE_COUNT], excess[MEASURE_COUNT];
 	uint64_t now_ms = pool->reported_ms = boot_clock_ms();
 	const struct pool_part *own = &pool->reported;
-	bool urgent = false;
+	bool urgent = pool->starved = false;
 	memory_load(&pool->peers, get_text(report, "memory"), share->clock_offset_ms);
+	const struct peer *last = peers_find(&pool->peers, share->id.text);
+	pool->epoch = MAX(pool->epoch, last ? last->epoch : 0);
 	memset(pool->granted, 0, sizeof pool->granted);
 	pool->reported = pool_part_from(json_object_get(report, "part"));
 	measures_from(json_object_get(report, "charged"), charged);
@@ -165,19 +172,29 @@ void pool_serve(struct share *share, struct shared_pool *pool, const json_t *rep
 	const struct pool_part others = peers_sum(&pool->peers, share->id.text, own, now_ms);
 	for (enum measure measure = 0; measure < MEASURE_COUNT; measure++) {
 		demand_note(&pool->demand[measure], charged[measure], lacked[measure], now_ms);
+		uint64_t room = part_room(own, &others, measure);
 		struct credit_plan plan =
-			demand_plan(&pool->demand[measure], &others, measure, own->credit[measure],
-		                    part_room(own, &others, measure), count_heard(&pool->peers, now_ms));
+			demand_plan(&pool->demand[measure], &others, measure, own->credit[measure], room,
+		                    count_heard(&pool->peers, now_ms));
 		more[measure] = plan.more;
 		excess[measure] = less_or_zero(own->credit[measure], plan.most);
 		urgent |= plan.urgent;
+		pool->starved |= pool->demand[measure].lacked && others.credit[measure] > room;
 	}
+	urgent &= !peers_awaited(&pool->peers, share->id.text, pool->epoch, now_ms);
 	if (now_ms >= pool->tried_ms + pause_ms(share, pool, urgent, now_ms))
 		run_round(share, pool, more, answer);
+	const struct peer *awaited = peers_awaited(&pool->peers, share->id.text, pool->epoch, now_ms);
+	AUTO_FREE char *waiting =
+		awaited ? must_format(
+				  "etcd has lost records, as after a restore, and %s has yet to say what it "
+				  "used; see egwd-share(8)",
+				  awaited->name.text)
+			: NULL;
 	/* What is given back is gone, so not while there is no way to get more. */
-	if (!pool->fault && !pool->again)
+	if (!pool->fault && !pool->again && !awaited)
 		json_object_set_new(answer, "excess", measures_json(excess));
-	put_text(answer, "fault", pool->fault);
+	put_text(answer, "fault", pool->fault ?: waiting);
 }
 
 void pool_keep_alive(struct share *share, struct shared_pool *pool) {

@@ -11,7 +11,7 @@
 struct share {
 	const struct etcd_config *config;
 	struct etcd *etcd;
-	char *notice_key; /* changes with each order, to wake every control node */
+	char *notice_key; /* changes to wake every control node, as for an order */
 	struct words id, name, writer;
 	uint64_t clock_offset_ms; /* of the daemon's clock */
 	uint64_t notices;         /* how often that key has changed */
@@ -27,7 +27,11 @@ struct shared_pool {
 	uint64_t reported_ms, tried_ms, ordered_ms;
 	uint64_t notices;  /* as of the last round */
 	uint64_t sequence; /* of the last record that this process put */
-	bool again;        /* the last round gave no credit for a reason that has passed */
+	uint64_t epoch;
+	bool again;   /* the last round gave no credit for a reason that has passed */
+	bool starved; /* most of what is left is other control nodes' credit, so they are woken to give some
+	               * back
+	               */
 	bool has_twin;
 	char *fault;
 };

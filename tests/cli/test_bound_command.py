@@ -176,8 +176,8 @@ def test_bad_input(configure, write, tmp_path):
     config = configure(ONE_MIB)
     broken = write(policy(f"{A}:443", budget(A, bytes_per_day="lots")), "bad.yaml")
     for arguments, status, said in [
-        (["s3", "--config", config], 1, 'no sandbox or node named "s3"'),
-        (["\x1b[2J", "--config", config], 1, "no sandbox or node named"),
+        (["s3", "--config", config], 1, 'no sandbox, node or pool named "s3"'),
+        (["\x1b[2J", "--config", config], 1, "no sandbox, node or pool named"),
         (["s1", "s2", "--config", config], 2, "usage"),
         (["s1", "--policy", broken], 2, "not both"),
         (["--policy", broken], 2, 'bytes_per_day cannot be "lots"'),

@@ -18,6 +18,20 @@ from lab.servers import ELSEWHERE, SINK
 MIB = 1 << 20
 METERED, ECHO = 9000, 9001
 STREAM = ("sink.example.com", METERED)
+# Time namespaces leave the wall clock alone, and libfaketime also shifts timers on the monotonic clock.
+SHIFTED_CLOCK = """
+#include <stdlib.h>
+#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+
+int clock_gettime(clockid_t clock, struct timespec *now) {
+    int result = syscall(SYS_clock_gettime, clock, now);
+    if ((clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) && access(getenv("JUMPED"), F_OK) == 0)
+        now->tv_sec += DAYS * 86400L;
+    return result;
+}
+"""
 
 
 def limited(**limits):
@@ -118,3 +132,11 @@ def save_all(lab):
     """A command returns only once the disk is up to date. This one concerns no traffic."""
     lab.status()
     lab.egwd("release", "agent-2")
+
+
+def shifted_clock(lab, days):
+    """An environment in which the date is wrong for as long as the lab has a file called "jumped"."""
+    library = lab.dir / "clock.so"
+    lab.control.run("cc", "-shared", "-fPIC", f"-DDAYS={days}", "-o", library, "-xc", "-",
+                    input=SHIFTED_CLOCK)
+    return {"LD_PRELOAD": str(library), "JUMPED": str(lab.dir / "jumped")}

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from faults import (ECHO, METERED, MIB, assert_shut, flood, flood_anew, limited, open_echo, save_all, spend,
-                    wait_saved, wipe_kernel)
+from faults import (ECHO, METERED, MIB, assert_shut, flood, flood_anew, limited, open_echo, save_all,
+                    shifted_clock, spend, wait_saved, wipe_kernel)
 from lab import wait_until
 from lab.client import echoes, offer
 from lab.lab import to_yaml
@@ -356,30 +356,11 @@ def test_flipped_bit_in_the_log_refills_nothing(lab):
 # The clock
 
 
-# Time namespaces leave the wall clock alone, and libfaketime also shifts timers on the monotonic clock.
-SHIFTED_CLOCK = """
-#include <stdlib.h>
-#include <sys/syscall.h>
-#include <time.h>
-#include <unistd.h>
-
-int clock_gettime(clockid_t clock, struct timespec *now) {
-    int result = syscall(SYS_clock_gettime, clock, now);
-    if ((clock == CLOCK_REALTIME || clock == CLOCK_REALTIME_COARSE) && access(getenv("JUMPED"), F_OK) == 0)
-        now->tv_sec += DAYS * 86400L;
-    return result;
-}
-"""
-
-
 @pytest.mark.unsanitized
 @pytest.mark.parametrize("days", [400, -400])
 @pytest.mark.parametrize("restart", [False, True], ids=["running", "restarted"])
 def test_wall_clock_jump_changes_nothing(lab, days, restart):
-    sink, jumped, library = lab.sink(), lab.dir / "jumped", lab.dir / "clock.so"
-    lab.control.run("cc", "-shared", "-fPIC", f"-DDAYS={days}", "-o", library, "-xc", "-",
-                    input=SHIFTED_CLOCK)
-    faked = {"LD_PRELOAD": str(library), "JUMPED": str(jumped)}
+    sink, jumped, faked = lab.sink(), lab.dir / "jumped", shifted_clock(lab, days)
     lab.configure(limited())
     lab.daemon.start(env=faked)
     agent = lab.sandbox()

@@ -15,7 +15,7 @@ ROOT = Path(__file__).resolve().parents[2]
 CIRCLE_MAX = 3
 # All that judge/ may need from outside src/: no I/O, no clock and no JSON.
 PURE = re.compile(r"_*(mem|str|free$|realloc$|calloc$|malloc$|qsort$|bsearch$|v?snprintf|stack_chk|exit$|"
-                  r"ctype|GLOBAL_OFFSET|[au]b?san_)")
+                  r"t(search|find|delete)$|ctype|GLOBAL_OFFSET|[au]b?san_)")
 IMPURE = {"boot_clock_ms", "unix_time", "fail", "file_words"}
 
 

@@ -41,6 +41,7 @@ struct model {
 struct settings {
 	const char *budget, *operators, *nodes;
 	const char *more_endpoints; /* each with a comma after it */
+	const char *pool;           /* of both sandboxes */
 };
 
 struct config *model_config(const struct settings *settings);

@@ -2,6 +2,7 @@
 /* The second and third promises, in simulated time: the bound holds, and honest senders are not harmed. */
 #include "model.h"
 #include "policy/bound.h"
+#include "policy/pool.h"
 
 #include <inttypes.h>
 
@@ -138,6 +139,8 @@ static void hold_to_the_bound(struct findings *findings, const struct model *mod
 			        span_ms);
 	}
 	hold_to(findings, model, EVERYONE, bound_of_node(config, config->nodes[0], sum, span_ms), span_ms);
+	EACH(pool, config->pools, config->pool_count)
+		hold_to(findings, model, EVERYONE, bound_of_pool(config, pool, span_ms), span_ms);
 }
 
 /* What the budgets paid for is held to the plain bound. With what grants paid for, it is held to this one. */
@@ -161,6 +164,9 @@ static void hold_to_the_ceilings(const struct findings *findings, const struct m
 	if (model_busiest(model, EVERYONE, PAYLOAD | GRANTED, span_ms) >
 	    bound_of_node(config, config->nodes[0], sum, span_ms).payload)
 		fail_msg("seed %" PRIu64 ": grants took the node past its bound", findings->seed);
+	EACH(pool, config->pools, config->pool_count)
+		assert_in_range(model_busiest(model, EVERYONE, PAYLOAD | GRANTED, span_ms), 0,
+		                bound_of_pool(config, pool, span_ms).payload);
 }
 
 TEST(no_window_passes_the_bound) {
@@ -172,7 +178,8 @@ TEST(no_window_passes_the_bound) {
 		random_state = findings.seed;
 		AUTO_FREE char *budget = random_budget(8, true), *operators = random_budget(2, true),
 			       *nodes = below(2) ? NULL : random_budget(2, false);
-		struct settings settings = { budget, operators, nodes, NULL };
+		AUTO_FREE char *pool = findings.seed % 3 ? NULL : random_budget(8, false);
+		struct settings settings = { budget, operators, nodes, NULL, pool };
 		AUTO_MODEL struct model *model = model_new(&settings);
 		uint64_t granted[CHANNELS] = { 0 };
 		for (int i = 0; i < STEPS; i++) {
@@ -220,6 +227,7 @@ TEST(a_sender_at_80_percent_never_waits) {
 		{ .budget = "bytes_per_minute: 1MiB, on_exceed: throttle" },
 		{ .budget = "bytes_per_minute: 1MiB, on_exceed: refuse, scope: sandbox" },
 		{ .nodes = "bytes_per_minute: 1MiB" },
+		{ .pool = "bytes_per_minute: 1MiB" },
 	};
 	EACH(row, rows, COUNT(rows)) {
 		AUTO_MODEL struct model *model = quick_model(*row);
