@@ -41,7 +41,7 @@ _egwd() {
 		choices=$(grep -oE -e '--[a-z][a-z-]*' <<<"$usage --help" | sort -u)
 	else
 		case $command in
-		status | usage | report | pending | grant | revoke | bound) choices=$(_egwd_names "$egwd" 'sandbox|node') ;;
+		status | top | usage | report | pending | grant | revoke | bound) choices=$(_egwd_names "$egwd" 'sandbox|node') ;;
 		quarantine | release | attach | detach) choices=$(_egwd_names "$egwd" sandbox) ;;
 		cut | restore) choices=$(_egwd_names "$egwd" node) ;;
 		*) compopt -o default 2>/dev/null ;;

@@ -32,7 +32,7 @@ function __egwd_choices
         string match -ar -- '--[a-z][a-z-]*' $usage --help
     else
         switch $words[2]
-            case status usage report pending grant revoke bound
+            case status top usage report pending grant revoke bound
                 __egwd_names 'sandbox|node'
             case quarantine release attach detach
                 __egwd_names sandbox

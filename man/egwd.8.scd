@@ -455,8 +455,9 @@ the sum of their rows.
 
 Root on a node can spend the budgets of all its sandboxes. A node's figure is
 therefore the sum of theirs and its own, or its *budget* if that is less. *bound*
-knows only the file, so it leaves out the sandboxes that are attached at run
-time, a cluster's among them. *status* shows the daily figure of each.
+lists only what the file has, so it leaves out the sandboxes that are attached at
+run time, a cluster's among them. Given the name of such a sandbox, it asks the
+daemon. *status* shows the daily figure of each.
 
 While a grant lasts, its host has a row. Its bytes are added to each figure, as
 far as the ceilings have room.

@@ -214,24 +214,25 @@ static json_t *describe_config(const struct config *config, const char *only) {
 	return out;
 }
 
-static int bound_config(const struct arguments *arguments, const struct config *config) {
+static int bound_config(const struct arguments *arguments, struct config *config) {
 	const char *only = arguments->operand_count ? arguments->operands[0] : NULL, *gap = "";
+	const struct sandbox_config *attached = only ? load_attached(config, only) : NULL;
+	only = attached ? attached->name : only;
 	AUTO_JSON json_t *result = describe_config(config, only);
 	size_t count = 0;
 	EACH(kind, kinds, COUNT(kinds))
 		count += json_array_size(json_object_get(result, kind->key));
 	if (only && !count) {
 		AUTO_FREE char *message = must_format(
-			"egwd: %s has no sandbox, node or pool named \"%.63s\"\n  fix: for one that "
-			"was attached, use `egwd status NAME` or `egwd bound --policy FILE`\n",
+			"egwd: %s has no sandbox, node or pool named \"%.63s\"\n  fix: `egwd status` lists "
+		        "them; for one that was attached, the daemon must be running\n",
 			config->path, only);
 		show_lines(stderr, message);
 		return EXIT_FAILURE;
 	}
-	if (config->cluster)
+	if (config->cluster && !attached)
 		fputs("egwd: the cluster's nodes and sandboxes are not in the file, so they are left out; "
-		      "`egwd "
-		      "status` shows the bound of each\n",
+		      "`egwd status` shows the bound of each\n",
 		      stderr);
 	if (arguments->json) {
 		show_json(result);
@@ -247,7 +248,7 @@ static int bound_config(const struct arguments *arguments, const struct config *
 	return EXIT_SUCCESS;
 }
 
-static int bound_policy(const struct arguments *arguments, const struct config *config) {
+static int bound_policy(const struct arguments *arguments, struct config *config) {
 	struct policy *policy = load_policy(arguments, &(struct report){ 0 });
 	if (!policy)
 		return EXIT_USAGE;

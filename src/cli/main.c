@@ -255,6 +255,19 @@ static bool next_is_value(int argc, char **argv) {
 	return false;
 }
 
+static int check_and_run(const struct command *command, struct arguments *arguments) {
+	if (command->run == command_contain && !arguments->operand_count == !arguments->pool)
+		return misused(command);
+	if (arguments->operand_count < command->least || arguments->operand_count > command->most)
+		return misused(command);
+	arguments->policies = must_alloc((arguments->policy_count + 1) * sizeof *arguments->policies);
+	for (size_t i = 0; i < arguments->policy_count; i++)
+		if (!(arguments->policies[i] = locate_policy(arguments, arguments->policy_names[i])))
+			return EXIT_USAGE;
+	int status = command->options & BY_NAME && !arguments->config ? route_command(arguments) : 0;
+	return status ? status : command->run(arguments);
+}
+
 static int parse_and_run(const struct command *command, struct arguments *arguments, int argc, char **argv) {
 	/* Whatever follows the command of `exec` is that command's own. */
 	const char *letters =
@@ -281,16 +294,7 @@ static int parse_and_run(const struct command *command, struct arguments *argume
 	}
 	arguments->operands = argv + optind;
 	arguments->operand_count = (size_t)(argc - optind);
-	if (command->run == command_contain && !arguments->operand_count == !arguments->pool)
-		return misused(command);
-	if (arguments->operand_count < command->least || arguments->operand_count > command->most)
-		return misused(command);
-	arguments->policies = must_alloc((arguments->policy_count + 1) * sizeof *arguments->policies);
-	for (size_t i = 0; i < arguments->policy_count; i++)
-		if (!(arguments->policies[i] = locate_policy(arguments, arguments->policy_names[i])))
-			return EXIT_USAGE;
-	int status = command->options & BY_NAME && !arguments->config ? route_command(arguments) : 0;
-	return status ? status : command->run(arguments);
+	return check_and_run(command, arguments);
 }
 
 static int dispatch(int argc, char **argv) {

@@ -100,7 +100,7 @@ static struct sample *sample_of(const struct state *state, const struct sandbox 
 
 /* Takes `part` of `whole` out of the amount. */
 static uint64_t take_share(uint64_t *amount, uint64_t part, uint64_t whole) {
-	uint64_t share = *amount / whole * part + *amount % whole * part / whole;
+	uint64_t share = part < whole ? *amount / whole * part + *amount % whole * part / whole : *amount;
 	*amount -= share;
 	return share;
 }

@@ -60,7 +60,7 @@ void timeline_add(struct timeline *timeline, struct span span) {
 			               span.connections + last->connections };
 		return;
 	}
-	if (timeline->count == SPANS) {
+	if (last && timeline->count == SPANS) {
 		timeline->earlier = timeline_peak(timeline);
 		timeline->count /= 2;
 		memmove(timeline->spans, timeline->spans + timeline->count, timeline->count * sizeof span);

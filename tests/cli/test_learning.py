@@ -49,7 +49,8 @@ def budgets(data):
 
 
 @pytest.mark.parametrize("data", [lambda: one_connection([MIB // 60 - 1] * 240),
-                                  lambda: events(("a.example.com", 0, 240, 4 * MIB))], ids=["capture", "total"])
+                                  lambda: events(("a.example.com", 0, 240, 4 * MIB))],
+                         ids=["capture", "total"])
 def test_steady_mebibyte_a_minute_on_one_connection(data):
     text = egwd("learn", input=data()).stdout
     peak = text.split("bytes_per_minute: ")[1].splitlines()[0]
@@ -178,7 +179,8 @@ def test_what_cannot_be_merged_goes_beside_the_file(tmp_path, old):
     path.write_text(old)
     for suffix in "new", "new2":
         assert "cannot add to" in egwd("learn", "--into", path, input=WORK, status=1).stderr
-        assert path.read_text() == old and "new.example.com" in (tmp_path / f"agent.yaml.{suffix}").read_text()
+        assert path.read_text() == old
+        assert "new.example.com" in (tmp_path / f"agent.yaml.{suffix}").read_text()
 
 
 def test_merges_at_one_time_lose_nothing(tmp_path):

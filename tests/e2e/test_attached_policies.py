@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """Policies of attached sandboxes: by name, after a reload or a restart, and replaced."""
 
+import json
 import os
 
 from faults import ECHO, METERED, MIB, flood, limited, open_echo, repeating, spend
@@ -51,7 +52,8 @@ def test_reload_revokes_a_host(lab):
     lab.write_policy("policies/team", WEB_ONLY)
     assert lab.egwd("reload").stdout == "reloaded\n"
     assert not any(map(echoes, revoked)) and all(map(echoes, kept))
-    assert lab.egwd("explain", "--sandbox", "agent-2", f"sink.example.com:{ECHO}", check=False).returncode == 1
+    explained = lab.egwd("explain", "--sandbox", "agent-2", f"sink.example.com:{ECHO}", check=False)
+    assert explained.returncode == 1
 
     # What a reload has read is stored, for when the file has gone.
     (lab.dir / "own.yaml").unlink()
@@ -120,12 +122,15 @@ def test_replace_leaves_no_gap_and_gives_nothing_back(lab):
     for name, arguments, said in [("agent-1", ["--address", "192.0.2.2"], "already belongs to box1"),
                                   ("agent-1", ["--deny", "a/b"], "cannot deny"),
                                   ("box1", [], "was not attached"), ("nobody", [], "was not attached")]:
-        assert said in lab.egwd("attach", name, "--replace", "--policy", install, *arguments, check=False).stderr
+        result = lab.egwd("attach", name, "--replace", "--policy", install, *arguments, check=False)
+        assert said in result.stderr
     assert "--replace" in lab.egwd("attach", *place(lab, "agent-1"), "--policy", install, check=False).stderr
     assert "needs --policy" in lab.egwd("attach", "agent-1", "--replace", check=False).stderr
     lab.daemon.restart()
     status = lab.status("agent-1")
     assert (status["policy"], status["deny"]) == ([str(locked)], [SINK[6]]) and echoes(kept)
+    [bound] = json.loads(lab.egwd("bound", "agent-1", "--json").stdout)["sandboxes"]
+    assert bound["bytes_per_day"] == status["bound"]["bytes_per_day"] > 0
     offer(agent, "sink.example.com", ECHO, family=6)
     assert agent.address[6] not in {each.peer for each in echo.connections}
     flood(sock)

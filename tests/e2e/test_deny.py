@@ -14,7 +14,8 @@ def test_lookups_and_connections(lab):
     agent, neighbour = lab.start(WIDE, deny=["unlisted.example.com", "sink.*.com:9000"], sandboxes={
         "agent-2": {"deny": ["allowed.example.com", "203.0.113.16/28"]}}), lab.sandbox("agent-2")
     lab.egwd("grant", "agent-1", "unlisted.example.com", check=False)
-    assert not agent.query("unlisted.example.com").answer and not neighbour.query("allowed.example.com").answer
+    assert not agent.query("unlisted.example.com").answer
+    assert not neighbour.query("allowed.example.com").answer
     assert lab.dns.queries() == []
 
     agent.curl("https://allowed.example.com/")

@@ -82,7 +82,8 @@ def test_commands_reach_it_by_name(lab):
     shell.said("egwd: released by root")
     assert shell.run(f"{CURL} http://httpbin.org/") == 0 and len(lab.web.requests()) == 3
 
-    twin = operator(lab, "exec", "--name", "job", "--policy", lab.dir / "exec.yaml", "echo", "ran", check=False)
+    twin = operator(lab, "exec", "--name", "job", "--policy", lab.dir / "exec.yaml", "echo", "ran",
+                    check=False)
     assert (twin.returncode, twin.stdout) == (125, "") and "another exec is running" in twin.stderr
     assert operator(lab, "exec", "--name", "../x", "--learn", "--", "true", check=False).returncode == 2
     third.process.kill()
@@ -111,6 +112,8 @@ def test_a_new_policy_reaches_it_and_lasts_for_that_run(lab):
     shell.said("egwd: now enforcing a new policy, from root")
     assert reached(shell) == ["allowed.example.com"]
     assert operator(lab, "explain", "--sandbox", "job", "httpbin.org:80", check=False).returncode == 1
+    [bound] = json.loads(operator(lab, "bound", "job", "--json").stdout)["sandboxes"]
+    assert bound["bytes_per_day"] == 2 * MIB
     shell.end()
     shell = under_exec(lab, policy("httpbin.org:80"), "--name", "job")
     assert not shell.stderr and reached(shell) == ["httpbin.org"]

@@ -17,7 +17,7 @@ NAME, GIT, NEW = "agent-1", "sink.example.com", "elsewhere.example.com"
 class UnderExec:
     def __init__(self, lab):
         keep_state_in_lab(lab)
-        self.lab, self.options = lab, []
+        self.lab = lab
         self.agent = Shell(lab.control, EGWD, "exec", "--name", NAME, "--learn", lab.dir / "agent.yaml", "--")
 
     def egwd(self, *argv):
@@ -39,7 +39,7 @@ class UnderExec:
 
 class UnderDaemon:
     def __init__(self, lab):
-        self.lab, self.options = lab, ["--config", lab.config_file]
+        self.lab = lab
         self.agent = Shell(lab.start(policy(), mode="audit"))
 
     def egwd(self, *argv):
@@ -53,7 +53,8 @@ class UnderDaemon:
         self.lab.daemon.restart()
 
 
-@pytest.mark.parametrize("way", [pytest.param(UnderExec, marks=needs_tun), UnderDaemon], ids=["exec", "daemon"])
+@pytest.mark.parametrize("way", [pytest.param(UnderExec, marks=needs_tun), UnderDaemon],
+                         ids=["exec", "daemon"])
 def test_learn_enforce_grant_expire_and_look_back(lab, way):
     git, draft, log = lab.sink(), lab.dir / "agent.yaml", lab.dir / "events.jsonl"
     site = way(lab)
@@ -77,8 +78,7 @@ def test_learn_enforce_grant_expire_and_look_back(lab, way):
     pushes(300000)
     wait_until(lambda: len(events("flow_end")) == 2, "both connections to end")
     operator(lab, "learn", "--into", draft, log)
-    assert "audit mode" in lab.control.run(EGWD, "explain", "--sandbox", NAME, f"{NEW}:443", *site.options,
-                                           check=False).stdout
+    assert "audit mode" in egwd("bound", NAME)
     site.enforce(draft)
     assert fetches("allowed.example.com") and not fetches(NEW)
 
@@ -89,6 +89,8 @@ def test_learn_enforce_grant_expire_and_look_back(lab, way):
 
     egwd("grant", NAME, GIT, "--bytes", "24MiB")
     pushes(20 * MIB)
+    [bound] = json.loads(egwd("bound", NAME, "--json"))["sandboxes"]
+    assert [grant["host"] for grant in bound["grants"]] == [NEW, GIT]
 
     # Nothing so far had to beat a clock. Now the same grants get a second.
     egwd("revoke", NAME, GIT)
