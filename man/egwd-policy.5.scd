@@ -27,7 +27,8 @@ warnings, and counts the rest.
 # ENDPOINTS
 
 *network_policies* maps a rule's name to a rule, whose *endpoints* say where
-it allows TCP. There is no way to deny. An endpoint has these keys:
+it allows TCP. A policy cannot deny; DENY in *egwd.yaml*(5) can. An endpoint has
+these keys:
 
 *host*
 	A name, an address or a wildcard. Case and a final dot do not count.
@@ -71,7 +72,8 @@ reachable. Without *allowed_ips*, an exact name may have any other address, and
 a wildcard only a public one: not in 10.0.0.0/8, 172.16.0.0/12, 192.168.0.0/16,
 100.64.0.0/10, 192.0.0.0/24, 198.18.0.0/15 or fc00::/7. The documentation ranges
 are public. IPv4-mapped and 64:ff9b::/96 addresses have the class of the IPv4
-address inside. No wildcard reaches the control node.
+address inside. No wildcard reaches the control node. Under *egwd exec*, the host
+*localhost* opens a port on the caller's loopback; see *egwd-exec*(8).
 
 Ports 2379, 2380, 6443, 10250 and 10255 belong to etcd and Kubernetes. Only a
 wildcard with no *allowed_ips* can allow them, and such a wildcard reaches only
