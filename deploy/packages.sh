@@ -23,6 +23,7 @@ packages_for() {
 	quick) packages_for unit && packages_for e2e ;;
 	fuzz) echo clang libclang-rt-dev ;;
 	e2e) echo bash-completion iputils-ping slirp4netns fish prometheus tmux zsh \
+		bind9-dnsutils bind9-utils libc-ares-dev unbound \
 		fcgiwrap golang-go libnss3-tools netcat-openbsd python3-pip \
 		systemd conntrack etcd-client etcd-server git musl-tools nodejs openssh-client openssh-server procps \
 		iptables isc-dhcp-client nghttp2-client nghttp2-proxy \
@@ -51,6 +52,7 @@ units_of() {
 	haproxy) echo haproxy.service ;;
 	squid-openssl) echo squid.service ;;
 	prometheus) echo prometheus.service ;;
+	unbound) echo unbound.service unbound-resolvconf.service ;;
 	openssh-server) echo ssh.service ssh.socket ;;
 	esac
 }

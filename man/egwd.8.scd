@@ -21,9 +21,7 @@ A connection goes through these steps, over IPv4 or IPv6:
 
 . The sandbox looks a name up, at one of the configured resolvers. A name outside
   its policy gets NXDOMAIN and never leaves. egwd binds the addresses in the
-  answer to the name that was asked, for that sandbox alone. That includes those
-  at the end of a CNAME chain and in HTTPS hints, but does not allow a CNAME's
-  target. A binding lasts until an hour past its TTL or its last use.
+  answer to the name that was asked, for that sandbox alone; see LOOKUPS.
 . The SYN passes if its address is bound to a name that is allowed on that port,
   or the policy allows the address. egwd strips any data and unusual options from it.
 . The first payload waits until its TLS server name or HTTP Host is known. That
@@ -59,7 +57,8 @@ These words appear in the configuration, in commands and in events.
 	A connection.
 
 *binding*
-	egwd's record that a sandbox looked up a name and got an address.
+	egwd's record that a sandbox looked up a name and got an address, or another
+	name.
 
 *budget*
 	Limits on what a sandbox may send to some hosts. A *meter* holds the count
@@ -707,6 +706,10 @@ remedy. Payloads and URL queries are never logged.
 	64 KiB more, at most once in 10 seconds. In both, *payload_ms* is the time
 	over which the payload since the last such event left.
 
+	Through a proxy, *host* and *port* are the target's, and the event also has
+	*proxy_address* and *proxy_port*. Each change of target brings a new pair of
+	events.
+
 *request*
 	A decision of the request layer, with *method*, *path*, *request_bytes* and
 	*window_bytes*.
@@ -791,6 +794,16 @@ remedy. Payloads and URL queries are never logged.
 *name_malformed*
 	The hello or head is malformed or ambiguous.
 
+*name_mismatch*
+	The name inside a proxy's tunnel is not the one that CONNECT gave.
+
+*request_out_of_turn*
+	A CONNECT followed a plain request, or the client sent more before the proxy
+	had accepted it. See PROXIES.
+
+*proxy_not_listed*
+	The configuration no longer lists this proxy.
+
 *stream_conflict*
 	Two segments disagree about the same bytes.
 
@@ -856,6 +869,71 @@ remedy. Payloads and URL queries are never logged.
 *parser_failed*
 	The parser crashed, was late or gave an impossible answer, on these bytes or
 	just before them. See PROCESSES.
+
+# LOOKUPS
+
+A sandbox may ask any question about a name that its policy or a grant allows.
+It may also ask those below, which clients and caches need in order to use that
+name. Each is charged to the allowed name. Every label in them comes from the
+policy, from a fixed list or from an answer, so none can carry the sandbox's
+data.
+
+- The target of a CNAME, SRV, MX, HTTPS or SVCB record in an answer that this
+  sandbox got. The target of an SRV or MX record counts only if the name is
+  allowed on that record's port.
+- The name's SRV records for a well-known service, such as
+  *\_mongodb.\_tcp.db.example.com*. The services are amqp, amqps, couchbase,
+  couchbases, etcd-client, etcd-client-ssl, grpc, grpclb, http, https, imap,
+  imaps, kerberos, ldap, ldaps, mongodb, mysql, mysqlx, nats, postgresql, redis,
+  sip, sips, ssh, submission, submissions, xmpp-client and xmpps-client. For any
+  other, list the record's whole name in the policy, with the service's port.
+- Its TXT records under *\_grpc\_config*, and its HTTPS records for an allowed
+  port, such as *\_8443.\_https.app.example.com*.
+- The DS, DNSKEY, SOA and NS records of the zones above it, up to the root. The
+  same holds for the zones above a target, once the client has asked for
+  signatures.
+
+A name is bound to the addresses in its answers, HTTPS hints among them, and to
+those of its targets. That does not allow a target's own name. If a client gives
+the target as its server name, as MongoDB's drivers do, list the target too. A
+binding lasts until an hour past its TTL or its last use.
+
+A client whose search list completes *tools* to *tools.ns.example.com* still
+gives *tools* as its Host. That works if both names are allowed, and the
+connection counts for the full name.
+
+egwd answers a query that it refuses. If the query used EDNS, the answer has an
+Extended DNS Error with the reason code, which *dig*(1) shows. Over TCP, the
+other queries on that connection are still answered.
+
+# PROXIES
+
+A sandbox may connect to the HTTP proxies under *proxies* in *egwd.yaml*(5), and
+look up their names. Its policy need not list them. egwd judges each request to
+a proxy by its target, as if the sandbox had connected there by itself. The
+target's budgets, grants and *deny* apply, and so does a quarantine. A refused
+request gets a 403 from egwd, and never reaches the proxy.
+
+- After a CONNECT, a TLS hello or HTTP head in the tunnel must give the same
+  name. Ports 80 and 443 need one.
+- Each plain *http://* request on a connection is judged, and charged to its own
+  host. A CONNECT may not follow such a request.
+- After a 407, the client may repeat its CONNECT on the same connection.
+- The proxy looks a target's name up, so egwd never sees the address. An
+  endpoint with *allowed_ips* therefore matches only a target that is an address,
+  and addresses under *deny* do not stop a name. Have the proxy refuse your
+  internal networks.
+- egwd cannot follow SOCKS, or TLS to the proxy itself.
+- The handshake with a proxy and the lookup of its name are overhead. They are
+  charged to the policy's first host that has no budget of its own, or else to
+  its first host.
+
+Connections to a proxy outlive a reload and a restart. After a crash, a tunnel
+goes on, but a plain connection may only finish its present request. A reload
+that removes a proxy ends the connections to it.
+
+Every segment of a plain request passes through the daemon, so an upload in
+plain HTTP is slower than one in a tunnel.
 
 # THE SANDBOX'S PAGE
 
@@ -1081,8 +1159,10 @@ itself.
 
 - It may have *flows_per_sandbox* connections. To make room, egwd forgets the one
   that closed longest ago, or else resets the one that half-closed longest ago.
-- It may have 64 DNS connections, each with 16 KiB of queries. A query may have
-  512 bytes.
+- It may have 64 DNS connections. Each may have 16 KiB of queries and 64 KiB of
+  answers on their way, and more waits. A query may have 512 bytes.
+- A connection to a proxy may have 256 KiB of heads that the proxy has yet to
+  acknowledge, and all of them together 8 MiB. More waits.
 - A connection may send 16 KiB, in 16 pieces, before its name is known. All its
   connections together may send 8 MiB. In practice the name must lie in the
   client's first congestion window, about 14 kB on Linux, because the server
@@ -1095,8 +1175,10 @@ itself.
 - Each address may send 40,000 packets a second to the daemon, and a lookup over
   UDP counts as two. All of a sandbox's subnets count as one address. The unknown
   sources on an interface share 1,000 a second.
-- It may have 8,192 bindings, 128 for one address, and 256 from one answer. To make
-  room, egwd forgets the least used.
+- It may have 8,192 bindings. One answer gives up to 256 addresses and 64 targets.
+  To make room, egwd forgets the least used binding of the policy's entry that has
+  the most, and a name with many addresses loses them before one with few. For a
+  SYN, or a stream with no name, it tries 128 of the names at an address.
 - egwd remembers its last 4,096 queries.
 - It may have 4,096 metered hosts, and 2,048 at the request layer. Of those, 124
   may have connections open at once. A further host may too, if its only budgets

@@ -146,10 +146,24 @@ install_from_conda() {
 	timeout 15m micromamba create -q -y -p "$prefix" -c conda-forge "${@:3}"
 }
 
+# Installed, its package would take over this machine's /etc/resolv.conf.
+unpack_resolved() {
+	local prefix=${XDG_CACHE_HOME:-$HOME/.cache}/egwd/systemd-resolved
+	[[ -x /lib/systemd/systemd-resolved || -d $prefix/usr ]] && return
+	command -v apt-get >/dev/null || return 0
+	echo "Unpacking systemd-resolved in $prefix" >&2
+	mkdir -p "$prefix" && (
+		cd "$prefix" && timeout 5m apt-get download -qq systemd-resolved libsystemd-shared &&
+			for package in *.deb; do dpkg-deb -x "$package" . && rm "$package"; done
+	)
+}
+
 # The tests mostly wait, so there are more labs than cores; but a flood in one must not starve the others.
 stage_e2e() {
 	local labs=${EGWD_TEST_LABS:-$(($(nproc) > 10 ? 12 : $(nproc) + 2))}
 	install_from_conda kubernetes kube-apiserver kubernetes-server
+	[[ $(uname -m) != x86_64 ]] || install_from_conda coredns coredns coredns
+	unpack_resolved
 	pytest_suite e2e plain tests/e2e -n "$labs"
 	pytest_suite "e2e, sanitized" sanitized tests/e2e -n "$labs" -m "not timeout and not unsanitized"
 }

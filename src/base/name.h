@@ -25,6 +25,12 @@ static inline bool is_label_byte(uint8_t byte) {
 	return ascii_is_alphanumeric(byte) || byte == '-' || byte == '_';
 }
 
+/* Whether it is `start`, alone or completed by a search domain. */
+static inline bool name_completes(const char *name, const char *start) {
+	size_t length = strlen(start);
+	return strncmp(name, start, length) == 0 && (!name[length] || name[length] == '.');
+}
+
 /* Both give a host as HOST_SIZE describes it, and leave `host` alone on failure. */
 
 /* A name or a bare address. */

@@ -5,6 +5,7 @@
 #include "enforce/new_pods.h"
 #include "enforce/resync.h"
 #include "enforce/tracking.h"
+#include "judge/dns_stream.h"
 
 #define LOOKS_AT_ONCE 16
 
@@ -32,6 +33,12 @@ static void set_due_marks(struct enforcer *enforcer) {
 	enforcer->marks_due.count = 0;
 }
 
+static void relay_to_client(struct enforcer *enforcer, struct dns_stream *stream) {
+	struct reply segment;
+	while (dns_stream_next(stream, &segment))
+		inject(&enforcer->injector, &segment.to, segment.bytes, segment.length);
+}
+
 /* Returns the verdict that stands. */
 static enum verdict carry_out(struct enforcer *enforcer, const struct decision *decision) {
 	struct flow *flow = decision->flow;
@@ -48,6 +55,10 @@ static enum verdict carry_out(struct enforcer *enforcer, const struct decision *
 		tracking_give_held(enforcer, flow, marked ? QUEUE_ACCEPT : QUEUE_DROP, decision->tag);
 	if (decision->end || !marked) /* unmarked, it would pass no meter */
 		tracking_refuse(enforcer, flow);
+	if (decision->loosen && !decision->end)
+		conntrack_loosen(&enforcer->conntrack, &flow->tuple);
+	if (decision->relay && !decision->end)
+		relay_to_client(enforcer, flow->handshake->dns);
 	if (decision->flooding)
 		inject_aside(&enforcer->injector, &decision->reply.to, decision->reply.bytes,
 		             decision->reply.length);
@@ -61,6 +72,7 @@ static void describe(struct enforcer *enforcer, const struct queued *queued, str
 	struct packet *packet = &arrival->packet;
 	arrival->id = queued->id;
 	arrival->returning = queued->returning;
+	arrival->aggregate = queued->aggregate;
 	arrival->carrier = queued->priority;
 	arrival->interface = machine_interface(&enforcer->machine, queued->interface);
 	/* A UDP aggregate would be judged as one datagram and leave as several. */

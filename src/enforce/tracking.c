@@ -3,6 +3,7 @@
 
 #include "base/marks.h"
 #include "judge/containment.h"
+#include "judge/dns_stream.h"
 #include "judge/progress.h"
 
 #include <errno.h>
@@ -83,7 +84,7 @@ struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow) {
 		if (flow_needs_keeping(flow) && connection.seconds_left < HALF_CLOSED_SECONDS)
 			conntrack_keep(&enforcer->conntrack, &flow->tuple, HALF_CLOSED_SECONDS);
 	}
-	if (!error && connection.closed) {
+	if (!error && connection.closed && !(flow->handshake && dns_stream_is_open(flow->handshake->dns))) {
 		tracking_give_held(enforcer, flow, QUEUE_DROP, 0);
 		flow_close(enforcer->state, flow);
 	}

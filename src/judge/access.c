@@ -132,6 +132,32 @@ bool access_is_plain(struct state *state, const struct route *route) {
 	return search.allowed <= 1 || !search.metered;
 }
 
+struct completion {
+	const struct state *state;
+	const struct route *route;
+	const char *start, *name;
+};
+
+static void note_if_completion(const char *name, void *context) {
+	struct completion *found = context;
+	if (!found->name && name_completes(name, found->start) &&
+	    !ask(found->state, found->route, name).refusal)
+		found->name = name;
+}
+
+/*
+ * A client gives the short name that its search list completed. The connection belongs to the full name, so
+ * the short one's ports and budget do not reach an address that only the full one has.
+ */
+static bool complete(struct state *state, const struct route *route, char host[static HOST_SIZE]) {
+	struct completion found = { state, route, host, NULL };
+	bindings_visit(state, route->sandbox, &route->tuple->destination, note_if_completion, &found);
+	if (!found.name)
+		return false;
+	text_copy(host, HOST_SIZE, found.name);
+	return binding_use(state, route->sandbox, host, &route->tuple->destination);
+}
+
 struct access access_by_name(struct state *state, const struct route *route, const char *name) {
 	const struct address *address = &route->tuple->destination;
 	struct access access = { REASON_HOST_NOT_ALLOWED, "" };
@@ -142,7 +168,8 @@ struct access access_by_name(struct state *state, const struct route *route, con
 	if (address_parse(name, &literal))
 		return address_equal(&literal, address) ? access_by_binding(state, route) : access;
 	access.refusal = ask(state, route, name).refusal;
-	if (access.refusal || binding_use(state, route->sandbox, name, address))
+	if (access.refusal || binding_use(state, route->sandbox, name, address) ||
+	    complete(state, route, access.host))
 		return access;
 	if (ask(state, route, NULL).refusal) {
 		access.refusal = REASON_ADDRESS_NOT_RESOLVED;
@@ -169,4 +196,13 @@ enum reason access_lookup(const struct state *state, const struct sandbox *sandb
 	                       is_proxy_name(state->config, sandbox->config, name)
 	               ? REASON_NONE
 	               : REASON_HOST_NOT_ALLOWED;
+}
+
+enum reason access_port(const struct state *state, const struct sandbox *sandbox, const char *name,
+                        uint16_t port) {
+	const struct destination to = { .host = name, .port = port };
+	if (denied_by(state->config, sandbox->config, name, NULL, port))
+		return REASON_HOST_DENIED;
+	return grants_ask(sandbox, &to).refusal ? policy_ask(sandbox->config->policy, &to).refusal
+	                                        : REASON_NONE;
 }

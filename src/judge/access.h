@@ -29,3 +29,6 @@ bool access_is_plain(struct state *state, const struct route *route);
 
 /* REASON_NONE if the sandbox may look the host name up, or else why not. Lifelines are not asked. */
 enum reason access_lookup(const struct state *state, const struct sandbox *sandbox, const char *name);
+/* The same for one TCP port of the host, wherever that is. */
+enum reason access_port(const struct state *state, const struct sandbox *sandbox, const char *name,
+                        uint16_t port);

@@ -2,6 +2,7 @@
 /* A connection's first bytes wait, and then are let in. */
 #include "judge/leases.h"
 #include "judge/packet_context.h"
+#include "judge/proxied.h"
 
 bool assign_host(const struct packet_context *ctx, const char *host) {
 	struct flow *flow = ctx->flow;
@@ -22,9 +23,21 @@ bool let_in(const struct packet_context *ctx, const char *host) {
 	return true;
 }
 
+void stop_following(const struct packet_context *ctx) {
+	struct flow *flow = ctx->flow;
+	flow->proxied->phase = PROXY_TUNNEL;
+	proxied_drop_bytes(flow);
+	if (flow->state != FLOW_ADMITTED || !flow->handshake)
+		return;
+	flow->unanswered = false;
+	proxied_save(ctx->state, flow);
+	ctx->decision->flow = flow;
+	ctx->decision->mark = ctx->decision->release = true;
+}
+
 void hold(const struct packet_context *ctx) {
 	ctx->flow->handshake->last_ack = ctx->packet->ack;
-	if (flow_hold(ctx->state, ctx->flow, ctx->arrival->id, ctx->packet->length))
+	if (flow_hold(ctx->state, ctx->flow, ctx->arrival->id))
 		ctx->decision->verdict = VERDICT_HOLD;
 	else
 		refuse(ctx, REASON_LIMIT_REACHED, NULL);

@@ -3,6 +3,7 @@
 
 #include "base/marks.h"
 #include "judge/activity.h"
+#include "judge/dns_stream.h"
 #include "judge/events.h"
 #include "judge/fleet.h"
 #include "judge/flow_queue.h"
@@ -215,9 +216,8 @@ void flow_close(struct state *state, struct flow *flow) {
 	if (flow->state == FLOW_DNS) {
 		/* It no longer counts towards the cap that bounds these. */
 		flow->sandbox->dns_flow_count--;
-		free(flow->handshake->answers.bytes);
-		flow->handshake->answers.bytes = NULL;
-		flow->handshake->answers.size = 0;
+		if (flow->handshake->dns)
+			dns_stream_clear(flow->handshake->dns);
 	}
 	if (flow->state != FLOW_ADMITTED)
 		return;
@@ -265,7 +265,7 @@ enum reason flow_receive(struct flow *flow, uint32_t seq, struct cursor payload)
 	return result == STREAM_CONFLICT ? REASON_STREAM_CONFLICT : REASON_NONE;
 }
 
-bool flow_hold(struct state *state, struct flow *flow, uint32_t id, uint32_t length) {
+bool flow_hold(struct state *state, struct flow *flow, uint32_t id) {
 	struct handshake *handshake = flow->handshake;
 	if (handshake->held_count >= HELD_PER_FLOW || flow->sandbox->held_packets >= HELD_PER_SANDBOX)
 		return false;
@@ -274,7 +274,6 @@ bool flow_hold(struct state *state, struct flow *flow, uint32_t id, uint32_t len
 		flow_look_in(state, flow, WHEEL_TICK_MS);
 	}
 	*APPEND(handshake->held, handshake->held_count) = id;
-	handshake->held_bytes += length;
 	flow->sandbox->held_packets++;
 	return true;
 }
@@ -286,7 +285,7 @@ uint32_t *flow_take_held(struct flow *flow, size_t *count) {
 		return NULL;
 	uint32_t *held = handshake->held;
 	handshake->held = NULL;
-	handshake->held_count = handshake->held_bytes = 0;
+	handshake->held_count = 0;
 	flow->sandbox->held_packets -= *count;
 	return held;
 }
@@ -300,7 +299,9 @@ void flow_drop_handshake(struct flow *flow) {
 	flow->sandbox->stream_bytes -= handshake->stream.capacity;
 	stream_free(&handshake->stream);
 	free(handshake->held);
-	free(handshake->answers.bytes);
+	if (handshake->dns)
+		dns_stream_clear(handshake->dns);
+	free(handshake->dns);
 	free(handshake);
 	flow->handshake = NULL;
 }

@@ -28,22 +28,15 @@ enum flow_state {
 /* What is needed only while the client's bytes are being judged. */
 struct handshake {
 	struct stream stream;
-	uint32_t judged, released; /* bytes of a DNS stream that have been allowed, and let through */
+	struct dns_stream *dns; /* takes the place of the stream's bytes */
+	uint32_t released;      /* bytes that have been relayed to a resolver */
 	uint32_t last_ack;
 	uint32_t syn_ack_size;
-	bool agreed;   /* the server's stream starts where this one does */
-	bool unsure;   /* its first bytes are too few to tell the protocol, and are not TLS */
-	bool unjudged; /* a DNS stream that audit mode has given up on */
+	bool agreed; /* the server's stream starts where this one does */
+	bool unsure; /* its first bytes are too few to tell the protocol, and are not TLS */
 	uint64_t held_since_ms;
 	size_t held_count;
-	uint64_t held_bytes;
 	uint32_t *held; /* the queue's ids */
-	struct {
-		bool started;
-		uint32_t next_seq;
-		size_t size;
-		uint8_t *bytes; /* of a message that is not whole yet */
-	} answers;
 };
 
 struct flow {
@@ -102,7 +95,7 @@ void flow_close(struct state *state, struct flow *flow);
 void flow_refuse(struct state *state, struct flow *flow);
 
 enum reason flow_receive(struct flow *flow, uint32_t seq, struct cursor payload);
-bool flow_hold(struct state *state, struct flow *flow, uint32_t id, uint32_t length);
+bool flow_hold(struct state *state, struct flow *flow, uint32_t id);
 /* Hands over the ids of its held packets; the caller frees them. */
 uint32_t *flow_take_held(struct flow *flow, size_t *count);
 void flow_drop_handshake(struct flow *flow);

@@ -9,6 +9,7 @@ struct arrival {
 	uint32_t id; /* the queue's, kept if the packet is held */
 	struct packet packet;
 	bool well_formed, returning, to_control_node;
+	bool aggregate; /* offload has joined several segments */
 	const char *interface;
 	uint32_t carrier; /* on an overlay, carrier_of() the node that delivered it */
 };
@@ -22,10 +23,12 @@ enum verdict {
 /* To be carried out in this order. */
 struct decision {
 	struct tuple forget;  /* if it has a protocol, a conntrack entry to delete */
-	struct flow *flow;    /* that the next three are about */
+	struct flow *flow;    /* that the next five are about */
 	bool mark;            /* set its conntrack mark */
 	bool release;         /* accept its held packets */
 	bool end;             /* drop its held packets, reset the server, and call flow_refuse() */
+	bool loosen;          /* stop conntrack from checking its sequence numbers */
+	bool relay;           /* send the client what its DNS stream has for it */
 	enum verdict verdict; /* for this packet */
 	bool flowless;        /* accepted with no flow: in audit mode, or for a node that is registering */
 	bool flooding;        /* there is a reply, but its sandbox draws so many that others go first */

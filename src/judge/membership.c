@@ -49,6 +49,7 @@ struct sandbox *state_attach(struct state *state, const struct sandbox_config *c
 		state_add_subnet(state, sandbox, subnet);
 	pool_join(state, sandbox, config->pool ? pool_get(state, config->pool->name) : NULL);
 	meters_review(state, sandbox);
+	bindings_attach(sandbox);
 	if (sandbox->member)
 		member_obey(state, sandbox->member);
 	return sandbox;

@@ -51,14 +51,14 @@ void judge_proxy_answer(const struct packet_context *ctx);
 bool tunnel_may_go_nameless(const struct packet_context *ctx);
 /* Lets the first payload in, or says why not. `name` is NULL if it gave none. */
 struct access tunnel_admit(const struct packet_context *ctx, const char *name);
-/* Audit mode lets through what it cannot read. */
-void stop_following(const struct packet_context *ctx);
 
 /* admission.c */
 /* flow_assign(), which frees a slot if it must. */
 bool assign_host(const struct packet_context *ctx, const char *host);
 /* Admits a pending flow. Fails if the sandbox has no meter left. */
 bool let_in(const struct packet_context *ctx, const char *host);
+/* Audit mode lets through a proxied flow that it cannot read. */
+void stop_following(const struct packet_context *ctx);
 /* Holds the packet, or refuses its flow if there is no room. */
 void hold(const struct packet_context *ctx);
 
@@ -70,5 +70,8 @@ void info_answer(const struct packet_context *ctx, uint32_t ack);
 
 /* dns.c */
 void judge_udp_query(const struct packet_context *ctx);
-void judge_tcp_queries(const struct packet_context *ctx);
 void judge_answer(const struct packet_context *ctx);
+
+/* dns_tcp.c */
+void judge_tcp_queries(const struct packet_context *ctx);
+void judge_tcp_answers(const struct packet_context *ctx);

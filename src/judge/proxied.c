@@ -42,6 +42,12 @@ enum reason proxied_review(const struct state *state, const struct flow *flow, c
 	return REASON_PROXY_NOT_LISTED;
 }
 
+void proxied_save(struct state *state, struct flow *flow) {
+	flow->proxied->saved_seq = flow->proxied->requests.seq;
+	if (!flow->closed)
+		record_change(state, &flow->record);
+}
+
 void proxied_count_memory(struct flow *flow) {
 	struct proxied *proxied = flow->proxied;
 	flow->sandbox->proxied_bytes -= proxied->memory;

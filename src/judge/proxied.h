@@ -51,6 +51,8 @@ void proxied_begin(struct state *state, const struct route *route, struct flow *
 /* Whether a flow that was admitted for `host` still would be. */
 enum reason proxied_review(const struct state *state, const struct flow *flow, const char *host);
 
+/* Has the store record where its requests stand. */
+void proxied_save(struct state *state, struct flow *flow);
 /* Charges the sandbox for the bytes that are being kept. */
 void proxied_count_memory(struct flow *flow);
 void proxied_drop_bytes(struct flow *flow);

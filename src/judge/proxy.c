@@ -11,6 +11,7 @@
  * retransmission cannot replace them.
  */
 #include "base/info.h"
+#include "base/name.h"
 #include "judge/packet_context.h"
 #include "judge/proxied.h"
 #include "policy/address_class.h"
@@ -34,15 +35,9 @@ static void probe(const struct packet_context *ctx) {
 	flow_look_now(ctx->state, flow);
 }
 
-static void save(const struct packet_context *ctx) {
-	ctx->flow->proxied->saved_seq = ctx->flow->proxied->requests.seq;
-	if (!ctx->flow->closed)
-		record_change(ctx->state, &ctx->flow->record);
-}
-
 static void enter(const struct packet_context *ctx, enum proxy_phase phase) {
 	if (ctx->flow->proxied->phase != phase)
-		save(ctx);
+		proxied_save(ctx->state, ctx->flow);
 	ctx->flow->proxied->phase = phase;
 }
 
@@ -108,7 +103,7 @@ static bool move_to(const struct packet_context *ctx, const struct tuple *target
 	flow->proxied->target = *target;
 	flow->unanswered = true;
 	flow->probed |= first;
-	save(ctx);
+	proxied_save(ctx->state, ctx->flow);
 	release_held(ctx, true);
 	return true;
 }
@@ -184,7 +179,7 @@ static bool judge_request(const struct packet_context *ctx, const struct http_pa
 	proxied->request_ack = ctx->packet->ack;
 	enter(ctx, request->connect ? PROXY_CONNECTING : PROXY_PLAIN);
 	if (request->body)
-		save(ctx);
+		proxied_save(ctx->state, ctx->flow);
 	return true;
 }
 
@@ -272,7 +267,7 @@ struct access tunnel_admit(const struct packet_context *ctx, const char *name) {
 	struct flow *flow = ctx->flow;
 	struct access access = access_in_tunnel(ctx, name);
 	bool moves = strcmp(access.host, flow->host) != 0;
-	flow->named = name && strcmp(access.host, name) == 0;
+	flow->named = name && name_completes(access.host, name);
 	if (access.refusal || (moves && !move_to(ctx, &flow->proxied->target, access.host, &access.refusal)))
 		return access;
 	if (!let_in(ctx, access.host)) {
@@ -342,7 +337,7 @@ void judge_proxied(const struct packet_context *ctx) {
 	if (flow->proxied->unacked.memory > PROBE_ABOVE)
 		probe(ctx);
 	if (flow->proxied->requests.seq - flow->proxied->saved_seq > SAVE_EVERY)
-		save(ctx);
+		proxied_save(ctx->state, ctx->flow);
 }
 
 static void take_reply(const struct packet_context *ctx, const struct http_part *reply) {
@@ -399,15 +394,4 @@ void judge_proxy_answer(const struct packet_context *ctx) {
 	if (packet->payload_length && !read_replies(ctx))
 		ctx->decision->verdict = VERDICT_DROP;
 	proxied_count_memory(flow);
-}
-
-void stop_following(const struct packet_context *ctx) {
-	struct flow *flow = ctx->flow;
-	flow->proxied->phase = PROXY_TUNNEL;
-	proxied_drop_bytes(flow);
-	if (flow->state != FLOW_ADMITTED || !flow->handshake)
-		return;
-	flow->unanswered = false;
-	save(ctx);
-	release_held(ctx, true);
 }

@@ -85,10 +85,6 @@ static void only_report(const struct packet_context *ctx, struct event *event) {
 		stop_following(ctx);
 	if (flow && flow->state == FLOW_PENDING) {
 		admit_anyway(ctx, event->host);
-	} else if (flow && flow->state == FLOW_DNS && event->kind != EVENT_DNS) {
-		flow->handshake->unjudged = true;
-		decision->flow = flow;
-		decision->release = true;
 	}
 }
 

@@ -85,7 +85,6 @@ struct sandbox *sandbox_get(struct state *state, const char *name) {
 	TAILQ_INIT(&sandbox->members);
 	TAILQ_INIT(&sandbox->grants);
 	TAILQ_INIT(&sandbox->pending);
-	TAILQ_INIT(&sandbox->bindings);
 	TAILQ_INIT(&sandbox->open);
 	TAILQ_INIT(&sandbox->closed);
 	TAILQ_INIT(&sandbox->half_closed);

@@ -79,9 +79,10 @@ struct sandbox {
 	TAILQ_HEAD(, grant) grants; /* oldest first */
 	TAILQ_HEAD(, pending) pending;
 
-	struct bound_address *bound;
-	TAILQ_HEAD(, binding) bindings; /* least recently used first */
-	size_t binding_count;
+	struct binding *bindings;
+	struct {
+		struct binding_group *names, *places, *shares;
+	} bound;
 	struct exchange *exchanges; /* oldest first */
 
 	struct flow_list open, closed; /* oldest first */

@@ -7,6 +7,7 @@
  * its payload keeps coming here to be compared, until the server has taken the judged bytes.
  */
 #include "base/marks.h"
+#include "base/name.h"
 #include "judge/facts.h"
 #include "judge/leases.h"
 #include "judge/packet_context.h"
@@ -127,7 +128,7 @@ void admit(const struct packet_context *ctx, const struct first_payload *first_p
 	}
 	struct access access = named ? access_by_name(state, &ctx->route, first_payload->host)
 	                             : access_by_binding(state, &ctx->route);
-	flow->named = named && strcmp(access.host, first_payload->host) == 0;
+	flow->named = named && name_completes(access.host, first_payload->host);
 	if (!access.refusal && charge(ctx, access.host, (struct cost){ .connections = 1 }, &access.refusal) &&
 	    !let_in(ctx, access.host))
 		access.refusal = REASON_LIMIT_REACHED;
@@ -256,8 +257,7 @@ void judge_tcp(struct packet_context *ctx) {
 	bool to_proxy = !syn && packet->payload_length && proxied_is_followed(flow);
 	if (!refusal && !syn && is_ambiguous(flow, packet))
 		refusal = REASON_PACKET_MALFORMED;
-	if (!refusal && !syn && !to_proxy && flow->state != FLOW_ADMITTED && packet->payload_length &&
-	    !flow->handshake->unjudged)
+	if (!refusal && !syn && !to_proxy && flow->state == FLOW_PENDING && packet->payload_length)
 		refusal =
 			flow->closed ? REASON_FLOW_UNKNOWN : flow_receive(flow, packet->seq, packet->payload);
 

@@ -137,6 +137,19 @@ int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, u
 	return netlink_ask(conntrack->requests, message, NULL, NULL);
 }
 
+int conntrack_loosen(struct conntrack *conntrack, const struct tuple *tuple) {
+	const uint8_t flag_and_mask[] = { IP_CT_TCP_FLAG_BE_LIBERAL, IP_CT_TCP_FLAG_BE_LIBERAL };
+	struct request request;
+	struct nlmsghdr *message = request_about(&request, IPCTNL_MSG_CT_NEW, tuple);
+	struct nlattr *info = mnl_attr_nest_start(message, CTA_PROTOINFO);
+	struct nlattr *tcp = mnl_attr_nest_start(message, CTA_PROTOINFO_TCP);
+	mnl_attr_put(message, CTA_PROTOINFO_TCP_FLAGS_ORIGINAL, sizeof flag_and_mask, flag_and_mask);
+	mnl_attr_put(message, CTA_PROTOINFO_TCP_FLAGS_REPLY, sizeof flag_and_mask, flag_and_mask);
+	mnl_attr_nest_end(message, tcp);
+	mnl_attr_nest_end(message, info);
+	return netlink_ask(conntrack->requests, message, NULL, NULL);
+}
+
 int conntrack_keep(struct conntrack *conntrack, const struct tuple *tuple, uint32_t seconds) {
 	struct request request;
 	struct nlmsghdr *message = request_about(&request, IPCTNL_MSG_CT_NEW, tuple);

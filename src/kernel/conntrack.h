@@ -32,6 +32,8 @@ int conntrack_open(struct conntrack *conntrack);
 void conntrack_close(struct conntrack *conntrack);
 int conntrack_get(struct conntrack *conntrack, const struct tuple *tuple, struct connection *out);
 int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, uint32_t value, uint32_t mask);
+/* Has it take the connection's segments as valid whatever their sequence numbers. */
+int conntrack_loosen(struct conntrack *conntrack, const struct tuple *tuple);
 /* The next packet puts the usual timeout back. */
 int conntrack_keep(struct conntrack *conntrack, const struct tuple *tuple, uint32_t seconds);
 int conntrack_delete(struct conntrack *conntrack, const struct tuple *tuple);

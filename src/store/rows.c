@@ -233,8 +233,8 @@ static json_t *row_of(const struct state *state, const struct record *record) {
 	case RECORD_METER:
 		return meter_row(state, (const void *)record);
 	case RECORD_BINDING:
-		return json_pack("[IsssI]", key, binding->place->sandbox->name, binding->name,
-		                 address_text(&binding->place->address).text, NUMBER(binding->expires_ms));
+		return json_pack("[IsssI]", key, binding->sandbox->name, binding_name(binding),
+		                 binding_place(binding), NUMBER(binding->expires_ms));
 	case RECORD_FLOW:
 		return json_pack("[IsssisiiIo]", key, flow->sandbox->name, flow->host ? flow->host : "",
 		                 address_text(&flow->tuple.source).text, flow->tuple.source_port,
@@ -345,13 +345,11 @@ static bool load_binding(json_t *row, void *context) {
 	struct saver *saver = context;
 	struct sandbox *sandbox = owner_of(saver, row);
 	json_int_t key, expires_ms;
-	const char *name, *host, *text;
-	struct address address;
-	if (!sandbox || json_unpack(row, "[IsssI]", &key, &name, &host, &text, &expires_ms) < 0 ||
-	    !address_parse(text, &address))
+	const char *name, *host, *place;
+	if (!sandbox || json_unpack(row, "[IsssI]", &key, &name, &host, &place, &expires_ms) < 0)
 		return false;
-	return loaded(saver,
-	              &binding_add(saver->state, sandbox, host, &address, (uint64_t)expires_ms)->record, key);
+	return loaded(saver, &binding_add(saver->state, sandbox, host, place, (uint64_t)expires_ms)->record,
+	              key);
 }
 
 static bool load_flow(json_t *row, void *context) {

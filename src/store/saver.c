@@ -168,13 +168,12 @@ static void change_if_saved(struct state *state, struct record *record) {
 
 static void write_everything_again(struct saver *saver) {
 	struct state *state = saver->state;
-	struct binding *binding;
 	struct flow *flow;
 	const char *name;
 	json_t *attachment;
 	HASH_EACH(sandbox, state->sandboxes) {
 		change_if_saved(state, &sandbox->record);
-		TAILQ_FOREACH(binding, &sandbox->bindings, of_sandbox)
+		HASH_EACH(binding, sandbox->bindings)
 			change_if_saved(state, &binding->record);
 		TAILQ_FOREACH(flow, &sandbox->open, of_sandbox)
 			change_if_saved(state, &flow->record);

@@ -1,2 +1,3 @@
-wire = declare_dependency(link_with: static_library('wire', 'reply.c', 'packet.c', 'stream.c', dependencies: base),
+wire = declare_dependency(link_with: static_library('wire', 'reply.c', 'packet.c', 'relay.c', 'stream.c',
+                                                    dependencies: base),
                           dependencies: base)

@@ -115,7 +115,7 @@ static void write_options(struct writer *writer, const struct tcp_options *optio
 	}
 }
 
-static void write_segment(struct reply *out, const struct packet *segment) {
+void reply_segment(struct reply *out, const struct packet *segment) {
 	uint8_t room[TCP_OPTIONS_MAX];
 	struct writer options = { .start = room, .size = sizeof room };
 	write_options(&options, &segment->options);
@@ -149,7 +149,7 @@ static struct packet segment_of(struct tuple tuple, uint32_t seq, uint32_t ack, 
 void reply_tcp(struct reply *out, const struct tuple *tuple, uint32_t seq, uint32_t ack, uint8_t flags,
                struct cursor payload) {
 	struct packet segment = segment_of(*tuple, seq, ack, flags, payload);
-	write_segment(out, &segment);
+	reply_segment(out, &segment);
 }
 
 void rewrite_syn(struct reply *out, const struct packet *syn) {
@@ -158,7 +158,7 @@ void rewrite_syn(struct reply *out, const struct packet *syn) {
 	/* Without ACK these fields mean nothing, and could only carry data. */
 	if (!(syn->flags & TH_ACK))
 		plain.ack = plain.options.timestamp_echo = 0;
-	write_segment(out, &plain);
+	reply_segment(out, &plain);
 }
 
 static bool is_unicast(const struct address *address) {
@@ -248,7 +248,7 @@ void reply_last_words(struct reply *out, const struct packet *cause, uint32_t ac
 	segment.options = (struct tcp_options){ .has_timestamp = cause->options.has_timestamp,
 		                                .timestamp = cause->options.timestamp_echo,
 		                                .timestamp_echo = cause->options.timestamp };
-	write_segment(out, &segment);
+	reply_segment(out, &segment);
 }
 
 void reply_http(struct reply *out, const struct packet *cause, uint32_t ack, const char *status,

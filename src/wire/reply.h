@@ -14,6 +14,7 @@ struct reply {
 	uint8_t bytes[REPLY_SIZE];
 };
 
+void reply_segment(struct reply *out, const struct packet *segment);
 void reply_tcp(struct reply *out, const struct tuple *tuple, uint32_t seq, uint32_t ack, uint8_t flags,
                struct cursor payload);
 /* The SYN again, without its data and its odd options. */

@@ -101,17 +101,18 @@ def test_query_of_more_than_512_bytes(lab, agent):
 
 
 @pytest.mark.lab(dnsmasq=WILD)
-def test_names_per_address(lab):
-    sink, agent = lab.sink(443), lab.start(policy("*.wild.example.com:443"))
-    names = [f"n{n}.wild.example.com" for n in range(129)]
-    for name in names:
+def test_many_names_at_an_address_push_out_no_other(lab):
+    sink, agent = lab.sink(443), lab.start(policy("*.wild.example.com:443", "sink.example.com:9000"))
+    lab.sink(echo=True)
+    names = [f"n{n}.wild.example.com" for n in range(300)]
+    for name in "sink.example.com", *names:
         agent.resolve(name)
-    offer(agent, SINK[4], 443, hello(names[0]))
+    offer(agent, SINK[4], 443, hello("never.wild.example.com"))
     assert sink.settled() == 0
-    lab.wait_event("flow", host=names[0], reason_code="address_not_resolved")
-    agent.connect(SINK[4], 443).sendall(hello(names[1]))
-    agent.connect(names[0], 443).sendall(hello(names[0]))
-    sink.wait_received(2 * len(hello(names[0])))
+    lab.wait_event("flow", host="never.wild.example.com", reason_code="address_not_resolved")
+    agent.connect(SINK[4], 443).sendall(hello(names[0]))
+    sink.wait_received(len(hello(names[0])))
+    assert echoes(agent.connect(SINK[4], 9000))
 
 
 @pytest.mark.lab(dnsmasq=WILD)

@@ -8,6 +8,7 @@
 #include "base/writer.h"
 #include "judge/bindings.h"
 #include "judge/containment.h"
+#include "judge/dns_stream.h"
 #include "judge/exchanges.h"
 #include "judge/membership.h"
 #include "loader.h"
@@ -94,11 +95,14 @@ static void give_held(struct flow *flow) {
 static void carry_out(struct state *state, const struct decision *decision) {
 	REQUIRE(!decision->release || !decision->end);
 	if (decision->release)
-		REQUIRE(decision->flow->state == FLOW_ADMITTED || decision->flow->state == FLOW_DNS);
+		REQUIRE(decision->flow->state == FLOW_ADMITTED);
 	if (decision->release || decision->end)
 		give_held(decision->flow);
 	if (decision->end)
 		flow_refuse(state, decision->flow);
+	struct reply segment;
+	while (decision->relay && !decision->end && dns_stream_next(decision->flow->handshake->dns, &segment))
+		REQUIRE(segment.length);
 }
 
 /* The first promise, for a packet that was accepted. */
@@ -112,7 +116,8 @@ static void require_allowed(const struct state *state, const struct packet *pack
 	if (packet->flags & TH_SYN)
 		REQUIRE(decision->rewrite.length && decision->rewrite.length <= 80);
 	else if (packet->tuple.destination_port == 53)
-		REQUIRE(address_equal(&packet->tuple.destination, state->config->resolvers));
+		REQUIRE(address_equal(&packet->tuple.destination, state->config->resolvers) &&
+		        (packet->tuple.protocol == IPPROTO_UDP || decision->rewrite.length));
 	else
 		REQUIRE(flow && flow->state == FLOW_ADMITTED &&
 		        policy_lists(sandbox->config->policy, flow->host) &&
@@ -221,7 +226,12 @@ static void require_balance_balance(const struct state *state) {
 				continue;
 			held += flow->handshake->held_count;
 			stream_bytes += flow->handshake->stream.capacity;
-			REQUIRE(open_dns || !flow->handshake->answers.bytes);
+			const struct dns_stream *dns = flow->handshake->dns;
+			size_t relayed = !dns ? 0
+			                      : dns->client.out.size + dns->resolver.out.size +
+			                                 dns->queries.size + dns->answer.size +
+			                                 dns->replies.size;
+			REQUIRE(relayed <= (open_dns ? 146 * KIB : 0));
 		}
 		REQUIRE(flows == sandbox->flow_count && flows <= FLOWS &&
 		        dns_flows == sandbox->dns_flow_count);

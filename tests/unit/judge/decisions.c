@@ -284,7 +284,8 @@ TEST(only_what_is_absent_free_and_a_day_old_is_forgotten) {
 		AUTO_MODEL struct model *model = start();
 		struct sandbox *sandbox = sandbox_named(&model->state, "s0");
 		const struct address address = address_of("203.0.113.9");
-		binding_add(&model->state, sandbox, "a.example", &address, model->state.now_ms + HOUR_MS);
+		binding_add(&model->state, sandbox, "a.example", place_of_address(&address).text,
+		            model->state.now_ms + HOUR_MS);
 		if (row->quarantined)
 			contain(&model->state, sandbox, "test", REASON_NONE, NULL, "");
 		if (row->absent)
@@ -292,7 +293,7 @@ TEST(only_what_is_absent_free_and_a_day_old_is_forgotten) {
 		model->state.now_ms += row->after_ms;
 		state_expire(&model->state);
 		sandbox = sandbox_named(&model->state, "s0");
-		if ((sandbox != NULL) != row->kept || (sandbox && sandbox->binding_count))
+		if ((sandbox != NULL) != row->kept || (sandbox && sandbox->bindings))
 			fail_msg("%s", row->name);
 	}
 }

@@ -1,4 +1,4 @@
-foreach name : ['history', 'ledger', 'bindings', 'exchanges']
+foreach name : ['history', 'ledger', 'bindings', 'lookups', 'exchanges']
   test('judge-' + name, executable('test-' + name, name + '.c', dependencies: [judge, cmocka]), suite: 'judge',
        timeout: 120)
 endforeach
