@@ -207,12 +207,7 @@ reload*. For the others, also restart *egwd cluster*.
 
 *upstream_proxy*
 	_HOST_:_PORT_ of the proxy that OpenShell's *upstreamProxy* names. It is
-	added like those above, and a request to it may name any host. Packets are
-	charged to the proxy, not to that host, and egwd does not check which host
-	it is. Default none.
-
-*pool*
-	The pool that all the cluster's sandboxes draw on; see POOLS in *egwd*(8).
+	like an item of *proxies* in *egwd.yaml*(5), but only supervisors may use it.
 	Default none.
 
 *benign_secrets*

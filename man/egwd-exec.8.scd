@@ -27,6 +27,11 @@ It has no capabilities, and set-user-ID programs give it none. It keeps the
 terminal, gets the signals sent to *egwd exec*, and looks names up through this
 machine's resolvers and _/etc/hosts_. The resolver may be on loopback.
 
+If *https_proxy*, *http_proxy* or *all_proxy* is set, in lower or upper case, the
+command may use that HTTP proxy to reach allowed hosts; see PROXIES in *egwd*(8).
+The proxy may be on this machine's loopback. *sudo*(8) removes these variables
+unless it is given *--preserve-env*.
+
 While the command runs, stderr gets a line for each refusal, throttle, finding
 and quarantine, with the command that would allow the host or lift the
 quarantine. The same line comes at most once in five minutes, and a flood of

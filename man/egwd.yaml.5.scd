@@ -30,6 +30,12 @@ start at the file's folder. Keys, numbers and lists are read as in
 	Up to 16 addresses of DNS servers, as the sandboxes know them. With none,
 	no name can be looked up.
 
+*proxies*
+	Up to 16 HTTP proxies, each as _HOST_:_PORT_, through which sandboxes and
+	nodes may reach the hosts that they are allowed. Default none. egwd redirects
+	nothing, so set *https_proxy* and *http_proxy* in the sandbox. See PROXIES in
+	*egwd*(8).
+
 *hosts*
 	A map from a name to up to 64 addresses that it has without a lookup. A
 	policy must still allow the name.
@@ -239,8 +245,9 @@ supervisor's lifelines are exempt.
 
 A connection that gives no name is refused if the sandbox has a denied name
 bound to that address, even if an allowed name shares it. But egwd knows only
-the names that the sandbox has looked up and those under *hosts*, and does not
-check the aliases in an answer. If a policy allows a server by address or under
+the names that the sandbox has looked up and those under *hosts*, and the
+targets in their answers. A connection that gives an allowed name is not refused
+for a denied target. If a policy allows a server by address or under
 another name, deny the address too.
 
 # BRIDGES

@@ -111,6 +111,30 @@ def test_tunnels_lead_only_to_allowed_hosts(lab, family):
     assert json.loads(agent.curl(*curl, "http://egwd.internal/").stdout)["sandbox"] == "agent-1"
 
 
+def test_a_refused_target_is_pending_and_can_be_granted(lab):
+    squid, agent = behind_squid(lab)
+    curl = "-x", squid.url, f"https://{UNLISTED}/"
+    agent.curl(*curl, check=False)
+    assert squid.requests() == [] and hosts_served(lab) == []
+    [entry] = json.loads(lab.egwd("pending", "--json").stdout)["pending"]
+    assert (entry["sandbox"], entry["host"], entry["port"]) == ("agent-1", UNLISTED, 443)
+    assert "address" not in entry
+    lab.egwd("grant", "agent-1", f"{UNLISTED}:443")
+    assert agent.curl(*curl).stdout == f"hello from {UNLISTED}\n"
+    assert json.loads(lab.egwd("pending", "--json").stdout)["pending"] == []
+    assert reason(reply(dial(agent), head("CONNECT", f"{UNLISTED}:22"), "CONNECT")) == "port_not_allowed"
+    assert lab.sandbox("agent-2").curl(*curl, check=False).returncode
+
+
+@pytest.mark.lab(dnsmasq=["cname=corporate.example.com,proxy.example.com"])
+def test_a_proxy_whose_name_is_an_alias(lab):
+    lab.serve_proxy()
+    agent = lab.start(proxies=[f"corporate.example.com:{PORT}"])
+    agent.query("corporate.example.com", "CNAME")
+    assert agent.resolve("proxy.example.com") == [PROXY[4]]
+    assert reply(dial(agent), get(ALLOWED))[0] == 200
+
+
 def test_ssh_and_a_proxy_given_by_name(lab):
     lab.serve_ssh()
     squid = lab.serve_proxy()
