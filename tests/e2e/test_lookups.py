@@ -36,7 +36,8 @@ def test_the_target_of_an_alias_is_answered_but_not_granted(lab, listed):
     for family in 4, 6:
         assert greets(agent, agent.resolve(TARGET, family)[0], APP)
     assert not greets(agent, WEB[4], TARGET)
-    assert is_refused(agent, f"secret.{TARGET}") and is_refused(lab.sandbox("agent-2"), TARGET) != bool(listed)
+    assert is_refused(agent, f"secret.{TARGET}")
+    assert is_refused(lab.sandbox("agent-2"), TARGET) != bool(listed)
     assert [seen["host"] for seen in lab.web.requests()] == [APP, APP]
     assert set(lab.dns.queries()) == {APP, TARGET}
 
@@ -64,7 +65,8 @@ def test_a_service_is_answered_and_charged(lab):
     capture = lab.capture()
     assert "sink.example.com" in str(agent.query(service, "SRV").answer[0])
     assert echoes(agent.connect("sink.example.com", 27017))
-    assert agent.query("_imaps._tcp.db.example.com", "SRV").answer and is_refused(agent, "elsewhere.example.com")
+    assert agent.query("_imaps._tcp.db.example.com", "SRV").answer
+    assert is_refused(agent, "elsewhere.example.com")
     for name in "_secret._tcp.db.example.com", "_mongodb._secret.db.example.com", f"secret.{service}":
         assert is_refused(agent, name, "SRV")
     for _ in range(40):
@@ -113,7 +115,8 @@ def test_each_query_of_a_tcp_connection_is_answered(lab, family):
     agent = lab.start(resolvers=[SINK[family]])
 
     def ask(names, together):
-        queries = [vector(2, dns.message.make_query(name, "A", id=n).to_wire()) for n, name in enumerate(names)]
+        queries = [vector(2, dns.message.make_query(name, "A", id=n).to_wire())
+                   for n, name in enumerate(names)]
         with concurrent.futures.ThreadPoolExecutor() as pool, agent.connect(SINK[family], 53) as sock:
             asked, stream, answers = pool.submit(answer_all, listener), sock.makefile("rb"), []
             for first in range(0, len(names), together):

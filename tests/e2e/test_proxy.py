@@ -103,7 +103,8 @@ def test_tunnels_lead_only_to_allowed_hosts(lab, family):
     for first in b"ping\n", b"GE":
         assert echoes(tunnel(agent, "sink.example.com:9000", family), first)
 
-    for target, code in [("sink.example.com:9001", "port_not_allowed"), ("sink.example.com", "name_malformed"),
+    for target, code in [("sink.example.com:9001", "port_not_allowed"),
+                         ("sink.example.com", "name_malformed"),
                          (f"{SINK[4]}:443", "address_not_resolved"), ("203.0.28948:443", "name_malformed"),
                          (squid.listed[0], "address_not_resolved")]:
         assert reason(reply(dial(agent, family), head("CONNECT", target), "CONNECT")) == code, target
@@ -140,7 +141,8 @@ def test_ssh_and_a_proxy_given_by_name(lab):
     squid = lab.serve_proxy()
     agent = lab.start(proxies=[f"proxy.example.com:{PORT}"])
     (agent.home / "relay.py").write_text(RELAY)
-    assert agent.run("ssh", "-o", "ProxyCommand=python3 relay.py", f"git@{ALLOWED}", "echo in").stdout == "in\n"
+    result = agent.run("ssh", "-o", "ProxyCommand=python3 relay.py", f"git@{ALLOWED}", "echo in")
+    assert result.stdout == "in\n"
     assert wait_until(squid.requests) == [("CONNECT", f"{ALLOWED}:22", "200")]
     with pytest.raises(ConnectionRefusedError):
         agent.connect("proxy.example.com", 443)
@@ -203,7 +205,7 @@ def test_a_407_is_answered_and_opens_nothing(lab):
     squid, agent = behind_squid(lab, authenticate=True)
     for url in f"https://{ALLOWED}/", f"http://{ALLOWED}/":
         assert "hello" in agent.curl("-x", squid.url, "--proxy-anyauth", url).stdout
-    assert {("CONNECT", "407"), ("GET", "407")} <= {(method, status) for method, _, status in squid.requests()}
+    assert {("CONNECT", "407"), ("GET", "407")} <= {(method, code) for method, _, code in squid.requests()}
 
     def declined():
         sock = dial(agent)
@@ -249,8 +251,8 @@ def test_budgets_are_the_targets_and_a_quarantine_holds(lab):
 def test_segments_cannot_show_the_proxy_other_requests(lab):
     """A sink stands in for the proxy, so as to tell exactly what arrived."""
     sink = lab.sink(PORT, addresses=[PROXY[4]])
-    agent = lab.start(policy("a.example.com:80,443", "b.example.com:80", budget("b.example.com", bytes_per_hour=9000)),
-                      proxies=[f"{PROXY[4]}:{PORT}"])
+    agent = lab.start(policy("a.example.com:80,443", "b.example.com:80",
+                             budget("b.example.com", bytes_per_hour=9000)), proxies=[f"{PROXY[4]}:{PORT}"])
     good, evil = get("a.example.com"), get("e.example.com")
 
     def connect():

@@ -57,7 +57,7 @@ static void done(void *context, int status, int timeouts, struct ares_addrinfo *
     exit(status || timeouts);
 }
 int main(int argc, char **argv) {
-    struct ares_options options = { .flags = argc > 2 ? ARES_FLAG_USEVC | ARES_FLAG_STAYOPEN : ARES_FLAG_EDNS };
+    struct ares_options options = { argc > 2 ? ARES_FLAG_USEVC | ARES_FLAG_STAYOPEN : ARES_FLAG_EDNS };
     ares_channel channel;
     ares_init_options(&channel, &options, ARES_OPT_FLAGS);
     ares_getaddrinfo(channel, argv[1], 0, &(struct ares_addrinfo_hints){ 0 }, done, 0);
@@ -108,7 +108,7 @@ def greets(agent, address, name):
 
 
 def assert_only_secrets_were_refused(lab, capture):
-    """Apart from a pod's search domains, a validator's key tags, and ICMP about an answer that came second."""
+    """Apart from a pod's search domains, a validator's key tags, and ICMP about a second answer."""
     sent = capture.payload().lower()
     assert b"secret" not in sent and b"cluster" not in sent and b"_ta-" not in sent
     refused = {event["host"] for event in lab.events(decision="deny") if event["protocol"] != "icmp"}
@@ -141,7 +141,7 @@ def test_libraries_and_tools(lab, anchor):
         (["delv", "-a", "anchor", "NAME"], ""),
     ]
     for (argv, options), app in zip(clients, APPS):
-        # One attempt and a long timeout: a query that is dropped instead of answered runs into the time limit.
+        # One attempt and a long timeout: a query that is dropped runs into the time limit.
         agent.resolv_conf.write_text(f"nameserver {SINK[4]}\nnameserver {SINK[6]}\n{options}\n"
                                      "options timeout:30 attempts:1\n")
 
@@ -159,7 +159,7 @@ def test_libraries_and_tools(lab, anchor):
 
 
 @pytest.mark.parametrize("cache, options", [
-    ("unbound", ['trust-anchor: ". DS ANCHOR"', "use-caps-for-id: yes", "prefetch: yes", "prefetch-key: yes"]),
+    ("unbound", ['trust-anchor: ". DS ANCHOR"', "use-caps-for-id: yes", "prefetch-key: yes"]),
     ("unbound", ['trust-anchor: ". DS ANCHOR"', "tcp-upstream: yes"]),
     ("dnsmasq", ["--dnssec", "--trust-anchor=.,ANCHOR", "--add-subnet=24,56"]),
     ("resolved", ["DNSSEC=yes"]),

@@ -32,11 +32,12 @@ class Zones:
             host.run("sh", "-ec", f"dnssec-keygen -a ECDSAP256SHA256 -f KSK {zone};"
                                   f"dnssec-signzone -n 1 -S -z -g -O full -o {zone} {zone}zone")
         self.anchor = host.run("sh", "-c", "dnssec-dsfromkey K.+*.key").stdout.split()[3:]
+        held = [f"auth-zone:\nname: {zone}\nzonefile: {zone}zone.signed\nfor-downstream: no"
+                for zone in PARENTS]
         start_unbound(host, 5353, ["module-config: iterator", "do-not-query-address: 0.0.0.0/0",
-                                   "do-not-query-address: ::/0", *(
-            f"auth-zone:\nname: {zone}\nzonefile: {zone}zone.signed\nfor-downstream: no" for zone in PARENTS)])
-        (host.home / "Corefile").write_text("\n".join([
-            ". {", f"bind {' '.join(addresses)}", f"forward . {STUB}:5353", "cache 30", "loadbalance", "}\n"]))
+                                   "do-not-query-address: ::/0", *held])
+        plugins = f"bind {' '.join(addresses)}", f"forward . {STUB}:5353", "cache 30", "loadbalance"
+        (host.home / "Corefile").write_text("\n".join([". {", *plugins, "}\n"]))
         log = host.home / "coredns.log"
         with log.open("w") as output:
             process = host.spawn(COREDNS, "-conf", "Corefile", stdout=output, stderr=output)
@@ -67,7 +68,8 @@ def serve_resolved(host: Host, upstream: str, options: Iterable[str], anchor: st
     (host.home / "etc/systemd/resolved.conf").write_text("\n".join([
         "[Resolve]", f"DNS={upstream}", "FallbackDNS=", "LLMNR=no", "MulticastDNS=no", *options, ""]))
     host.sysctl("net.ipv4.ip_unprivileged_port_start", 0)
-    libraries = ":".join(map(str, UNPACKED.glob("usr/lib/*/systemd"))) if str(UNPACKED) in str(RESOLVED) else ""
+    libraries = ":".join(str(path) for path in UNPACKED.glob("usr/lib/*/systemd")
+                         if str(UNPACKED) in str(RESOLVED))
     # As root, it switches to another user, and an unprivileged lab has none.
     start(host, 53, "unshare", "--mount", "sh", "-ec",
           "mount -n --bind etc /etc; mount -n -t tmpfs run /run; mkdir -p /run/systemd/resolve;"
