@@ -249,7 +249,8 @@ reboot or a flush of the rules comes first.
 
 *attach* _NAME_ *--replace* *--policy* _POLICY_...
 	Swaps an attached sandbox's policy in one step. Connections that are now
-	forbidden end, the others go on, and no spending is given back. Its place,
+	forbidden end, the others go on, and no spending is given back. Its grants
+	stay until they end or you revoke them. Its place,
 	addresses, pool and *deny* list stay unless you give new ones; *--deny ''* empties
 	the list. After an error, the old policy stays. If you give a place and
 	addresses, a sandbox that is not attached yet is added. *egwd-exec*(8) says
@@ -258,6 +259,7 @@ reboot or a flush of the rules comes first.
 *detach* _NAME_
 	Removes an attached sandbox. egwd keeps its spending and bindings for a day,
 	in case it returns at any address, and keeps its quarantine until a release.
+	If it returns, the grants that have not expired apply again.
 	The same holds for a sandbox that is removed from the configuration. FAULTS
 	says what becomes of its address.
 

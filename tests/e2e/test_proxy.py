@@ -184,6 +184,7 @@ def test_each_request_on_a_connection_is_judged(lab):
         assert reply(sock, head("GET", f"http://{ALLOWED}/", "Cookie: " + "c" * 4000))[0] == 200
     assert reason(reply(sock, get(UNLISTED))) == "host_not_allowed"
     assert (1 << 20) < lab.wait_event("flow_end", host="httpbin.org")["bytes_in"] < (2 << 20)
+    assert big // 4 < lab.events("flow_end", host="httpbin.org")[1]["payload_out"] < big
 
     sock, hosts = dial(agent), [ALLOWED, ALLOWED, "httpbin.org"] * 3
     sock.sendall(b"".join(map(get, hosts)))
