@@ -5,10 +5,11 @@
  * client's next byte says what the server is to do.
  *
  *	load serve ADDRESS PORT
- *	load upload|download|echo|connect|flood ADDRESS PORT MILLISECONDS THREADS
+ *	load upload|download|echo|connect|flood|lookups ADDRESS PORT MILLISECONDS THREADS
  *	load hold ADDRESS PORT MILLISECONDS FLOWS FIRST_SOURCE SOURCES
  *
- * The second prints a rate, and p50 and p99 in microseconds. The third prints a line once all are open.
+ * The second prints a rate, p50 and p99 in microseconds, and a count. The third prints a line once all are
+ *open.
  */
 #include <arpa/inet.h>
 #include <err.h>
@@ -102,6 +103,13 @@ static int greet(const struct sockaddr_in6 *source) {
 	return fd;
 }
 
+static int open_datagrams(void) {
+	int fd = socket(server->ai_family, SOCK_DGRAM, 0);
+	if (fd < 0 || connect(fd, server->ai_addr, server->ai_addrlen) < 0)
+		err(1, "socket");
+	return fd;
+}
+
 struct worker {
 	pthread_t thread;
 	double done; /* bytes, or turns */
@@ -110,6 +118,7 @@ struct worker {
 };
 
 static ssize_t take_turn(int fd) {
+	static const char query[] = "id\1\0\0\1\0\0\0\0\0\0\4sink\7example\3com\0\0\1\0\1";
 	char small[SMALL] = "E";
 	switch (*mode) {
 	case 'u':
@@ -119,6 +128,8 @@ static ssize_t take_turn(int fd) {
 	case 'e':
 		return send(fd, small, SMALL, MSG_NOSIGNAL) == SMALL &&
 		       recv(fd, small, SMALL, MSG_WAITALL) == SMALL;
+	case 'l':
+		return send(fd, query, sizeof query - 1, 0) > 0;
 	case 'f': /* a SYN, whatever becomes of it */
 		fd = open_socket(SOCK_NONBLOCK);
 		(void)!connect(fd, server->ai_addr, server->ai_addrlen);
@@ -130,7 +141,7 @@ static ssize_t take_turn(int fd) {
 
 static void *work(void *argument) {
 	struct worker *worker = argument;
-	int fd = *mode == 'c' || *mode == 'f' ? -1 : greet(NULL);
+	int fd = *mode == 'c' || *mode == 'f' ? -1 : *mode == 'l' ? open_datagrams() : greet(NULL);
 	if (*mode == 'u' || *mode == 'd')
 		send(fd, *mode == 'u' ? "U" : "D", 1, MSG_NOSIGNAL);
 	for (double start; (start = now()) < deadline || !worker->count;) {
@@ -166,7 +177,7 @@ static void measure(size_t threads) {
 	for (size_t i = 0; i < threads; count += workers[i++].count)
 		memmove(samples + count, workers[i].samples, workers[i].count * sizeof *samples);
 	qsort(samples, count, sizeof *samples, ascending);
-	printf("%f %f %f\n", rate, (double)samples[count / 2], (double)samples[count * 99 / 100]);
+	printf("%f %f %f %f\n", rate, (double)samples[count / 2], (double)samples[count * 99 / 100], done);
 	free(samples);
 }
 

@@ -17,6 +17,7 @@ from downloads import downloads
 from history import history
 from lab import isolate
 from share import share
+from stalls import stalls
 from table import Pace
 
 FULL = Pace(rounds=5, seconds=1, sandboxes=10000, flows=100000, churn_seconds=600, brisk_rounds=45)
@@ -76,7 +77,7 @@ def main() -> None:
     parts: dict[str, Callable[[Pace], None]] = {
         "peers": lambda pace: beside_peers(pace.brisk(), arguments.chart), "budget": speed.overshoot,
         "downloads": downloads, "requests": requests, "scale": scale.scale, "churn": scale.churn,
-        "history": history, "share": share}
+        "history": history, "share": share, "stalls": stalls}
     parser = argparse.ArgumentParser("bench/run.sh", description="Measures egwd beside its peers.")
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(parts)}; default all")
     parser.add_argument("--quick", action="store_true", help="only check that it runs")

@@ -1,8 +1,12 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A lab for each way through the control node. Each passes one server name, and logs each connection."""
 
+import contextlib
+import glob
 import os
+import resource
 import subprocess
+import time
 from pathlib import Path
 from typing import Any, Callable, NamedTuple
 
@@ -18,6 +22,16 @@ class Sample(NamedTuple):
     rate: float
     p50: float
     p99: float
+    cpu: float  # microseconds for each turn, of all that the benchmark runs
+
+
+def cpu_microseconds() -> float:
+    """The benchmark has a PID namespace of its own. The kernel's work on a packet counts for whoever sent it."""
+    ended, running = resource.getrusage(resource.RUSAGE_CHILDREN), 0
+    for task in glob.glob("/proc/[0-9]*/task/*/schedstat"):
+        with contextlib.suppress(OSError):
+            running += int(Path(task).read_text().split()[0])
+    return running / 1000 + (ended.ru_utime + ended.ru_stime - time.process_time()) * 1e6
 
 
 class Way:
@@ -43,11 +57,13 @@ class Way:
                 stdout=subprocess.PIPE, **options)
 
     def load(self, mode: str, seconds: float, threads: int, family: int = 4) -> Sample:
+        before = cpu_microseconds()
         process = self.spawn(mode, seconds * 1000, threads, family=family)
         printed = process.communicate(timeout=seconds + 60)[0]
         if process.returncode:
             raise RuntimeError(f"{mode} through {self.name} failed:\n{self.lab.daemon.stderr}")
-        return Sample(*map(float, printed.split()))
+        rate, p50, p99, turns = map(float, printed.split())
+        return Sample(rate, p50, p99, (cpu_microseconds() - before) / turns)
 
     def refuses_other_names(self) -> bool:
         with self.lab.sandbox().connect(NAME, PORT) as connection:

@@ -30,11 +30,12 @@ struct notifier {
 	uint64_t failures_due; /* it may report one for each alert, and no more */
 	sd_event_source *source;
 	struct inbox inbox;
+	bool paging;
+	char page_from[NAME_SIZE];
 	/* What the socket has not taken yet. The counts start again once it has taken all of it. */
 	struct {
 		char *bytes;
 		size_t size, sent, alerts[HOOK_RANKS];
-		bool has_page;
 	} out;
 };
 
@@ -62,6 +63,7 @@ static void disconnect(struct notifier *notifier) {
 	forget_output(notifier);
 	free(notifier->inbox.bytes);
 	notifier->inbox = (struct inbox){ 0 };
+	notifier->paging = false;
 }
 
 /* A socket that has broken is noticed by reading it. */
@@ -74,8 +76,9 @@ static void send_some(struct notifier *notifier) {
 	if (notifier->out.sent == notifier->out.size || (size < 0 && errno != EAGAIN))
 		forget_output(notifier);
 	if (notifier->source)
-		sd_event_source_set_io_events(notifier->source,
-		                              notifier->out.size ? EPOLLIN | EPOLLOUT : EPOLLIN);
+		sd_event_source_set_io_events(notifier->source, notifier->out.size || notifier->paging
+		                                                        ? EPOLLIN | EPOLLOUT
+		                                                        : EPOLLIN);
 }
 
 static void tell(struct notifier *notifier, const json_t *message) {
@@ -102,21 +105,30 @@ static void report_failure(struct notifier *notifier, const json_t *failure) {
 }
 
 /* No number of requests may cost the packets more time. */
-static void send_page(struct notifier *notifier) {
-	if (!notifier->loop || !(*notifier->log->config)->metrics_port || notifier->out.has_page ||
+static void begin_page(struct notifier *notifier) {
+	if (!notifier->loop || !(*notifier->log->config)->metrics_port || notifier->paging ||
 	    boot_clock_ms() < notifier->next_page_ms)
 		return;
-	AUTO_FREE char *text = notifier->write_metrics(notifier->context);
-	AUTO_JSON json_t *page = must(json_pack("{ssso}", "type", "page", "text", json_text(text)));
+	notifier->paging = true;
+	*notifier->page_from = '\0';
+	send_some(notifier);
+}
+
+/* One for each turn of the loop, so that packets are served in between. */
+static void send_part(struct notifier *notifier) {
+	bool first = !*notifier->page_from;
+	json_t *texts = notifier->write_metrics(notifier->context, notifier->page_from);
+	notifier->paging = *notifier->page_from;
 	notifier->next_page_ms = boot_clock_ms() + PAGE_EVERY_MS;
-	notifier->out.has_page = true;
-	tell(notifier, page);
+	AUTO_JSON json_t *part = must(json_pack("{sssosbsb}", "type", "page", "texts", texts, "first", first,
+	                                        "last", !notifier->paging));
+	tell(notifier, part);
 }
 
 static void on_message(void *context, const char *type, const json_t *message) {
 	struct notifier *notifier = context;
 	if (strcmp(type, "scrape") == 0) {
-		send_page(notifier);
+		begin_page(notifier);
 	} else if (strcmp(type, "failure") == 0 && notifier->failures_due) {
 		notifier->failures_due--;
 		report_failure(notifier, message);
@@ -134,6 +146,8 @@ static int on_ready(sd_event_source *source, int fd, uint32_t events, void *cont
 	struct notifier *notifier = context;
 	(void)source, (void)fd;
 	send_some(notifier);
+	if (notifier->paging && !notifier->out.size)
+		send_part(notifier);
 	if (!(events & ~(uint32_t)EPOLLOUT) || hear(notifier))
 		return 0;
 	disconnect(notifier);

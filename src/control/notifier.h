@@ -11,8 +11,11 @@
 
 #include <systemd/sd-event.h>
 
-/* Gives the metrics as text, which the caller frees. */
-typedef char *metrics_writer(void *context);
+/*
+ * Gives the next part of the metrics, as an array with a text for each family. `from` is the writer's place:
+ * empty before the first part, and again after the last.
+ */
+typedef json_t *metrics_writer(void *context, char from[static NAME_SIZE]);
 
 struct notifier *notifier_new(struct event_log *log);
 /* For the daemon. */

@@ -5,7 +5,7 @@
  *
  *   to the notifier   alert     "command", "timeout_ms", "retries", "rank", and the "event" as text
  *                     listen    the "address" and "port" for metrics, or port 0; sent every second
- *                     page      the "text" of the metrics
+ *                     page      a part of the metrics: "texts" by family, and whether it is "first" or "last"
  *   to the daemon     scrape    asks for a page
  *                     failure   the "alert", "sandbox", "node", "command" and "reason" of a hook that failed
  *                     warning   a "text" for the operator

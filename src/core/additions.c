@@ -118,23 +118,64 @@ static void report_misfit(const struct config *config, struct report *report, co
 	        config->path, what, name, name);
 }
 
-void additions_extend(const struct saver *saver, json_t *attachments, struct config *config,
+static void take_cluster_facts(const json_t *facts, struct config *config) {
+	list_dedicated_links(config->cluster, json_object_get(facts, "cluster.links"));
+	list_services(config->cluster, json_object_get(facts, "cluster.lifelines"));
+	json_decref(exempt_only(config, json_object_get(facts, "cluster.exempt")));
+}
+
+static void attach_again(struct config *config, const char *name, const json_t *request,
+                         struct report *report) {
+	if (!add_attachment(config, request, true, report))
+		report_misfit(config, report, "the attached sandbox", name);
+}
+
+void additions_extend(const json_t *facts, json_t *attachments, struct config *config,
                       struct report *report) {
 	const char *name;
 	json_t *added;
 	if (config->cluster) {
-		json_object_foreach(json_object_get(saver->facts, "cluster.nodes"), name, added) {
+		json_object_foreach(json_object_get(facts, "cluster.nodes"), name, added) {
 			const struct joining joining = joining_from(name, added);
 			if (!claimed_node(config, name) && !config_join(config, &joining, report))
 				report_misfit(config, report, "the cluster's node", name);
 		}
-		list_dedicated_links(config->cluster, json_object_get(saver->facts, "cluster.links"));
-		list_services(config->cluster, json_object_get(saver->facts, "cluster.lifelines"));
-		json_decref(exempt_only(config, json_object_get(saver->facts, "cluster.exempt")));
+		take_cluster_facts(facts, config);
 	}
 	json_object_foreach(attachments, name, added)
-		if (!add_attachment(config, added, true, report))
-			report_misfit(config, report, "the attached sandbox", name);
+		attach_again(config, name, added, report);
+}
+
+json_t *additions_copy_facts(const struct saver *saver) {
+	static const char *const keys[] = { "cluster.nodes", "cluster.links", "cluster.lifelines",
+		                            "cluster.exempt" };
+	json_t *facts = must(json_object());
+	EACH(key, keys, COUNT(keys))
+		json_object_set_new(facts, *key, json_deep_copy(json_object_get(saver->facts, *key)));
+	return facts;
+}
+
+bool additions_have_same_nodes(const struct saver *saver, const json_t *facts) {
+	json_t *then = json_object_get(facts, "cluster.nodes"),
+	       *now = json_object_get(saver->facts, "cluster.nodes");
+	return then == now || json_equal(then, now);
+}
+
+void additions_catch_up(const struct saver *saver, const json_t *attachments, struct config *config,
+                        struct report *report) {
+	const char *name;
+	json_t *request;
+	for (size_t i = config->sandbox_count; i-- > 0;) {
+		const struct sandbox_config *sandbox = config->sandboxes[i];
+		if (sandbox->attached && json_object_get(attachments, sandbox->name) !=
+		                                 json_object_get(saver->attachments, sandbox->name))
+			config_detach(config, sandbox);
+	}
+	if (config->cluster)
+		take_cluster_facts(saver->facts, config);
+	json_object_foreach(saver->attachments, name, request)
+		if (request != json_object_get(attachments, name))
+			attach_again(config, name, request, report);
 }
 
 bool cluster_lacks_label(const struct saver *saver, const char *node) {

@@ -17,9 +17,14 @@
 
 #define RECORD_PREFIX "cluster/"
 
-/* Adds all of them to a configuration that was just read. `attachments` are the saver's, or newer ones. */
-void additions_extend(const struct saver *saver, json_t *attachments, struct config *config,
-                      struct report *report);
+/* Adds all of them to a configuration that was just read. Another thread may do that, on copies. */
+void additions_extend(const json_t *facts, json_t *attachments, struct config *config, struct report *report);
+json_t *additions_copy_facts(const struct saver *saver);
+/* If so, the next one can bring such a configuration up to date. */
+bool additions_have_same_nodes(const struct saver *saver, const json_t *facts);
+/* `attachments` is a shallow copy of the saver's, from before the configuration was extended. */
+void additions_catch_up(const struct saver *saver, const json_t *attachments, struct config *config,
+                        struct report *report);
 /* Adds the sandbox that an attach request describes. NULL once a fault has been reported. */
 const struct sandbox_config *add_attachment(struct config *config, const json_t *request, bool stored,
                                             struct report *report);

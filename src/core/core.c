@@ -68,7 +68,7 @@ char *core_load(struct core *core) {
 	/* One that no longer fits the configuration stays out, and so has no egress. An exec brings its own.
 	 */
 	if (!core->config->of_exec)
-		additions_extend(&core->saver, core->saver.attachments, core->config,
+		additions_extend(core->saver.facts, core->saver.attachments, core->config,
 		                 &(struct report){ .to = stderr });
 	state_configure(&core->state, core->config);
 	return fault;

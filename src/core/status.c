@@ -12,6 +12,7 @@
 #include "policy/deny.h"
 
 /* Beyond this many on a page, the counts of open flows are as of their last routine look. */
+#define PAGE_EFFORT 400 /* a few milliseconds */
 #define FLOWS_READ_AFRESH 1024
 
 static void put_containment(json_t *out, const struct containment *containment) {
@@ -207,6 +208,12 @@ static void put_bound(json_t *out, const struct config *config, const struct san
 	put_text(bound, "reason", last->bound.reason);
 }
 
+bool status_page_is_full(const struct sandbox *next, size_t *effort) {
+	bool first = !*effort;
+	*effort += 2 + MAX(next->meter_count, HASH_COUNT(next->stats_by_host)) + next->flow_count / 16;
+	return !first && *effort > PAGE_EFFORT;
+}
+
 json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 	json_t *out = must(json_object()), *sandboxes = put_array(out, "sandboxes"),
 	       *nodes = put_array(out, "nodes");
@@ -218,7 +225,9 @@ json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 	if (first_page)
 		quotas_read(&core->enforcer);
 	struct sandbox *sandbox = first;
-	for (size_t left = count; sandbox && left; sandbox = sandbox->hh.next, left--) {
+	for (size_t left = count, effort = 0; sandbox && left; sandbox = sandbox->hh.next, left--) {
+		if (count == STATUS_PAGE && status_page_is_full(sandbox, &effort))
+			break;
 		if (count > 1 && !sandbox_is_known(sandbox))
 			continue;
 		TAILQ_FOREACH(flow, &sandbox->open, of_sandbox)

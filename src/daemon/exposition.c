@@ -74,19 +74,19 @@ struct samples {
 
 /* `labels` has names and values by turns. */
 static char *labels_text(const char *const *labels) {
-	char *text;
-	size_t size;
-	FILE *to = must(open_memstream(&text, &size));
+	size_t size = 1;
+	for (const char *const *label = labels; label && *label; label++)
+		size += 2 * strlen(*label) + 3;
+	char *text = must_alloc(size), *to = text;
 	for (const char *const *label = labels; label && *label; label += 2) {
-		fprintf(to, "%c%s=\"", label == labels ? '{' : ',', label[0]);
+		to = stpcpy(stpcpy(stpcpy(to, label == labels ? "{" : ","), label[0]), "=\"");
 		for (const char *at = label[1]; *at; at++) {
-			if (strchr("\\\"\n", *at))
-				fputc('\\', to);
-			fputc(*at == '\n' ? 'n' : *at, to);
+			if (*at == '\\' || *at == '"' || *at == '\n')
+				*to++ = '\\';
+			*to++ = (char)(*at == '\n' ? 'n' : *at);
 		}
-		fputs(label[2] ? "\"" : "\"}", to);
+		to = stpcpy(to, label[2] ? "\"" : "\"}");
 	}
-	fclose(to);
 	return text;
 }
 
@@ -197,24 +197,34 @@ static void add_daemon(struct samples *samples, struct core *core) {
 	}
 }
 
-static void write_family(FILE *to, enum family family, json_t *samples) {
+static json_t *family_text(enum family family, json_t *samples, bool with_heading) {
 	const char *name = families[family].name, *labels;
+	AUTO_FREE char *text = NULL;
+	size_t size;
+	FILE *to = must(open_memstream(&text, &size));
 	json_t *value;
-	fprintf(to, "# HELP %s %s\n# TYPE %s %s\n", name, families[family].help, name,
-	        strstr(name, "_total") ? "counter" : "gauge");
+	if (with_heading)
+		fprintf(to, "# HELP %s %s\n# TYPE %s %s\n", name, families[family].help, name,
+		        strstr(name, "_total") ? "counter" : "gauge");
 	json_object_foreach(samples, labels, value)
 		fprintf(to, "%s%s %" JSON_INTEGER_FORMAT "\n", name, labels, json_integer_value(value));
+	fclose(to);
+	return json_text(text);
 }
 
-char *exposition_of(struct core *core) {
+json_t *exposition_part(struct core *core, char from[static NAME_SIZE]) {
 	struct samples samples;
+	bool first = !*from;
 	for (enum family family = 0; family < FAMILY_COUNT; family++)
 		samples.of[family] = must(json_object());
-	add_daemon(&samples, core);
-	AUTO_JSON json_t *pools = pools_status(core);
+	AUTO_JSON json_t *pools = first ? pools_status(core) : NULL;
+	if (first)
+		add_daemon(&samples, core);
 	JSON_EACH(pool, pools)
 		add_pool(&samples, pool);
-	HASH_EACH(sandbox, core->state.sandboxes) {
+	const struct sandbox *sandbox = first ? core->state.sandboxes : sandbox_named(&core->state, from);
+	for (size_t effort = 0; sandbox && !status_page_is_full(sandbox, &effort);
+	     sandbox = sandbox->hh.next) {
 		bool node = sandbox_is_node(sandbox);
 		if (sandbox->config || sandbox->containment.active)
 			add(&samples, node ? CUT : QUARANTINED,
@@ -222,14 +232,11 @@ char *exposition_of(struct core *core) {
 		if (sandbox->config)
 			add_sandbox(&samples, &core->state, sandbox);
 	}
-
-	char *text;
-	size_t size;
-	FILE *to = must(open_memstream(&text, &size));
+	text_copy(from, NAME_SIZE, sandbox ? sandbox->name : "");
+	json_t *texts = must(json_array());
 	for (enum family family = 0; family < FAMILY_COUNT; family++) {
-		write_family(to, family, samples.of[family]);
+		json_array_append_new(texts, family_text(family, samples.of[family], first));
 		json_decref(samples.of[family]);
 	}
-	fclose(to);
-	return text;
+	return texts;
 }

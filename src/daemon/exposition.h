@@ -3,5 +3,5 @@
 
 #include "core/core.h"
 
-/* The metrics, in Prometheus's text format. The caller frees it. */
-char *exposition_of(struct core *core);
+/* A part of the metrics, in Prometheus's text format; see metrics_writer in control/notifier.h. */
+json_t *exposition_part(struct core *core, char from[static NAME_SIZE]);

@@ -25,21 +25,38 @@ struct reload {
 	bool running, reviewing, again;
 	struct call_list served, waiting; /* by the running read, and by the next */
 	pthread_t thread;
+	pthread_t freer; /* of the last configuration, which can be large */
+	bool freeing;
 
 	/* The thread's, while it runs. */
 	char *path;
 	struct config *config;
 	json_t *attachments, *changed; /* as they were at the beginning, and those whose files differ */
+	json_t *facts;
 	struct report report;
 	char *faults;
 	size_t faults_size;
 };
+
+static void extend(struct reload *reload) {
+	struct config *config = reload->config;
+	AUTO_JSON json_t *attachments = must(json_copy(reload->attachments));
+	json_object_update(attachments, reload->changed);
+	additions_extend(reload->facts, attachments, config, &reload->report);
+	/* Files that are sound alone may still be too much together. */
+	EACH(sandbox, config->sandboxes, config->sandbox_count)
+		if (sandbox_is_closed(*sandbox) && json_object_get(reload->changed, (*sandbox)->name))
+			report_error(&(struct place){ .report = &reload->report, .path = (*sandbox)->name },
+			             NULL, "its policy is faulty: %s", (*sandbox)->policy->fault);
+}
 
 static void *read_configuration(void *argument) {
 	struct reload *reload = argument;
 	reload->config = config_load(reload->path, &reload->report);
 	if (reload->config)
 		reload->changed = policy_files_read(reload->attachments, reload->config, &reload->report);
+	if (reload->config && !reload->report.errors)
+		extend(reload);
 	eventfd_write(reload->done_fd, 1);
 	return NULL;
 }
@@ -51,6 +68,7 @@ static void begin(struct reload *reload) {
 	reload->report = (struct report){ .to = must(open_memstream(&reload->faults, &reload->faults_size)) };
 	/* A request that is stored never changes, so the thread may share them. */
 	reload->attachments = must(json_copy(reload->core->saver.attachments));
+	reload->facts = additions_copy_facts(&reload->core->saver);
 	reload->thread = thread_start(read_configuration, reload);
 }
 
@@ -89,19 +107,6 @@ static void drop_outdated(struct reload *reload) {
 		json_object_del(reload->changed, name);
 }
 
-static void extend(struct reload *reload) {
-	struct config *config = reload->config;
-	AUTO_JSON json_t *attachments = must(json_copy(reload->core->saver.attachments));
-	drop_outdated(reload);
-	json_object_update(attachments, reload->changed);
-	additions_extend(&reload->core->saver, attachments, config, &reload->report);
-	/* Files that are sound alone may still be too much together. */
-	EACH(sandbox, config->sandboxes, config->sandbox_count)
-		if (sandbox_is_closed(*sandbox) && json_object_get(reload->changed, (*sandbox)->name))
-			report_error(&(struct place){ .report = &reload->report, .path = (*sandbox)->name },
-			             NULL, "its policy is faulty: %s", (*sandbox)->policy->fault);
-}
-
 static void save_changed(struct reload *reload) {
 	const char *name;
 	json_t *request;
@@ -133,10 +138,10 @@ static char *list_stale(const struct core *core) {
 /* Returns whether it has been applied. `reload->config` is then the old one. */
 static bool take_configuration(struct reload *reload) {
 	struct core *core = reload->core;
-	pthread_join(reload->thread, NULL);
 	if (reload->config && !reload->report.errors) {
 		check_fixed(core->config, reload->config, &reload->report);
-		extend(reload);
+		drop_outdated(reload);
+		additions_catch_up(&core->saver, reload->attachments, reload->config, &reload->report);
 		links_check(&core->enforcer, reload->config, &reload->report);
 		lockout_check(&core->enforcer, reload->config, &reload->report);
 	}
@@ -155,11 +160,41 @@ static bool take_configuration(struct reload *reload) {
 	return true;
 }
 
+static void *free_configuration(void *config) {
+	config_free(config);
+	return NULL;
+}
+
+static void await_freeing(struct reload *reload) {
+	if (reload->freeing)
+		pthread_join(reload->freer, NULL);
+	reload->freeing = false;
+}
+
 static void release_read(struct reload *reload) {
-	config_free(reload->config);
+	await_freeing(reload);
+	reload->freer = thread_start(free_configuration, reload->config);
+	reload->freeing = true;
+	json_decref(reload->facts);
 	json_decref(reload->attachments);
 	json_decref(reload->changed);
 	reload->changed = NULL;
+}
+
+static void end_read(struct reload *reload) {
+	release_read(reload);
+	eventfd_read(reload->done_fd, &(eventfd_t){ 0 });
+	reload->running = reload->reviewing = false;
+	if (reload->again)
+		begin(reload);
+}
+
+/* For when the cluster's nodes have changed under the thread. */
+static void start_over(struct reload *reload) {
+	fclose(reload->report.to);
+	free(reload->faults);
+	reload->again = true;
+	end_read(reload);
 }
 
 static void finish(struct reload *reload, bool good) {
@@ -181,11 +216,7 @@ static void finish(struct reload *reload, bool good) {
 		call->answer(call, json_pack("{sissso}", "status", status, "message", outcome, "report",
 		                             json_text(faults)));
 	}
-	release_read(reload);
-	eventfd_read(reload->done_fd, &(eventfd_t){ 0 });
-	reload->running = reload->reviewing = false;
-	if (reload->again)
-		begin(reload);
+	end_read(reload);
 }
 
 /* The thread's signal is left unread until the end, so the loop keeps coming back here. */
@@ -195,8 +226,12 @@ static int on_read(sd_event_source *source, int fd, uint32_t events, void *conte
 	(void)source, (void)fd, (void)events;
 	enforcer_read_clock(enforcer);
 	if (!reload->reviewing) {
-		reload->reviewing = take_configuration(reload);
-		if (!reload->reviewing)
+		pthread_join(reload->thread, NULL);
+		if (!additions_have_same_nodes(&reload->core->saver, reload->facts))
+			start_over(reload);
+		else if (take_configuration(reload))
+			reload->reviewing = true;
+		else
 			finish(reload, false);
 		return 0;
 	}
@@ -233,6 +268,7 @@ void reload_close(struct reload *reload) {
 		free(reload->faults);
 		release_read(reload);
 	}
+	await_freeing(reload);
 	sd_event_source_unref(reload->source);
 	release_fd(&reload->done_fd);
 	free(reload->path);

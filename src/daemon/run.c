@@ -123,10 +123,10 @@ static void on_call(void *daemon, struct call *call) {
 	daemon_serve(daemon, call);
 }
 
-static char *on_scrape(void *context) {
+static json_t *on_scrape(void *context, char from[static NAME_SIZE]) {
 	struct daemon *daemon = context;
 	wake(daemon);
-	return exposition_of(&daemon->core);
+	return exposition_part(&daemon->core, from);
 }
 
 static int add_task(struct task *task) {

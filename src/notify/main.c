@@ -31,6 +31,7 @@ struct notifier {
 	struct metrics *metrics;
 	struct place wanted, tried;
 	bool listen_due, warned;
+	json_t *parts; /* of the page that is arriving */
 	char *page;
 };
 
@@ -58,6 +59,32 @@ static void report_failure(const char *command, const char *event, const char *c
 		     get_text(alert, *get_text(alert, "sandbox") ? "sandbox" : "node"), cause);
 }
 
+/* Prometheus wants each family's lines together. */
+static char *join_parts(json_t *parts) {
+	char *page;
+	size_t size;
+	FILE *to = must(open_memstream(&page, &size));
+	for (size_t family = 0; family < json_array_size(json_array_get(parts, 0)); family++)
+		JSON_EACH(texts, parts)
+			fputs(json_string_value(json_array_get(texts, family)) ?: "", to);
+	fclose(to);
+	return page;
+}
+
+static void take_part(struct notifier *notifier, const json_t *part) {
+	if (json_is_true(json_object_get(part, "first"))) {
+		json_decref(notifier->parts);
+		notifier->parts = must(json_array());
+	}
+	json_array_append(notifier->parts, json_object_get(part, "texts"));
+	if (!notifier->parts || !json_is_true(json_object_get(part, "last")))
+		return;
+	free(notifier->page);
+	notifier->page = join_parts(notifier->parts);
+	json_decref(notifier->parts);
+	notifier->parts = NULL;
+}
+
 static void on_message(void *context, const char *type, const json_t *message) {
 	struct notifier *notifier = context;
 	if (strcmp(type, "alert") == 0) {
@@ -67,8 +94,7 @@ static void on_message(void *context, const char *type, const json_t *message) {
 		address_parse(get_text(message, "address"), &notifier->wanted.address);
 		notifier->listen_due = true;
 	} else if (strcmp(type, "page") == 0) {
-		free(notifier->page);
-		notifier->page = must_copy(get_text(message, "text"));
+		take_part(notifier, message);
 	}
 }
 
@@ -136,6 +162,7 @@ static int serve(void) {
 	hooks_close(notifier.hooks);
 	free(notifier.inbox.bytes);
 	free(notifier.page);
+	json_decref(notifier.parts);
 	return EXIT_SUCCESS;
 }
 

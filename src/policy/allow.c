@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* What a policy allows. This runs for every SYN, so it allocates nothing. */
 #include "policy/address_class.h"
+#include "policy/pattern_index.h"
 #include "policy/schema.h"
 
 #include <stdlib.h>
@@ -23,12 +24,15 @@ static int by_host(const void *left, const void *right) {
 
 void policy_index(struct policy *policy) {
 	policy->exact_count = policy->wild_count = 0;
+	pattern_index_free(&policy->wild_index);
 	EACH(endpoint, policy->endpoints, policy->endpoint_count) {
 		if (endpoint_is_wild(endpoint))
 			*APPEND(policy->wild, policy->wild_count) = endpoint;
 		else
 			*APPEND(policy->exact, policy->exact_count) = endpoint;
 	}
+	for (size_t place = 0; place < policy->wild_count; place++)
+		pattern_index_add(&policy->wild_index, policy->wild[place]->host, place);
 	if (policy->exact_count)
 		qsort(policy->exact, policy->exact_count, sizeof(struct endpoint *), by_host);
 }
@@ -104,13 +108,14 @@ static struct policy_answer answer_for(const struct policy *policy, const struct
 	struct policy_answer answer = { .refusal = REASON_HOST_NOT_ALLOWED };
 	for (size_t i = first_not_before(policy, to->host); spells_out(policy, i, to->host); i++)
 		weigh(&answer, policy->exact[i], to, literal);
-	EACH(wild, policy->wild, policy->wild_count) {
+	EACH_CANDIDATE(place, policy->wild_index, to->host) {
+		const struct endpoint *wild = policy->wild[place];
 		if (answer.endpoint && !answer.needs_name)
 			break;
-		bool open = endpoint_is_open(*wild);
-		if (literal ? open && has_address(*wild, to->address)
-		            : open || pattern_matches((*wild)->host, to->host))
-			weigh(&answer, *wild, to, open && to->address);
+		bool open = endpoint_is_open(wild);
+		if (literal ? open && has_address(wild, to->address)
+		            : open || pattern_matches(wild->host, to->host))
+			weigh(&answer, wild, to, open && to->address);
 	}
 	return answer;
 }
@@ -145,11 +150,12 @@ static const struct endpoint *first_listing(const struct policy *policy, const c
 	struct address literal;
 	bool is_name = !address_parse(host, &literal);
 	const struct endpoint *open = NULL;
-	EACH(wild, policy->wild, policy->wild_count) {
-		if (endpoint_is_open(*wild))
-			open = *wild;
-		else if (is_name && pattern_matches((*wild)->host, host))
-			return *wild;
+	EACH_CANDIDATE(place, policy->wild_index, host) {
+		const struct endpoint *wild = policy->wild[place];
+		if (endpoint_is_open(wild))
+			open = wild;
+		else if (is_name && pattern_matches(wild->host, host))
+			return wild;
 	}
 	return open;
 }
@@ -174,10 +180,11 @@ bool policy_only_reads(const struct policy *policy, const char *host) {
 			return false;
 		listed = true;
 	}
-	EACH(wild, policy->wild, policy->wild_count) {
-		if (!endpoint_is_open(*wild) && !pattern_matches((*wild)->host, host))
+	EACH_CANDIDATE(place, policy->wild_index, host) {
+		const struct endpoint *wild = policy->wild[place];
+		if (!endpoint_is_open(wild) && !pattern_matches(wild->host, host))
 			continue;
-		if (!(*wild)->read_only)
+		if (!wild->read_only)
 			return false;
 		listed = true;
 	}

@@ -6,6 +6,7 @@
 #include "policy/field.h"
 #include "policy/number.h"
 #include "policy/pattern.h"
+#include "policy/pattern_index.h"
 
 struct denial {
 	UT_hash_handle hh;
@@ -17,9 +18,10 @@ struct denial {
 };
 
 struct deny_list {
-	struct denial **all, **wild; /* `wild` has the patterns and the subnets */
-	size_t count, wild_count;
-	struct denial *by_host; /* the others, so that a long list of names slows no verdict */
+	struct denial **all, **ranges; /* `ranges` has the subnets, and "*" */
+	size_t count, range_count;
+	struct pattern_index *patterns; /* by their places in `all` */
+	struct denial *by_host;         /* the others, so that a long list of names slows no verdict */
 };
 
 static bool has_port(const struct denial *denial, uint16_t port) {
@@ -38,9 +40,9 @@ static const char *find_name(const struct deny_list *list, const char *name, uin
                              bool (*matches)(const char *, const char *)) {
 	if (!list)
 		return NULL;
-	EACH(wild, list->wild, list->wild_count)
-		if ((*wild)->host && has_port(*wild, port) && matches((*wild)->host, name))
-			return (*wild)->text;
+	EACH_CANDIDATE(place, list->patterns, name)
+		if (has_port(list->all[place], port) && matches(list->all[place]->host, name))
+			return list->all[place]->text;
 	return find_exact(list, name, port);
 }
 
@@ -48,10 +50,10 @@ static const char *find_address(const struct deny_list *list, const struct addre
 	if (!list)
 		return NULL;
 	const struct address address = address_unmapped(given);
-	EACH(wild, list->wild, list->wild_count)
-		if (has_port(*wild, port) &&
-		    ((*wild)->host ? (*wild)->everywhere : range_holds(&(*wild)->range, &address)))
-			return (*wild)->text;
+	EACH(range, list->ranges, list->range_count)
+		if (has_port(*range, port) &&
+		    ((*range)->everywhere || range_holds(&(*range)->range, &address)))
+			return (*range)->text;
 	return find_exact(list, address_text(&address).text, port);
 }
 
@@ -135,8 +137,12 @@ void deny_add(struct deny_list **list_at, const struct place *at, const char *te
 	struct denial *denial = *APPEND(list->all, list->count) = must_alloc(sizeof *denial);
 	*denial = parsed;
 	denial->text = must_copy(text);
-	if (!denial->host || strchr(denial->host, '*')) {
-		*APPEND(list->wild, list->wild_count) = denial;
+	if (!denial->host || denial->everywhere)
+		*APPEND(list->ranges, list->range_count) = denial;
+	if (!denial->host)
+		return;
+	if (strchr(denial->host, '*')) {
+		pattern_index_add(&list->patterns, denial->host, list->count - 1);
 		return;
 	}
 	HASH_FIND_STR(list->by_host, denial->host, first);
@@ -171,6 +177,7 @@ void deny_free(struct deny_list *list) {
 		free(*denial);
 	}
 	free(list->all);
-	free(list->wild);
+	free(list->ranges);
+	pattern_index_free(&list->patterns);
 	free(list);
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* A policy's files, and their top level. */
 #include "policy/file.h"
+#include "policy/pattern_index.h"
 #include "policy/schema.h"
 
 #include <sodium.h>
@@ -114,5 +115,6 @@ void policy_free(struct policy *policy) {
 	free(policy->rules);
 	free(policy->exact);
 	free(policy->wild);
+	pattern_index_free(&policy->wild_index);
 	free(policy);
 }

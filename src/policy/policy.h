@@ -64,6 +64,7 @@ struct policy {
 	bool supervised;
 	const struct endpoint **exact, **wild; /* sorted by host; in the order written */
 	size_t exact_count, wild_count;
+	struct pattern_index *wild_index;
 };
 
 /* Several files add up; none gives a policy that allows nothing. NULL once an error has been reported. */

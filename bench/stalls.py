@@ -1,0 +1,140 @@
+# SPDX-License-Identifier: GPL-2.0-or-later
+"""What a costly sandbox, or a crowd of them, adds to a neighbour's longest wait for a verdict."""
+
+import socket
+import subprocess
+import time
+from typing import Any, Callable
+
+from lab import Lab, budget, client, policy, servers
+from paths import LOAD, NAME, PORT, Way, egwd
+from scale import FIRST, crowd, longest_wait_ms, wait_during
+from table import Pace, interleave, row, verdict
+
+LONGEST_MS = 25
+METRICS = "127.0.0.1:9471"
+
+
+def report(case: str, pace: Pace, trial: Callable[[], float]) -> None:
+    wait = row(f"A neighbour's longest wait, ms: {case}", interleave(pace, {"egwd": trial}))["egwd"]
+    verdict(f"at most {LONGEST_MS}", f"{wait:.0f}", wait <= LONGEST_MS)
+
+
+def many_hosts(count: int, stem: str = "h") -> list[str]:
+    return [f"{stem}{number}.example.com" for number in range(count)]
+
+
+def budgeted(hosts: list[str]) -> dict[str, Any]:
+    return policy(f"{NAME}:{PORT}", *(f"{host}:{PORT}" for host in hosts),
+                  budget("**", bytes_per_minute="10TiB"))
+
+
+def visit(lab: Lab, source: str, hosts: list[str]) -> None:
+    """A connection to each host, from an address of agent-2's namespace."""
+    for host in hosts:
+        with lab.sandbox("agent-2").inside(), socket.socket(socket.AF_INET6) as sock:
+            sock.settimeout(20)
+            sock.setsockopt(socket.IPPROTO_IP, 15, 1)  # IP_FREEBIND
+            sock.bind((source, 0))
+            sock.connect((servers.SINK[6], PORT))
+            sock.sendall(client.hello(host))
+            if sock.recv(1) != b"!":
+                raise RuntimeError(f"{host} was refused:\n{lab.daemon.stderr}")
+
+
+def wildcards(pace: Pace) -> None:
+    zones = many_hosts(100, "zone")
+
+    def set_up(lab: Lab) -> None:
+        lab.write_policy("agent-2", policy(f"{NAME}:{PORT}", *(f"*.{zone}:{PORT}" for zone in zones)))
+        lab.write_policy("agent-1", budgeted([]))
+        lab.start(hosts={f"n{number}.{zones[-1]}": [servers.SINK[4]] for number in range(128)})
+    way = Way("wildcards", set_up)
+    with way.lab as lab:
+        for port, kind in (PORT, "allowed"), (PORT + 1, "refused"):
+            def flood() -> None:
+                lab.sandbox("agent-2").run(LOAD, "flood", servers.SINK[4], port, 2000 * pace.seconds, 1)
+            report(f"a flood of {kind} SYNs, from a sandbox with 100 wildcards and 128 names at one address",
+                   pace, lambda: longest_wait_ms(way, flood))
+        report("a flood of allowed lookups", pace, lambda: longest_wait_ms(way, lambda: lab.sandbox("agent-2").run(
+            LOAD, "lookups", servers.RESOLVER[4], 53, 2000 * pace.seconds, 1)))
+
+
+def attached(pace: Pace) -> None:
+    way, count = Way("attached", egwd), pace.sandboxes // 50
+    with way.lab as lab:
+        for number in range(count):
+            lab.egwd("attach", f"a{number}", "--node", "box1", "--address", f"{FIRST[:-1]}{number:x}", "--policy",
+                     lab.write_policy(f"a{number}", budgeted(many_hosts(pace.sandboxes // 10, f"a{number}-"))))
+        report(f"a reload with {count} attached sandboxes, each with {pace.sandboxes // 10:,} hosts of its own",
+               pace, lambda: wait_during(way, "reload"))
+
+
+def with_hosts(sandboxes: int, hosts: list[str], rules: dict[str, Any]) -> Way:
+    def set_up(lab: Lab) -> None:
+        crowd(sandboxes, lab)
+        lab.configure(rules, hosts=dict.fromkeys(hosts, [servers.SINK[6]]), metrics=METRICS)
+        lab.egwd("reload")
+    return Way(f"{len(hosts):,} hosts", set_up)
+
+
+def meters(pace: Pace) -> None:
+    count, hosts = pace.sandboxes // 50, many_hosts(pace.sandboxes // 100)
+    way, once = with_hosts(count, hosts, budgeted(hosts)), pace._replace(rounds=1)
+    with way.lab as lab:
+        def visit_all() -> None:
+            for number in range(count):
+                visit(lab, f"{FIRST[:-1]}{number:x}", hosts)
+
+        def scrape() -> None:
+            time.sleep(pace.seconds)
+            lab.control.curl("-o", "/dev/null", f"http://{METRICS}/metrics")
+
+        def expire() -> None:
+            lab.control.run("conntrack", "-D", "-p", "tcp", check=False)
+            time.sleep(5 * pace.seconds)
+        report(f"{count} sandboxes each visit {len(hosts)} budgeted hosts", once,
+               lambda: longest_wait_ms(way, visit_all))
+        report("a scrape of their metrics", pace, lambda: longest_wait_ms(way, scrape))
+        report("their status", pace, lambda: wait_during(way, "status", "--json"))
+        report("their connections all expire", once, lambda: longest_wait_ms(way, expire))
+
+
+def cost_beside(pace: Pace, case: str, plain: Way, way: Way) -> None:
+    cost = row(f"CPU time for a connection, µs: {case}", interleave(pace.brisk(), {
+        name: lambda each=each: each.load("connect", pace.brisk().seconds, 16).cpu  # type: ignore[misc]
+        for name, each in {"without": plain, "with": way}.items()}))
+    ratio = cost["with"] / cost["without"]
+    verdict("within 1.2 times", f"{ratio:.2f}", ratio <= 1.2)
+
+
+def costs(pace: Pace) -> None:
+    """All the hosts share a budget, which is what makes many meters costly."""
+    hosts = many_hosts(pace.sandboxes * 4 // 10)
+    plain = Way("plain", egwd)
+    with plain.lab:
+        way = with_hosts(0, hosts, policy(f"{NAME}:{PORT}", *(f"{host}:{PORT}" for host in hosts),
+                                          budget("**", bytes_per_minute="10TiB", scope="sandbox")))
+        with way.lab as lab:
+            for host in hosts:
+                with lab.sandbox().connect(servers.SINK[6], PORT) as sock:
+                    sock.sendall(client.hello(host))
+                    sock.recv(1)
+            cost_beside(pace, f"{len(hosts):,} meters in its sandbox", plain, way)
+
+        def in_groups(lab: Lab) -> None:
+            crowd(pace.sandboxes, lab)
+            lab.configure(nodes={"box1": {"budget": {"bytes_per_minute": "10TiB"}}},
+                          pools={"all": {"bytes_per_minute": "10TiB"}},
+                          sandboxes={name: {"pool": "all"} for name in lab.config["sandboxes"]})
+            lab.egwd("reload")
+        way = Way("groups", in_groups)
+        with way.lab as lab:
+            way.spawn("hold", 0, pace.sandboxes, FIRST, pace.sandboxes, family=6, host=lab.sandbox("agent-2"),
+                      stderr=subprocess.DEVNULL).communicate()
+            cost_beside(pace, f"{pace.sandboxes:,} sandboxes under its node's budget and in its pool", plain, way)
+
+
+def stalls(pace: Pace) -> None:
+    for case in wildcards, attached, meters, costs:
+        case(pace)
