@@ -10,7 +10,7 @@ import shutil
 import pytest
 
 from lab import wait_until
-from lab.packets import ACK, SYN, TCP, UDP
+from lab.packets import ACK, FIN, SYN, TCP, UDP
 from lab.registries import LAB_OPTIONS, PACKAGES, SMALL, Registries, contents
 
 pytestmark = [pytest.mark.unsanitized, pytest.mark.lab(sandboxes=1, masquerade=True, **LAB_OPTIONS)]
@@ -103,7 +103,8 @@ def causes_of_waiting(sent, received):
             times["query", UDP, packet.source_port, packet.payload[:2]].append(when)
         elif packet.protocol == TCP and packet.flags & (SYN | ACK) == SYN:
             times["SYN", TCP, packet.source_port, packet.seq].append(when)
-        elif packet.protocol == TCP and packet.payload:
+        # A client that has read its refusal and closed waits for nothing, though its kernel sends on.
+        elif packet.protocol == TCP and packet.payload and not packet.flags & FIN:
             times["payload", TCP, packet.source_port, packet.seq].append(when)
     assert any(kind == "SYN" for kind, *_ in times)
     causes = []
