@@ -1,7 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "control/pool_json.h"
 #include "core/pools.h"
-#include "enforce/quotas.h"
 #include "judge/sharing.h"
 
 static json_t *used_json(const struct pool_part *part, const uint64_t limits[LIMIT_COUNT]) {
@@ -92,6 +91,5 @@ json_t *pools_status(struct core *core) {
 }
 
 void serve_pools(struct core *core, struct call *call) {
-	quotas_read(&core->enforcer);
 	call_return(call, must(json_pack("{so}", "pools", pools_status(core))));
 }

@@ -4,7 +4,6 @@
 #include "core/additions.h"
 #include "core/grant_status.h"
 #include "core/pools.h"
-#include "enforce/quotas.h"
 #include "enforce/tracking.h"
 #include "judge/grants.h"
 #include "judge/host_stats.h"
@@ -222,8 +221,6 @@ json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 	size_t reads = 0;
 	struct last_bound last = { 0 };
 	struct flow *flow;
-	if (first_page)
-		quotas_read(&core->enforcer);
 	struct sandbox *sandbox = first;
 	for (size_t left = count, effort = 0; sandbox && left; sandbox = sandbox->hh.next, left--) {
 		if (count == STATUS_PAGE && status_page_is_full(sandbox, &effort))
@@ -233,6 +230,8 @@ json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 		TAILQ_FOREACH(flow, &sandbox->open, of_sandbox)
 			if (afresh && flow->stats && reads++ < FLOWS_READ_AFRESH)
 				tracking_count(&core->enforcer, flow);
+		if (afresh)
+			leases_read(&core->state, sandbox);
 		json_t *entry = status_of_sandbox(core, sandbox);
 		if (sandbox->config)
 			put_bound(entry, core->config, sandbox, &last);

@@ -40,17 +40,16 @@ static void wake(struct daemon *daemon) {
 }
 
 static void each_second(struct daemon *daemon) {
-	quotas_read(&daemon->core.enforcer);
 	fleet_review(&daemon->core.state);
 	sharing_tick(&daemon->core.state);
-	leases_tick(&daemon->core.state);
+	quotas_begin_round(&daemon->core.enforcer);
 	recorder_tick(&daemon->recorder);
 	control_tick(&daemon->control);
 	notifier_tick(daemon->core.log.notifier);
 }
 
 static void each_minute(struct daemon *daemon) {
-	state_expire(&daemon->core.state);
+	state_begin_expiry(&daemon->core.state);
 	malloc_trim(0); /* a large status or reload leaves holes behind */
 }
 
@@ -64,11 +63,6 @@ static void on_commit(struct daemon *daemon) {
 		return;
 	leases_saved(&core->state);
 	backlog_hurry(&core->state);
-}
-
-static void on_conntrack(struct enforcer *enforcer) {
-	tracking_read_events(enforcer);
-	packets_tick(enforcer);
 }
 
 /* One of the two functions runs when `fd` is readable, or else at that interval. */
@@ -120,6 +114,7 @@ static int on_signal(sd_event_source *source, const struct signalfd_siginfo *inf
 
 static void on_call(void *daemon, struct call *call) {
 	wake(daemon);
+	packets_tick(&((struct daemon *)daemon)->core.enforcer); /* so that what has ended shows as such */
 	daemon_serve(daemon, call);
 }
 
@@ -143,6 +138,9 @@ static int turn(struct daemon *daemon) {
 	wake(daemon);
 	if (resyncing)
 		resync_proceed(enforcer);
+	bool more = packets_serve(enforcer);
+	more |= leases_tick(&daemon->core.state);
+	more |= state_expire(&daemon->core.state);
 	apply_repairs(enforcer);
 	grants_tick(&daemon->core);
 	uint64_t sleep_ms = lease_queue_tick(enforcer);
@@ -150,7 +148,7 @@ static int turn(struct daemon *daemon) {
 	uint64_t recorder_ms = recorder_step(&daemon->recorder);
 	sleep_ms = MIN(sleep_ms, recorder_ms);
 	saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
-	if (resyncing || resync_is_under_way(enforcer) || !daemon->core.state.grants_due_ms)
+	if (more || resyncing || resync_is_under_way(enforcer) || !daemon->core.state.grants_due_ms)
 		sleep_ms = 0;
 	return sd_event_run(daemon->control.loop, sleep_ms == UINT64_MAX ? UINT64_MAX : sleep_ms * 1000);
 }
@@ -174,9 +172,8 @@ static int serve(struct daemon *daemon) {
 	struct enforcer *enforcer = &daemon->core.enforcer;
 	sd_event *loop = daemon->control.loop;
 	struct task tasks[] = {
-		{ daemon, packets_serve, .fd = mnl_socket_get_fd(enforcer->judge_queue.socket) },
+		{ daemon, packets_read, .fd = mnl_socket_get_fd(enforcer->judge_queue.socket) },
 		{ daemon, lease_queue_serve, .fd = mnl_socket_get_fd(enforcer->lease_queue.socket) },
-		{ daemon, on_conntrack, .fd = mnl_socket_get_fd(enforcer->conntrack.events) },
 		{ daemon, rules_inspect, .fd = mnl_socket_get_fd(enforcer->nft.changes) },
 		{ daemon, apply_devices, .fd = mnl_socket_get_fd(enforcer->machine.changes) },
 		{ daemon, .perform = on_commit, .fd = store_fd(daemon->core.saver.store) },
@@ -308,7 +305,7 @@ static int start(struct daemon *daemon) {
 static int stop(struct core *core) {
 	sd_notify(0, "STOPPING=1");
 	enforcer_read_clock(&core->enforcer);
-	quotas_read(&core->enforcer);
+	leases_read(&core->state, NULL);
 	/* The next run could not read these counters, and would count every open lease as spent. */
 	if (core->config->of_exec)
 		HASH_EACH(sandbox, core->state.sandboxes)

@@ -39,6 +39,14 @@ int enforcer_listen(struct enforcer *enforcer, const struct config *config) {
 		return fail("the kernel has no NFQUEUE: %s\n  fix: load nfnetlink_queue "
 		            "(CONFIG_NETFILTER_NETLINK_QUEUE)",
 		            strerror(-error));
+	error = copies_open(&enforcer->copies, copies_group(config->queue));
+	if (error) {
+		netlink_close(&enforcer->copies);
+		fail("new connections will be slower without NFLOG group %u: %s\n  fix: load nfnetlink_log, "
+		     "or if another "
+		     "program has that group, set `queue` in %s",
+		     copies_group(config->queue), strerror(-error), config->path);
+	}
 	error = conntrack_open(&enforcer->conntrack);
 	if (error)
 		return fail(
@@ -55,6 +63,8 @@ int enforcer_listen(struct enforcer *enforcer, const struct config *config) {
 void enforcer_close(struct enforcer *enforcer) {
 	queue_close(&enforcer->judge_queue);
 	queue_close(&enforcer->lease_queue);
+	turns_clear(&enforcer->turns);
+	netlink_close(&enforcer->copies);
 	conntrack_close(&enforcer->conntrack);
 	injector_close(&enforcer->injector);
 	machine_close(&enforcer->machine);

@@ -2,9 +2,11 @@
 /* Makes the kernel agree with the judge. It knows nothing of the store, the sockets or the loop. */
 #pragma once
 
+#include "enforce/turns.h"
 #include "judge/judge.h"
 #include "judge/leases.h"
 #include "kernel/conntrack.h"
+#include "kernel/copies.h"
 #include "kernel/inject.h"
 #include "kernel/machine.h"
 #include "kernel/queue.h"
@@ -36,6 +38,9 @@ struct enforcer {
 	struct nft nft;
 	struct conntrack conntrack;
 	struct queue judge_queue, lease_queue;
+	struct turns turns; /* what has been read from the first */
+	struct mnl_socket *copies;
+	uint64_t events_behind_since_ms; /* 0 unless some of conntrack's were left unread */
 	struct injector injector;
 	struct machine machine;
 

@@ -7,7 +7,11 @@
 #include "enforce/tracking.h"
 #include "judge/dns_stream.h"
 
-#define LOOKS_AT_ONCE 16
+#include <time.h>
+
+#define LOOKS_AT_ONCE 32
+#define READS_AT_ONCE 16
+#define STEP_NS 500000
 
 static void mark_later(struct enforcer *enforcer, struct flow *flow) {
 	if (!enforcer->marks_due.count)
@@ -20,7 +24,7 @@ static void mark_later(struct enforcer *enforcer, struct flow *flow) {
 static void set_due_marks(struct enforcer *enforcer) {
 	if (!enforcer->marks_due.count ||
 	    (enforcer->state->now_ms < enforcer->marks_due.since_ms + DRAIN_WITHIN_MS &&
-	     !queue_is_empty(&enforcer->judge_queue)))
+	     (enforcer->turns.count || !queue_is_empty(&enforcer->judge_queue))))
 		return;
 	EACH(tuple, enforcer->marks_due.flows, enforcer->marks_due.count) {
 		struct flow *flow = flow_find(enforcer->state, tuple);
@@ -92,6 +96,23 @@ static struct flow *flow_of(struct enforcer *enforcer, const struct arrival *arr
 	return flow && judge_needs_conntrack(flow, arrival) ? tracking_refresh(enforcer, flow) : flow;
 }
 
+static void take_copy(struct cursor bytes, void *context) {
+	struct enforcer *enforcer = context;
+	struct packet packet;
+	if (!packet_parse(bytes, bytes.left, &packet))
+		return;
+	const struct tuple tuple = tuple_reversed(&packet.tuple);
+	judge_syn_ack(flow_find(enforcer->state, &tuple), &packet);
+}
+
+/* A connection's end comes before the SYN that reuses its ports, and a SYN-ACK before the payload after it.
+ */
+static void catch_up(struct enforcer *enforcer) {
+	tracking_read_events(enforcer);
+	if (enforcer->copies)
+		copies_read(enforcer->copies, take_copy, enforcer);
+}
+
 static void serve(struct enforcer *enforcer, const struct queued *queued, bool *in_step) {
 	struct arrival arrival;
 	struct decision decision;
@@ -103,9 +124,8 @@ static void serve(struct enforcer *enforcer, const struct queued *queued, bool *
 	}
 	if (new_pods_serve(enforcer, &arrival))
 		return;
-	/* The end of a connection was announced before the SYN that reuses its ports was queued. */
 	if (!*in_step && arrival.packet.tuple.protocol == IPPROTO_TCP && !arrival.returning) {
-		tracking_read_events(enforcer);
+		catch_up(enforcer);
 		*in_step = true;
 	}
 	struct flow *flow = flow_of(enforcer, &arrival);
@@ -123,18 +143,48 @@ static void serve(struct enforcer *enforcer, const struct queued *queued, bool *
 	apply_containment(enforcer);
 }
 
-void packets_serve(struct enforcer *enforcer) {
-	struct queued packets[QUEUE_BATCH];
-	size_t count = queue_read(&enforcer->judge_queue, packets);
-	bool in_step = false; /* with conntrack's events */
-	EACH(packet, packets, count)
-		serve(enforcer, packet, &in_step);
-	queue_flush(&enforcer->judge_queue);
-	set_due_marks(enforcer);
-	packets_tick(enforcer);
+/* Unknown sources are all one sender. */
+static const struct sandbox *sender_of(const struct state *state, const struct queued *queued) {
+	struct packet packet;
+	packet_parse((struct cursor){ queued->bytes, queued->copied }, queued->length, &packet);
+	return sandbox_at(state, queued->returning ? &packet.tuple.destination : &packet.tuple.source);
 }
 
-bool packets_tick(struct enforcer *enforcer) {
+void packets_read(struct enforcer *enforcer) {
+	struct queued packets[QUEUE_BATCH];
+	size_t count = QUEUE_BATCH;
+	for (size_t reads = 0; count == QUEUE_BATCH && reads < READS_AT_ONCE; reads++) {
+		count = queue_read(&enforcer->judge_queue, packets);
+		EACH(packet, packets, count)
+			if (!turns_add(&enforcer->turns, sender_of(enforcer->state, packet), packet)) {
+				queue_verdict(&enforcer->judge_queue, packet->id, QUEUE_DROP);
+				enforcer->judge_queue.drops++;
+			}
+	}
+}
+
+static uint64_t clock_ns(void) {
+	struct timespec now;
+	clock_gettime(CLOCK_MONOTONIC, &now);
+	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
+}
+
+/* The kernel forwards a packet as part of its verdict, so that is the sender's time too. */
+static uint64_t serve_turn(struct enforcer *enforcer, bool *in_step) {
+	uint64_t allowed_ns = turns_begin(&enforcer->turns), began_ns = clock_ns();
+	do {
+		AUTO_FREE struct kept_packet *packet = turns_take(&enforcer->turns);
+		if (!packet)
+			break;
+		serve(enforcer, &packet->queued, in_step);
+	} while (clock_ns() - began_ns < allowed_ns);
+	queue_flush(&enforcer->judge_queue);
+	uint64_t took_ns = clock_ns() - began_ns;
+	turns_end(&enforcer->turns, took_ns);
+	return took_ns;
+}
+
+static bool look_at_flows(struct enforcer *enforcer) {
 	size_t looks = 0;
 	new_pods_tick(enforcer);
 	for (struct flow *flow; looks < LOOKS_AT_ONCE && (flow = flow_next_due(enforcer->state)); looks++) {
@@ -148,6 +198,22 @@ bool packets_tick(struct enforcer *enforcer) {
 	}
 	queue_flush(&enforcer->judge_queue);
 	return looks == LOOKS_AT_ONCE;
+}
+
+bool packets_serve(struct enforcer *enforcer) {
+	bool in_step = false; /* with conntrack's events and the copies */
+	if (!enforcer->turns.count)
+		return false;
+	for (uint64_t took_ns = 0; enforcer->turns.count && took_ns < STEP_NS;)
+		took_ns += serve_turn(enforcer, &in_step);
+	set_due_marks(enforcer);
+	look_at_flows(enforcer);
+	return enforcer->turns.count;
+}
+
+bool packets_tick(struct enforcer *enforcer) {
+	catch_up(enforcer);
+	return look_at_flows(enforcer) || enforcer->events_behind_since_ms;
 }
 
 void packets_saved(struct enforcer *enforcer, bool saved) {

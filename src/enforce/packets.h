@@ -5,8 +5,11 @@
 #include "enforce/enforcer.h"
 
 /* Call when the judge's queue is readable. */
-void packets_serve(struct enforcer *enforcer);
-/* Looks at the flows whose time has come. Returns whether some are left. */
+void packets_read(struct enforcer *enforcer);
+/* Judges the packets that were read, for a moment. Returns whether some are left. */
+bool packets_serve(struct enforcer *enforcer);
+/* Takes in the kernel's news of connections, and looks at the flows whose time has come. Returns whether some
+ * are left. */
 bool packets_tick(struct enforcer *enforcer);
 /* Call when a commit has ended. The lookups and handshakes that waited for it come again, or are dropped. */
 void packets_saved(struct enforcer *enforcer, bool saved);

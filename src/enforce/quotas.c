@@ -5,7 +5,6 @@
 #include "enforce/rules.h"
 #include "enforce/tracking.h"
 #include "judge/containment.h"
-#include "judge/overruns.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -154,31 +153,19 @@ static bool parse_name(const struct state *state, const char *name, struct count
 	return false;
 }
 
-static void take_count(const char *name, struct nft_count count, void *context) {
-	struct enforcer *enforcer = context;
-	struct counter counter;
-	if (!parse_name(enforcer->state, name, &counter) || !counter.meter ||
-	    !counter.meter->leases->of[counter.account].tag)
+void quotas_begin_round(struct enforcer *enforcer) {
+	struct nft_count all = { 0 };
+	if (enforcer->rules.needs_repair)
 		return;
-	bool moved = count.packets != counter.meter->leases->of[counter.account].packets;
-	if (!leases_count(enforcer->state, counter.meter, counter.account,
-	                  (struct reading){ count.bytes, count.packets }))
+	/* One that went down was reset, and others may have been too. */
+	if (enforcer->state->meters &&
+	    (nft_read_counter(&enforcer->nft, "all_meters", &all) < 0 || all.bytes < enforcer->counters.last))
 		enforcer->rules.needs_repair = true;
-	else if (moved && counter.account == ACCOUNT_PAYLOAD)
-		budget_watch(enforcer->state, counter.meter);
-}
-
-void quotas_read(struct enforcer *enforcer) {
-	struct nft_count all;
-	if (!enforcer->state->meters || enforcer->rules.needs_repair ||
-	    nft_read_counter(&enforcer->nft, "all_meters", &all) < 0)
-		return;
 	/* Once more after the last change, for a packet that was between that counter and its own. */
 	bool still = all.bytes == enforcer->counters.last && all.bytes == enforcer->counters.before;
 	enforcer->counters.before = enforcer->counters.last;
 	enforcer->counters.last = all.bytes;
-	if (!still)
-		nft_read_counters(&enforcer->nft, take_count, enforcer);
+	leases_begin_round(enforcer->state, !still);
 }
 
 struct census {
@@ -226,6 +213,7 @@ void quotas_recover(struct enforcer *enforcer, bool leases_known) {
 		census.recovery.intact = false;
 	leases_recover(state, &census.recovery);
 	facts->rebooted = false;
+	enforcer->counters.last = 0;
 	snprintf(facts->epoch_counter.text, sizeof facts->epoch_counter.text, "ledger/%08x%08x",
 	         randombytes_random(), randombytes_random());
 	enforcer->state->checkpoint_due = true;

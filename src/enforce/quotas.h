@@ -7,8 +7,8 @@
 /* Its context is the enforcer. */
 extern const struct kernel quotas_kernel;
 
-/* Reads every counter. */
-void quotas_read(struct enforcer *enforcer);
+/* Call every second; see leases_begin_round(). */
+void quotas_begin_round(struct enforcer *enforcer);
 /* Removes an absent sandbox's counters. */
 void quotas_forget(struct enforcer *enforcer, struct sandbox *sandbox);
 

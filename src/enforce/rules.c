@@ -22,8 +22,10 @@ void rules_plan(struct enforcer *enforcer) {
 
 static char *script_for(const struct enforcer *enforcer, const struct elements *layout,
                         const char *epoch_counter) {
-	const struct ruleset_options options = { enforcer->state->config->conntrack_mask,
-		                                 enforcer->state->config->packet_bit, epoch_counter };
+	const struct ruleset_options options = {
+		enforcer->state->config->conntrack_mask, enforcer->state->config->packet_bit, epoch_counter,
+		epoch_counter && enforcer->copies ? copies_group(enforcer->state->config->queue) : 0
+	};
 	const struct elements *const lists[] = { layout, &enforcer->rules.containment };
 	return ruleset_script(&options, lists, COUNT(lists));
 }

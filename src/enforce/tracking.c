@@ -96,7 +96,10 @@ static void take_event(const struct connection *connection, void *context) {
 	struct flow *flow = flow_find(enforcer->state, &connection->tuple);
 	if (!flow || flow->state == FLOW_REFUSED)
 		return;
-	if (connection->gone) {
+	/* The event may be older than the flow, and of an earlier connection on its ports. */
+	if (enforcer->events_behind_since_ms && flow->since_ms >= enforcer->events_behind_since_ms) {
+		flow_look_now(enforcer->state, flow);
+	} else if (connection->gone) {
 		take_counters(enforcer, flow, connection);
 		forget(enforcer, flow);
 	} else if (connection->closed && !flow->closed) {
@@ -107,7 +110,9 @@ static void take_event(const struct connection *connection, void *context) {
 }
 
 void tracking_read_events(struct enforcer *enforcer) {
-	conntrack_read_events(&enforcer->conntrack, take_event, enforcer);
+	bool more = conntrack_read_events(&enforcer->conntrack, take_event, enforcer);
+	enforcer->events_behind_since_ms =
+		more ? enforcer->events_behind_since_ms ?: enforcer->state->now_ms : 0;
 }
 
 static void send_segment(const struct enforcer *enforcer, const struct tuple *tuple, uint32_t seq,

@@ -98,7 +98,7 @@ bool flow_assign(struct state *state, struct flow *flow, const char *host) {
 	struct meter *meter = NULL;
 	if (!flow->lifeline && !meter_for(state, flow->sandbox, host, &meter))
 		return false;
-	if (meter && !meter_take_slot(meter) && !(meter = meter_twin(state, meter)))
+	if (meter && !meter_take_slot(state, meter) && !(meter = meter_twin(state, meter)))
 		return false;
 	if (meter)
 		meter->leases->used_ms = state->now_ms;

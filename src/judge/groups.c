@@ -2,6 +2,7 @@
 #include "judge/groups.h"
 
 #include "judge/pools.h"
+#include "judge/tallies.h"
 
 struct group *group_of(struct sandbox *owner) {
 	return owner->group = owner->group ?: must_alloc(sizeof *owner->group);
@@ -14,21 +15,25 @@ void group_reset(struct group *group) {
 	}
 }
 
+static void count_in(struct group *group, const struct in_groups *in, int sign) {
+	group->sharers += (size_t)sign * in->open;
+	/* A lease in audit mode has no end, and would leave the other members none. */
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
+		group->credit[account].lent +=
+			group->pool && in->audit ? 0 : (uint64_t)sign * in->credit[account].lent;
+		group->credit[account].unsaved += (uint64_t)sign * in->credit[account].unsaved;
+	}
+}
+
 /* With a sign of -1, takes the meter's figures out again. */
 static void count(const struct meter *meter, int sign) {
 	const struct in_groups *in = &meter->in_groups;
-	EACH(owner, in->owners, GROUP_KINDS) {
-		struct group *group = *owner ? (*owner)->group : NULL;
-		if (!group)
-			continue;
-		group->sharers += (size_t)sign * in->open;
-		/* A lease in audit mode has no end, and would leave the other members none. */
-		for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
-			group->credit[account].lent +=
-				group->pool && in->audit ? 0 : (uint64_t)sign * in->credit[account].lent;
-			group->credit[account].unsaved += (uint64_t)sign * in->credit[account].unsaved;
-		}
-	}
+	EACH(owner, in->owners, GROUP_KINDS)
+		if (*owner && (*owner)->group)
+			count_in((*owner)->group, in, sign);
+	for (struct tally *tally = meter->sandbox->tallies; tally; tally = tally->next)
+		if (tally_covers(tally, meter))
+			count_in(&tally->sums, in, sign);
 }
 
 void groups_update(struct meter *meter) {
@@ -50,14 +55,12 @@ void groups_review(const struct state *state, struct meter *meter) {
 	const struct pool *pool = pool_of(sandbox);
 	struct in_groups *in = &meter->in_groups;
 	groups_leave(meter);
-	if (meter->of_requests)
-		return;
-	if (sandbox->node && sandbox->node->config->node->budget) {
+	if (!meter->of_requests && sandbox->node && sandbox->node->config->node->budget) {
 		in->owners[GROUP_NODE] = sandbox->node;
 		group_of(sandbox->node);
 	}
 	/* One that left while the daemon was down may have spent a lease since. */
-	if (pool && pool->config &&
+	if (!meter->of_requests && pool && pool->config &&
 	    (!sandbox->config || meter_has_budget(state, meter, &pool->config->budget)))
 		in->owners[GROUP_POOL] = pool->owner;
 	in->audit = sandbox->config && sandbox->config->audit;

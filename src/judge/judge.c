@@ -115,7 +115,7 @@ static void judge_unknown_source(const struct packet_context *ctx) {
 static void judge_returning(struct packet_context *ctx) {
 	const struct tuple tuple = tuple_reversed(&ctx->packet->tuple);
 	ctx->route = (struct route){ sandbox_at(ctx->state, &tuple.source), &tuple, false, false };
-	note_syn_ack(ctx);
+	judge_syn_ack(ctx->flow, ctx->packet);
 	if (!ctx->arrival->well_formed || !ctx->route.sandbox)
 		ctx->state->refusals[REASON_ANSWER_UNEXPECTED]++;
 	else if (tuple.destination_port == DNS_PORT)

@@ -45,6 +45,8 @@ bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arriva
 /* `flow` is the one with the packet's tuple, or its reverse if it is returning; NULL if there is none. */
 void judge_packet(struct state *state, struct flow *flow, const struct arrival *arrival,
                   struct decision *decision);
+/* For a SYN-ACK that has passed without a verdict. `flow` may be NULL. */
+void judge_syn_ack(struct flow *flow, const struct packet *packet);
 /* Only tells of a packet that the rules have dropped. */
 void judge_dropped(struct state *state, const struct arrival *arrival, enum reason reason);
 /* For a flow that is due and holds packets. */

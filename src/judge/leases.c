@@ -1,12 +1,14 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/leases.h"
-#include "judge/groups.h"
-#include "judge/overruns.h"
-#include "judge/pools.h"
 
 #include "judge/fleet.h"
 #include "judge/flow_queue.h"
 #include "judge/grants.h"
+#include "judge/groups.h"
+#include "judge/meter_lists.h"
+#include "judge/overruns.h"
+#include "judge/pools.h"
+#include "judge/slots.h"
 
 /* Small enough to share, large enough that a request seldom meets the end of one. */
 #define LEASE_WHOLE (256 * KIB)
@@ -15,6 +17,8 @@
 #define PACED_FOR_MS (3 * SECOND_MS)
 #define READ_EVERY_MS 10
 #define UNUSED_FOR_MS SECOND_MS
+#define TICK_EFFORT 256
+#define KERNEL_EFFORT 8 /* of a meter that needs the kernel, where another costs 1 */
 
 #define KERNEL(state, call, ...) (state)->kernel->call((state)->kernel_context, ##__VA_ARGS__)
 
@@ -60,7 +64,7 @@ static void take_back(struct state *state, struct meter *meter, unsigned account
 static void end_all_later(struct state *state, struct endings *ending, const struct sandbox *sandbox,
                           unsigned accounts) {
 	struct meter *meter;
-	TAILQ_FOREACH(meter, &sandbox->meters, link)
+	LIST_FOREACH(meter, &sandbox->meters_with_slots, with_slot)
 		end_later(state, ending, meter, accounts);
 }
 
@@ -223,7 +227,8 @@ static void tick(struct state *state, struct endings *ending, struct meter *mete
 	/* An open lease is what a power cut costs. */
 	if (!meter->flow_count || state->now_ms > meter->leases->used_ms + UNUSED_FOR_MS) {
 		end_later(state, ending, meter, ALL_ACCOUNTS);
-		meter->leases->slot = meter->flow_count ? meter->leases->slot : 0;
+		if (!meter->flow_count)
+			meter_drop_slot(meter);
 		return;
 	}
 	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
@@ -238,16 +243,72 @@ static void tick(struct state *state, struct endings *ending, struct meter *mete
 	}
 }
 
-void leases_tick(struct state *state) {
-	struct endings ending = { 0 };
-	if (!KERNEL(state, commit))
+/* Returns whether it asked the kernel. */
+static bool read_meter(struct state *state, struct meter *meter, bool may_have_moved) {
+	bool asked = false;
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
+		const struct lease *lease = &meter->leases->of[account];
+		uint64_t before = lease->packets;
+		if (!lease->tag || !(lease->unread || (lease->size && may_have_moved)))
+			continue;
+		asked = true;
+		if (KERNEL(state, read_counter, meter, account) && account == ACCOUNT_PAYLOAD &&
+		    lease->packets != before)
+			budget_watch(state, meter);
+	}
+	return asked;
+}
+
+void leases_read(struct state *state, const struct sandbox *sandbox) {
+	struct meter *meter;
+	if (!sandbox)
+		TAILQ_FOREACH(meter, &state->live_meters, of_live)
+			read_meter(state, meter, true);
+	else
+		LIST_FOREACH(meter, &sandbox->meters_with_slots, with_slot)
+			read_meter(state, meter, true);
+}
+
+void leases_begin_round(struct state *state, bool may_have_moved) {
+	state->round.reading = may_have_moved || (state->round.running && state->round.reading);
+	if (state->round.running)
 		return;
-	HASH_EACH(meter, state->meters)
+	state->round.running = true;
+	state->round.left = state->live_count;
+	state->round.began_ms = state->now_ms;
+}
+
+static void keep_or_let_rest(struct state *state, struct meter *meter) {
+	bool live = meter->leases->slot;
+	EACH(lease, meter->leases->of, ACCOUNT_COUNT)
+		live |= lease->tag && lease->unread;
+	meter_set_live(state, meter, live);
+	if (ledger_has_credit_out(meter))
+		ledger_wake(state, meter);
+}
+
+bool leases_tick(struct state *state) {
+	struct meter *seen[TICK_EFFORT];
+	struct endings ending = { 0 };
+	size_t count = 0;
+	if (!state->round.running || !KERNEL(state, commit))
+		return state->round.running = false;
+	state->round.left = MIN(state->round.left, state->live_count);
+	for (size_t effort = 0; state->round.left && effort < TICK_EFFORT; state->round.left--) {
+		struct meter *meter = seen[count++] = TAILQ_FIRST(&state->live_meters);
+		size_t ended = ending.count;
+		meter_set_live(state, meter, false);
+		meter_set_live(state, meter, true); /* and so last */
+		bool asked = read_meter(state, meter, state->round.reading);
 		if (meter->leases->slot)
 			tick(state, &ending, meter);
+		effort += asked || ending.count > ended ? KERNEL_EFFORT : 1;
+	}
 	KERNEL(state, commit);
 	settle(state, &ending);
-	ledger_rest(state);
+	EACH(meter, &seen[0], count)
+		keep_or_let_rest(state, *meter);
+	return state->round.running = state->round.left || ledger_rest(state, state->round.began_ms);
 }
 
 static bool is_sooner_spared(const struct meter *meter, const struct meter *other) {
@@ -258,8 +319,8 @@ static bool is_sooner_spared(const struct meter *meter, const struct meter *othe
 
 bool leases_free_slot(struct state *state, struct sandbox *sandbox) {
 	struct meter *meter, *oldest = NULL;
-	TAILQ_FOREACH(meter, &sandbox->meters, link)
-		if (meter->leases->slot && meter->open_count == meter->half_closed_count &&
+	LIST_FOREACH(meter, &sandbox->meters_with_slots, with_slot)
+		if (meter->open_count == meter->half_closed_count &&
 		    (!oldest || is_sooner_spared(meter, oldest)))
 			oldest = meter;
 	if (!oldest || !state->kernel)
@@ -271,7 +332,7 @@ bool leases_free_slot(struct state *state, struct sandbox *sandbox) {
 		if (flow->meter == oldest)
 			KERNEL(state, end_flow, flow);
 	take_back(state, oldest, ALL_ACCOUNTS);
-	oldest->leases->slot = 0;
+	meter_drop_slot(oldest);
 	return true;
 }
 
@@ -286,7 +347,7 @@ void leases_review(struct state *state, struct sandbox *const *sandboxes, size_t
 	struct endings ending = { 0 };
 	struct meter *meter;
 	EACH(sandbox, sandboxes, count)
-		TAILQ_FOREACH(meter, &(*sandbox)->meters, link)
+		LIST_FOREACH(meter, &(*sandbox)->meters_with_slots, with_slot)
 			for (enum account account = 0; account < ACCOUNT_COUNT; account++)
 				if (is_overlent(state, meter, account))
 					end_later(state, &ending, meter, 1U << account);
@@ -392,11 +453,6 @@ void leases_recover(struct state *state, const struct recovery *recovery) {
 	if (!recovery->intact && !recovery->leases_known)
 		HASH_EACH(sandbox, state->sandboxes)
 			ledger_lose_reserve(state, sandbox, recovery->lost_at_ms);
-	/* The next loss is counted from here. */
-	HASH_EACH(sandbox, state->sandboxes)
-		if (sandbox->busy_since_ms && !sandbox->busy_on_disk) {
-			sandbox->busy_since_ms = 0;
-			record_change(state, &sandbox->record);
-		}
+	ledger_start_again(state);
 	state->save_due = true;
 }

@@ -78,8 +78,12 @@ void leases_reopen(struct state *state, bool queue_is_empty);
 void leases_offer(struct state *state, struct meter *meter);
 /* Call after a commit to the disk. */
 void leases_saved(struct state *state);
-/* Call every second, after reading the counters. Tops up the leases in use, and ends the rest. */
-void leases_tick(struct state *state);
+/* Call every second, saying whether any lease may have been drawn on. A round that is running goes on. */
+void leases_begin_round(struct state *state, bool may_have_moved);
+/* Reads a few meters' counters, tops up their leases or ends them, and returns whether the round goes on. */
+bool leases_tick(struct state *state);
+/* Reads a sandbox's counters now, or with NULL all. */
+void leases_read(struct state *state, const struct sandbox *sandbox);
 /* Takes the slot of a meter whose connections have all closed, and forgets those. False if there is none. */
 bool leases_free_slot(struct state *state, struct sandbox *sandbox);
 

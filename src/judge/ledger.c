@@ -4,8 +4,10 @@
 #include "judge/fleet.h"
 #include "judge/grants.h"
 #include "judge/groups.h"
+#include "judge/meter_lists.h"
 #include "judge/pace.h"
 #include "judge/pools.h"
+#include "judge/tallies.h"
 #include "judge/usage.h"
 
 #define ROOM_MAX (4096 * MIB)
@@ -13,6 +15,7 @@
 #define SEGMENT_SIZE 1500
 #define PACKET_EVERY_MS 250
 #define IDLE_AFTER_MS (2 * SECOND_MS)
+#define RESTS_AT_ONCE 256
 
 struct question {
 	const struct state *state;
@@ -269,10 +272,19 @@ struct assessment ledger_assess(const struct state *state, const struct meter *m
 	return out;
 }
 
+void ledger_unlist(struct state *state, struct sandbox *sandbox) {
+	if (sandbox->among_busy)
+		TAILQ_REMOVE(&state->busy, sandbox, of_busy);
+	sandbox->among_busy = false;
+}
+
 static void wake(struct state *state, struct meter *meter, struct sandbox *owner) {
 	if (!owner)
 		return;
 	owner->active_ms = state->now_ms;
+	ledger_unlist(state, owner);
+	TAILQ_INSERT_TAIL(&state->busy, owner, of_busy);
+	owner->among_busy = true;
 	if (owner->busy_since_ms)
 		return;
 	owner->busy_since_ms = state->now_ms + 1; /* never 0 */
@@ -282,21 +294,45 @@ static void wake(struct state *state, struct meter *meter, struct sandbox *owner
 }
 
 void ledger_wake(struct state *state, struct meter *meter) {
+	meter_set_live(state, meter, true);
 	wake(state, meter, meter->sandbox);
 	EACH(owner, meter->in_groups.owners, GROUP_KINDS)
 		wake(state, meter, *owner);
 }
 
-void ledger_rest(struct state *state) {
-	HASH_EACH(meter, state->meters)
-		EACH(balance, meter->accounts, ACCOUNT_COUNT)
-			if (balance->lent || balance->charged != balance->saved)
-				ledger_wake(state, meter);
+bool ledger_has_credit_out(const struct meter *meter) {
+	EACH(balance, meter->accounts, ACCOUNT_COUNT)
+		if (balance->lent || balance->charged != balance->saved)
+			return true;
+	return false;
+}
+
+static void rest(struct state *state, struct sandbox *sandbox) {
+	if (sandbox->busy_since_ms)
+		record_change(state, &sandbox->record);
+	sandbox->busy_since_ms = 0;
+	sandbox->busy_on_disk = false;
+	ledger_unlist(state, sandbox);
+}
+
+bool ledger_rest(struct state *state, uint64_t woken_since_ms) {
+	for (size_t count = 0; count < RESTS_AT_ONCE; count++) {
+		struct sandbox *sandbox = TAILQ_FIRST(&state->busy);
+		if (!sandbox || sandbox->active_ms >= woken_since_ms ||
+		    state->now_ms < sandbox->active_ms + IDLE_AFTER_MS)
+			return false;
+		rest(state, sandbox);
+	}
+	return true;
+}
+
+void ledger_start_again(struct state *state) {
 	HASH_EACH(sandbox, state->sandboxes)
-		if (sandbox->busy_since_ms && state->now_ms >= sandbox->active_ms + IDLE_AFTER_MS) {
-			sandbox->busy_since_ms = 0;
-			sandbox->busy_on_disk = false;
-			record_change(state, &sandbox->record);
+		if (!sandbox->busy_on_disk) {
+			rest(state, sandbox);
+		} else if (!sandbox->among_busy) {
+			TAILQ_INSERT_HEAD(&state->busy, sandbox, of_busy);
+			sandbox->among_busy = true;
 		}
 }
 
@@ -329,6 +365,10 @@ static void charge_groups(struct state *state, struct meter *meter, struct cost 
                           bool lost) {
 	struct sandbox *sandbox = meter->sandbox;
 	groups_update(meter);
+	meter_set_live(state, meter, true);
+	for (struct tally *tally = sandbox->tallies; tally; tally = tally->next)
+		if (tally_covers(tally, meter))
+			add_cost(&(lost ? tally->sums.lost : tally->sums.spent)[cost.account], at_ms, cost);
 	EACH(owner, meter->in_groups.owners, GROUP_KINDS) {
 		struct group *group = *owner ? (*owner)->group : NULL;
 		if (!group)

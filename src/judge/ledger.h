@@ -76,8 +76,15 @@ void ledger_lose_reserve(struct state *state, struct sandbox *sandbox, uint64_t 
 
 /* Has the disk learn that the meter's sandbox is in use. */
 void ledger_wake(struct state *state, struct meter *meter);
-/* Call every second. Has the disk learn which sandboxes have gone idle. */
-void ledger_rest(struct state *state);
+/* Whether it has a lease, or spending that is not saved. Its sandbox must not go idle then. */
+bool ledger_has_credit_out(const struct meter *meter);
+/* Has the disk learn of some sandboxes that have gone idle, and returns whether there are more. Every meter
+ * with credit out must have been woken since that time. */
+bool ledger_rest(struct state *state, uint64_t woken_since_ms);
+/* After a recovery, so that the next loss is counted from here. */
+void ledger_start_again(struct state *state);
+/* Call before a sandbox is freed. */
+void ledger_unlist(struct state *state, struct sandbox *sandbox);
 /* Call as a meter's row goes into a commit, and once that commit is on the disk. */
 void ledger_saving(struct meter *meter);
 void ledger_saved(struct meter *meter);

@@ -17,6 +17,7 @@
 #include "judge/requests.h"
 #include "judge/resync.h"
 
+#define EXPIRY_EFFORT 1024
 #define KEEP_ABSENT_MS (24 * HOUR_MS)
 
 void sandbox_forget(struct state *state, struct sandbox *sandbox) {
@@ -32,6 +33,9 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	recent_free(sandbox);
 	free(sandbox->requests);
 	containment_clear(&sandbox->containment);
+	ledger_unlist(state, sandbox);
+	if (state->expiring == sandbox)
+		state->expiring = sandbox->hh.next;
 	record_drop(state, &sandbox->record);
 	HASH_DEL(state->sandboxes, sandbox);
 	free(sandbox);
@@ -95,14 +99,22 @@ static bool has_expired(const struct state *state, const struct sandbox *sandbox
 	       state->now_ms > sandbox->absent_since_ms + KEEP_ABSENT_MS;
 }
 
-void state_expire(struct state *state) {
-	HASH_EACH(sandbox, state->sandboxes) {
+void state_begin_expiry(struct state *state) {
+	state->expiring = state->expiring ?: state->sandboxes;
+}
+
+bool state_expire(struct state *state) {
+	for (size_t effort = 0; state->expiring && effort < EXPIRY_EFFORT;) {
+		struct sandbox *sandbox = state->expiring;
+		state->expiring = sandbox->hh.next;
+		effort += 1 + HASH_COUNT(sandbox->bindings) + sandbox->meter_count;
 		bindings_expire(state, sandbox);
 		exchanges_expire(state, sandbox);
 		meters_expire(state, sandbox);
 		if (has_expired(state, sandbox))
 			sandbox_forget(state, sandbox);
 	}
+	return state->expiring;
 }
 
 void state_free(struct state *state) {

@@ -3,7 +3,7 @@ judge = declare_dependency(
   link_with: static_library('judge', 'access.c', 'activity.c', 'baselines.c', 'detectors.c',
                             'admission.c', 'backlog.c', 'bindings.c', 'charges.c',
                             'containment.c', 'departures.c', 'dns.c', 'dns_reply.c', 'dns_stream.c', 'dns_tcp.c',
-                            'lookups.c',
+                            'lookups.c', 'meter_lists.c', 'tallies.c',
                             'events.c', 'exchanges.c', 'facts.c', 'fleet.c',
                             'flow_queue.c', 'flows.c', 'grant_changes.c', 'grants.c',
                             'history.c', 'judge.c', 'leases.c', 'ledger.c', 'membership.c',

@@ -5,6 +5,9 @@
 #include "judge/grants.h"
 #include "judge/groups.h"
 #include "judge/leases.h"
+#include "judge/meter_lists.h"
+#include "judge/slots.h"
+#include "judge/tallies.h"
 
 #define UNKNOWN_HOST "*"
 #define UNLISTED "(unlisted)" /* what only audit mode lets through */
@@ -40,9 +43,15 @@ const char *meter_present_name(const struct meter *meter) {
 	return name_for(meter->sandbox, meter->host, meter->of_requests);
 }
 
-static void give_name(struct state *state, struct meter *meter) {
+void meter_rename(struct state *state, struct meter *meter, const char *name) {
+	meter_unlist_name(state, meter);
 	free(meter->name);
-	meter->name = must_copy(meter_present_name(meter));
+	meter->name = must_copy(name);
+	meter_list_name(state, meter);
+}
+
+static void give_name(struct state *state, struct meter *meter) {
+	meter_rename(state, meter, meter_present_name(meter));
 	meter->digest = name_digest(state->config, meter->sandbox->config, meter->name);
 	record_change(state, &meter->record);
 }
@@ -75,11 +84,13 @@ static void find_budgets(struct state *state, struct meter *meter) {
 
 static void review(struct state *state, struct meter *meter) {
 	find_budgets(state, meter);
+	meter_set_special(meter, meter->retired || meter->granted);
 	groups_review(state, meter);
 }
 
 void meters_review(struct state *state, struct sandbox *sandbox) {
 	struct meter *meter;
+	tallies_clear(sandbox);
 	TAILQ_FOREACH(meter, &sandbox->meters, link)
 		review(state, meter);
 }
@@ -109,31 +120,34 @@ struct meter *meter_by_id(const struct state *state, uint64_t id) {
 	return meter;
 }
 
-static struct meter *find(const struct sandbox *sandbox, const char *host, uint64_t budgets, bool of_requests,
-                          bool granted) {
-	const char *name = name_for(sandbox, host, of_requests);
+static struct meter *find(const struct state *state, const struct sandbox *sandbox, const char *host,
+                          uint64_t budgets, bool of_requests, bool granted) {
+	const struct namesakes *namesakes =
+		namesakes_of(state, sandbox, name_for(sandbox, host, of_requests));
 	struct meter *meter;
-	TAILQ_FOREACH(meter, &sandbox->meters, link)
+	if (!namesakes)
+		return NULL;
+	TAILQ_FOREACH(meter, &namesakes->meters, of_namesakes)
 		if (meter->of_requests == of_requests && !meter->retired && meter->budgets == budgets &&
-		    strcmp(meter->name, name) == 0 && meter->granted == granted &&
-		    (!granted || strcmp(meter->host, host) == 0))
+		    meter->granted == granted && (!granted || strcmp(meter->host, host) == 0))
 			break;
 	return meter;
 }
 
 struct meter *meter_find(const struct state *state, const struct sandbox *sandbox, const char *host) {
 	uint64_t budgets = budgets_for(state, sandbox, host, false);
-	return budgets && sandbox->config ? find(sandbox, host, budgets, false, false) : NULL;
+	return budgets && sandbox->config ? find(state, sandbox, host, budgets, false, false) : NULL;
 }
 
 static struct meter *find_or_make(struct state *state, struct sandbox *sandbox, const char *host,
                                   uint64_t budgets, bool of_requests, bool granted) {
 	/* Half, so that requests cannot take the meters that packets need. */
 	size_t most = of_requests ? METERS_PER_SANDBOX / 2 : METERS_PER_SANDBOX;
-	struct meter *meter = find(sandbox, host, budgets, of_requests, granted);
+	struct meter *meter = find(state, sandbox, host, budgets, of_requests, granted);
 	if (!meter && sandbox->meter_count < most) {
 		meter = meter_new(state, sandbox, state->last_meter_id + 1, host, of_requests);
 		meter->granted = granted;
+		meter_set_special(meter, meter->retired || granted);
 	}
 	if (meter && !meter->mixed && strcmp(meter->host, host) != 0) {
 		meter->mixed = true;
@@ -183,6 +197,7 @@ uint64_t meter_sent(const struct meter *meter, enum limit limit, uint64_t now_ms
 
 void meters_reset(struct state *state, struct sandbox *sandbox) {
 	struct meter *meter;
+	tallies_clear(sandbox);
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
 		EACH(balance, meter->accounts, ACCOUNT_COUNT) {
 			history_clear(&balance->spent);
@@ -202,7 +217,12 @@ void meters_reset(struct state *state, struct sandbox *sandbox) {
 
 static void meter_free(struct state *state, struct meter *meter) {
 	record_drop(state, &meter->record);
+	tallies_clear(meter->sandbox);
 	groups_leave(meter);
+	meter_drop_slot(meter);
+	meter_set_special(meter, false);
+	meter_set_live(state, meter, false);
+	meter_unlist_name(state, meter);
 	HASH_DEL(state->meters, meter);
 	TAILQ_REMOVE(&meter->sandbox->meters, meter, link);
 	meter->sandbox->meter_count--;

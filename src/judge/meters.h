@@ -43,7 +43,9 @@ struct in_groups {
 struct meter {
 	struct record record;
 	UT_hash_handle hh;
-	TAILQ_ENTRY(meter) link;
+	TAILQ_ENTRY(meter) link, of_namesakes, of_live;
+	LIST_ENTRY(meter) of_special, with_slot;
+	struct namesakes *namesakes;
 	struct sandbox *sandbox;
 	uint64_t id;
 	char *name;       /* the host, or the wildcard that allowed it */
@@ -57,6 +59,7 @@ struct meter {
 	                   host */
 
 	bool retired;
+	bool special, live; /* see meter_lists.h */
 	uint64_t budgets,
 		doubtful; /* that cover it, and those among them that may cover only some of its hosts */
 	struct balance accounts[ACCOUNT_COUNT];
@@ -88,6 +91,7 @@ struct meter *meter_of_granted_requests(struct state *state, struct sandbox *san
 struct meter *meter_of_unknown_host(struct state *state, struct sandbox *sandbox);
 struct meter *meter_new(struct state *state, struct sandbox *sandbox, uint64_t id, const char *host,
                         bool of_requests);
+void meter_rename(struct state *state, struct meter *meter, const char *name);
 struct meter *meter_by_id(const struct state *state, uint64_t id);
 bool meter_has_budget(const struct state *state, const struct meter *meter, const struct budget *budget);
 /* The name that the present policy gives its first host. */

@@ -38,7 +38,6 @@ bool charge_proxy(const struct packet_context *ctx, uint64_t bytes, enum reason 
 
 /* tcp.c */
 void judge_tcp(struct packet_context *ctx);
-void note_syn_ack(const struct packet_context *ctx);
 void judge_server_ack(const struct packet_context *ctx);
 
 /* Reads what has arrived of it, and then admits the flow, refuses it, or holds the packet. */

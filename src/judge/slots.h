@@ -5,6 +5,8 @@
 #include "judge/leases.h"
 
 /* Fails if every slot is taken. */
-bool meter_take_slot(struct meter *meter);
+bool meter_take_slot(struct state *state, struct meter *meter);
+/* It must have no flows and no lease. */
+void meter_drop_slot(struct meter *meter);
 /* Another meter with a slot, which the budgets cannot tell from this one; or NULL. */
 struct meter *meter_twin(const struct state *state, const struct meter *meter);

@@ -24,6 +24,8 @@ void state_init(struct state *state, void (*tell)(void *, const struct event *),
 	TAILQ_INIT(&state->changed);
 	TAILQ_INIT(&state->backlog);
 	TAILQ_INIT(&state->pools);
+	TAILQ_INIT(&state->live_meters);
+	TAILQ_INIT(&state->busy);
 	TAILQ_INIT(&state->grants);
 	EACH(slot, state->wheel, WHEEL_SLOTS)
 		TAILQ_INIT(slot);

@@ -102,9 +102,12 @@ struct sandbox {
 
 	TAILQ_HEAD(, meter) meters;
 	size_t meter_count;
+	LIST_HEAD(, meter) special_meters, meters_with_slots;
+	struct tally *tallies;
 	struct history losses, idle_losses; /* times that the kernel's counters went unread; see ledger.h */
 	uint64_t busy_since_ms, active_ms;  /* the first is 0 while it is idle */
-	bool busy_on_disk;
+	bool busy_on_disk, among_busy;
+	TAILQ_ENTRY(sandbox) of_busy;
 	struct group *group;   /* a node's or a pool's; see groups.h */
 	struct member *member; /* NULL unless it is in a pool */
 	struct host_stats *stats_by_host;
@@ -192,6 +195,16 @@ struct state {
 	struct saved_flow *saved_flows; /* from the store, and not yet matched with conntrack */
 	struct meter *meters;           /* by id */
 	uint64_t last_meter_id;
+	struct namesakes *namesakes; /* this and the next two: see meter_lists.h */
+	TAILQ_HEAD(, meter) live_meters;
+	size_t live_count;
+	TAILQ_HEAD(, sandbox) busy; /* the longest inactive first */
+	struct {
+		bool running, reading;
+		size_t left;
+		uint64_t began_ms;
+	} round;                  /* of leases_tick() */
+	struct sandbox *expiring; /* the next for state_expire(), or NULL */
 	struct fleet_host *fleet_hosts;
 	TAILQ_HEAD(, pool) pools;
 	struct activity *activity; /* NULL where no history is kept */

@@ -302,13 +302,12 @@ bool judge_belongs_to(const struct flow *flow, const struct arrival *arrival) {
 	       arrival->returning || packet->flags & TH_SYN || !packet->payload_length;
 }
 
-void note_syn_ack(const struct packet_context *ctx) {
-	const struct packet *packet = ctx->packet;
-	struct handshake *handshake = ctx->flow ? ctx->flow->handshake : NULL;
-	if (!handshake || ctx->flow->state == FLOW_ADMITTED ||
+void judge_syn_ack(struct flow *flow, const struct packet *packet) {
+	struct handshake *handshake = flow ? flow->handshake : NULL;
+	if (!handshake || flow->state == FLOW_ADMITTED ||
 	    (packet->flags & (TH_SYN | TH_ACK)) != (TH_SYN | TH_ACK))
 		return;
-	ctx->flow->no_timestamps = !packet->options.has_timestamp;
+	flow->no_timestamps = !packet->options.has_timestamp;
 	handshake->agreed = packet->ack == handshake->stream.first_seq;
 	handshake->syn_ack_size = MAX(handshake->syn_ack_size, packet->length);
 }

@@ -3,9 +3,12 @@
 
 #include "judge/grants.h"
 #include "judge/groups.h"
+#include "judge/meter_lists.h"
 #include "judge/pools.h"
+#include "judge/tallies.h"
 
 #define OTHERS_SHARE 32 /* see pools.h */
+#define FEW_METERS 3    /* a tally for so few would only take memory */
 #define PACKET_MAX (64 * KIB)
 #define LOSSES_MAX 1024 /* by then nothing is left, and the product cannot wrap */
 
@@ -77,25 +80,6 @@ static enum kinship kinship_of(const struct meter *meter, const struct meter *ot
 	return strchr(other->name, '*') && names_overlap(other->name, meter->name) ? PERHAPS : UNRELATED;
 }
 
-static void add_sandbox(struct sum *sum, const struct state *state, const struct meter *meter) {
-	const struct meter *other;
-	uint64_t bit = 0;
-	EACH_BIT(index, meter->budgets)
-		bit |= (uint64_t)(meter_budget(state, meter, index) == sum->terms->budget) << index;
-	TAILQ_FOREACH(other, &meter->sandbox->meters, link) {
-		enum kinship kinship = kinship_of(meter, other, sum->terms->budget, bit);
-		if (grant_lifts(state, other, sum->terms->budget, sum->limit, sum->terms->account))
-			continue;
-		sum->is.sharers += kinship && other->open_count;
-		for (enum account account = 0; kinship && account < ACCOUNT_COUNT; account++)
-			if (is_summed(sum, account)) {
-				const struct balance *balance = &other->accounts[account];
-				add_spent(sum, &balance->spent, account, kinship == SURELY);
-				add_credit(sum, &balance->spent, &balance->lost, balance_credit(balance));
-			}
-	}
-}
-
 static void add_group(struct sum *sum, const struct group *group) {
 	sum->is.sharers = group->sharers;
 	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
@@ -104,6 +88,41 @@ static void add_group(struct sum *sum, const struct group *group) {
 			add_credit(sum, &group->spent[account], &group->lost[account],
 			           group->credit[account]);
 		}
+}
+
+static void add_meter(struct sum *sum, const struct state *state, const struct meter *meter,
+                      const struct meter *other, uint64_t bit) {
+	enum kinship kinship = kinship_of(meter, other, sum->terms->budget, bit);
+	if (!kinship || grant_lifts(state, other, sum->terms->budget, sum->limit, sum->terms->account))
+		return;
+	sum->is.sharers += other->open_count != 0;
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+		if (is_summed(sum, account)) {
+			const struct balance *balance = &other->accounts[account];
+			add_spent(sum, &balance->spent, account, kinship == SURELY);
+			add_credit(sum, &balance->spent, &balance->lost, balance_credit(balance));
+		}
+}
+
+static void add_sandbox(struct sum *sum, const struct state *state, const struct meter *meter) {
+	struct sandbox *sandbox = meter->sandbox;
+	const struct meter *other;
+	uint64_t bit = 0;
+	EACH_BIT(index, meter->budgets)
+		bit |= (uint64_t)(meter_budget(state, meter, index) == sum->terms->budget) << index;
+	if (sandbox->meter_count <= FEW_METERS) {
+		TAILQ_FOREACH(other, &sandbox->meters, link)
+			add_meter(sum, state, meter, other, bit);
+		return;
+	}
+	if (bit && sum->terms->budget->scope == SCOPE_SANDBOX)
+		add_group(sum, tally_of(sandbox, bit, meter->of_requests));
+	else
+		TAILQ_FOREACH(other, &meter->namesakes->meters, of_namesakes)
+			if (!other->special)
+				add_meter(sum, state, meter, other, bit);
+	LIST_FOREACH(other, &sandbox->special_meters, of_special)
+		add_meter(sum, state, meter, other, bit);
 }
 
 /* What the other control nodes have used, and what this member must leave for the rest. */
@@ -187,7 +206,7 @@ struct usage usage_of_grant(const struct state *state, const struct grant *grant
 	struct usage is = { .spent = grant->used,
 		            .reserve = usage_reserve_of_grant(state, grant, grant->sandbox->busy_on_disk) };
 	const struct meter *meter;
-	TAILQ_FOREACH(meter, &grant->sandbox->meters, link) {
+	LIST_FOREACH(meter, &grant->sandbox->special_meters, of_special) {
 		if (!meter->granted || meter->of_requests || strcmp(meter->host, grant->host) != 0)
 			continue;
 		EACH(balance, meter->accounts, ACCOUNT_OVERHEAD) {

@@ -8,7 +8,7 @@
 #include <linux/filter.h>
 
 #define MESSAGE(type) (NFNL_SUBSYS_CTNETLINK << 8 | (type))
-#define EVENTS_AT_ONCE 65536
+#define EVENTS_AT_ONCE 256
 
 /* Most events are steps of a handshake. Keeping them in the kernel saves a wake-up for each. */
 static void filter_events(struct mnl_socket *events, uint32_t own_port) {
@@ -166,11 +166,13 @@ int conntrack_delete(struct conntrack *conntrack, const struct tuple *tuple) {
 struct relay {
 	connection_reader *read;
 	void *context;
+	size_t count;
 };
 
 static void relay_tcp(const struct nlmsghdr *message, void *context) {
-	const struct relay *relay = context;
+	struct relay *relay = context;
 	struct connection connection;
+	relay->count++;
 	read_connection(message, &connection);
 	if (connection.tuple.protocol == IPPROTO_TCP || connection.offloaded)
 		relay->read(&connection, relay->context);
@@ -185,7 +187,7 @@ int conntrack_list(struct conntrack *conntrack) {
 
 /* The kernel writes the next page as one is read, so the socket is empty only at the end. */
 bool conntrack_read_list(struct conntrack *conntrack, size_t pages, connection_reader *read, void *context) {
-	netlink_drain(conntrack->listing, pages, relay_tcp, &(struct relay){ read, context });
+	netlink_drain(conntrack->listing, pages, relay_tcp, &(struct relay){ read, context, 0 });
 	return !netlink_is_empty(conntrack->listing);
 }
 
@@ -194,10 +196,11 @@ void conntrack_dump(struct conntrack *conntrack, connection_reader *read, void *
 		conntrack_read_list(conntrack, SIZE_MAX, read, context);
 }
 
-void conntrack_read_events(struct conntrack *conntrack, connection_reader *read, void *context) {
-	if (netlink_drain(conntrack->events, EVENTS_AT_ONCE, relay_tcp, &(struct relay){ read, context }) ==
-	    -ENOBUFS)
+bool conntrack_read_events(struct conntrack *conntrack, connection_reader *read, void *context) {
+	struct relay relay = { read, context, 0 };
+	if (netlink_drain(conntrack->events, EVENTS_AT_ONCE, relay_tcp, &relay) == -ENOBUFS)
 		conntrack->overflows++;
+	return relay.count >= EVENTS_AT_ONCE / 2 && !netlink_is_empty(conntrack->events);
 }
 
 static uint64_t statistic(const struct nlmsghdr *message, uint16_t type) {

@@ -44,5 +44,6 @@ bool conntrack_read_list(struct conntrack *conntrack, size_t pages, connection_r
 /* Both of those, to the end. */
 void conntrack_dump(struct conntrack *conntrack, connection_reader *read, void *context);
 /* TCP connections that have closed, half-closed or gone, other than by conntrack_delete(). */
-void conntrack_read_events(struct conntrack *conntrack, connection_reader *read, void *context);
+/* Reads some. Returns whether more are waiting. */
+bool conntrack_read_events(struct conntrack *conntrack, connection_reader *read, void *context);
 struct conntrack_usage conntrack_usage(struct conntrack *conntrack);

@@ -6,7 +6,7 @@ links_ruleset = meson.project_source_root() / 'nft/links.nft'
 fs.read(ruleset)
 fs.read(links_ruleset)
 kernel = declare_dependency(
-  link_with: static_library('kernel', 'conntrack.c', 'devices.c', 'elements.c', 'expression.c', 'guard.c',
+  link_with: static_library('kernel', 'conntrack.c', 'copies.c', 'devices.c', 'elements.c', 'expression.c', 'guard.c',
                             'inject.c', 'machine.c', 'netlink.c', 'nft.c', 'queue.c', 'release.c', 'ruleset.c',
                             c_args: ['-DRULESET_PATH="@0@"'.format(ruleset),
                                      '-DLINKS_RULESET_PATH="@0@"'.format(links_ruleset),

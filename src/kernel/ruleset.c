@@ -57,6 +57,9 @@ char *ruleset_script(const struct ruleset_options *options, const struct element
 	fputs(ruleset_text, script);
 	for (size_t i = 0; i < count; i++)
 		elements_write(lists[i], script);
+	if (options->copies_group)
+		fprintf(script, "add rule inet " NFT_TABLE " copy log group %u accept\n",
+		        options->copies_group);
 	if (options->epoch_counter)
 		fprintf(script, "add counter inet " NFT_TABLE " %s packets 1 bytes 1\n",
 		        options->epoch_counter);

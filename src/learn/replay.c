@@ -12,6 +12,7 @@
 #include "judge/membership.h"
 #include "judge/overruns.h"
 #include "judge/progress.h"
+#include "judge/slots.h"
 #include "learn/capture.h"
 #include "parse/first_payload.h"
 #include "parse/parse.h"
@@ -62,7 +63,7 @@ static void end_flow(struct replay *replay, struct flow *flow) {
 	flow_close(&replay->state, flow);
 	flow_free(&replay->state, flow);
 	if (meter && !meter->flow_count)
-		meter->leases->slot = 0;
+		meter_drop_slot(meter);
 }
 
 static void forget(struct replay *replay, struct session *session) {

@@ -322,10 +322,8 @@ static bool load_meter(json_t *row, void *context) {
 	if (of_requests && !sandbox->requests)
 		sandbox->requests = must_alloc(sizeof *sandbox->requests);
 	meter->unnamed = !json_is_string(name);
-	if (!meter->unnamed) {
-		free(meter->name);
-		meter->name = must_copy(json_string_value(name));
-	}
+	if (!meter->unnamed)
+		meter_rename(saver->state, meter, json_string_value(name));
 	meter->digest = (uint64_t)json_integer_value(digest);
 	meter->granted = json_integer_value(granted);
 	meter->mixed = json_integer_value(mixed);

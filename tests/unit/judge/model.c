@@ -479,9 +479,9 @@ bool model_is_waiting(struct model *model, size_t channel, size_t stream) {
 
 static void each_second(struct model *model) {
 	struct state *state = &model->state;
-	EACH(object, model->machinery->objects, model->machinery->object_count)
-		read_counter(model, meter_by_id(state, object->meter), object->account);
-	leases_tick(state);
+	leases_begin_round(state, true);
+	while (leases_tick(state))
+		continue;
 	if (model->disk_is_quick)
 		commit(model);
 }
