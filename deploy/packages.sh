@@ -24,7 +24,7 @@ packages_for() {
 	fuzz) echo clang libclang-rt-dev ;;
 	e2e) echo bash-completion iputils-ping slirp4netns fish prometheus tmux zsh \
 		bind9-dnsutils bind9-utils libc-ares-dev unbound \
-		fcgiwrap golang-go libnss3-tools netcat-openbsd python3-pip \
+		golang-go libnss3-tools netcat-openbsd python3-pip \
 		systemd conntrack etcd-client etcd-server git musl-tools nodejs openssh-client openssh-server procps \
 		iptables isc-dhcp-client nghttp2-client nghttp2-proxy \
 		python3-h2 python3-pytest python3-pytest-timeout python3-pytest-xdist squid-openssl
@@ -46,7 +46,6 @@ packages_for() {
 units_of() {
 	case $1 in
 	etcd-server) echo etcd.service ;;
-	fcgiwrap) echo fcgiwrap.service fcgiwrap.socket ;;
 	nginx) echo nginx.service ;;
 	nghttp2-proxy) echo nghttpx.service ;;
 	haproxy) echo haproxy.service ;;

@@ -25,8 +25,9 @@ def clone_and_push(lab, agent, url, remote, env):
     agent.run("git", "clone", url, env=env)
     assert (agent.home / "project/README").read_text() == "cloned in the lab\n"
     (agent.home / "project/data").write_bytes(random.Random(1).randbytes(2 << 20))
+    # Between Debian 12's git and nginx, a large push over HTTP/2 is sometimes garbled, even with no egwd.
     agent.run("sh", "-ec", """cd project; git add data; git commit -m data
-        git push origin HEAD:data; git pull""", env=env)
+        git -c http.version=HTTP/1.1 push origin HEAD:data; git pull""", env=env)
     assert int(lab.internet.run("git", "--git-dir", remote, "cat-file", "-s", "data:data").stdout) == 2 << 20
 
 

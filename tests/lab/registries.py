@@ -44,16 +44,23 @@ http {
         add_header Access-Control-Allow-Origin *; add_header Alt-Svc 'h3=":443"';
         location /-/npm/v1/security/ { return 200 '{}'; }
         location ~ /@v/.*zip$ { return 302 https://storage.googleapis.com/modules$request_uri.stored; }
-        location /project.git/ {
-            fastcgi_pass unix:HOME/git.sock;
-            fastcgi_param SCRIPT_FILENAME /usr/lib/git-core/git-http-backend;
-            fastcgi_param GIT_PROJECT_ROOT HOME/files; fastcgi_param GIT_HTTP_EXPORT_ALL 1;
-            fastcgi_param REMOTE_USER agent; fastcgi_param PATH_INFO $uri; fastcgi_param QUERY_STRING $args;
-            fastcgi_param REQUEST_METHOD $request_method; fastcgi_param CONTENT_TYPE $content_type;
-            fastcgi_param CONTENT_LENGTH $content_length;
-        }
+        location /project.git/ { proxy_pass http://unix:HOME/git.sock; }
     }
 }
+"""
+GIT_BACKEND = """
+import http.server, os, socketserver, subprocess
+class Backend(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        path, _, query = self.path.partition("?")
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        cgi = dict(os.environ, GIT_PROJECT_ROOT="files", GIT_HTTP_EXPORT_ALL="1", REMOTE_USER="agent",
+                   REQUEST_METHOD=self.command, PATH_INFO=path, QUERY_STRING=query,
+                   CONTENT_TYPE=self.headers.get("Content-Type", ""))
+        reply = subprocess.check_output(["git", "http-backend"], input=body, env=cgi)
+        self.wfile.write(b"HTTP/1.0 200 OK\\r\\n" + reply)
+    do_POST = do_GET
+socketserver.UnixStreamServer("git.sock", Backend).serve_forever()
 """
 
 
@@ -102,8 +109,8 @@ class Registries:
     def git(self) -> Path:
         """https://github.com/project.git, which takes pushes. Returns its folder."""
         socket = self.host.home / "git.sock"
-        self.host.spawn("fcgiwrap", "-s", f"unix:{socket}")
-        wait_until(socket.exists, "fcgiwrap to listen")
+        self.host.spawn("python3", "-c", GIT_BACKEND)
+        wait_until(socket.exists, "git's server to listen")
         return self.lab.serve_git()
 
     def npm(self) -> None:
