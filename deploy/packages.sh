@@ -31,7 +31,7 @@ packages_for() {
 		command -v npm >/dev/null || echo npm
 		# Ubuntu's is a snap, which cannot run in the lab.
 		! grep -qx ID=debian /etc/os-release || echo chromium ;;
-	vm | cluster) packages_for deb && packages_for unit &&
+	vm | cluster | docker) packages_for deb && packages_for unit &&
 		echo debian-archive-keyring e2fsprogs fakeroot mmdebstrap python3-pytest python3-pytest-timeout \
 		qemu-system-x86 ;;
 	package) packages_for deb && packages_for unit &&
