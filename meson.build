@@ -31,6 +31,7 @@ subdir('src/daemon')
 subdir('src/openshell/cluster')
 subdir('src/openshell/middleware')
 subdir('src/share')
+subdir('src/docker')
 subdir('src/exec')
 subdir('src/learn')
 subdir('src/cli')
@@ -40,6 +41,7 @@ foreach name, parts : {'daemon': [files('src/daemon/main.c'), daemon],
                        'notify': [files('src/notify/main.c'), notify],
                        'middleware': [files('src/openshell/middleware/main.c'), middleware],
                        'share': [files('src/share/main.c'), share],
+                       'docker': [files('src/docker/main.c'), docker],
                        'cluster': [files('src/openshell/cluster/main.c'), cluster]}
   programs += executable('egwd-' + name, parts[0], dependencies: parts[1], install: true, install_dir: libexec)
 endforeach
@@ -58,6 +60,8 @@ subdir('man')
 subdir('systemd')
 subdir('completion')
 install_data('deploy/prometheus/alerts.yml', install_dir: get_option('datadir') / 'egwd/prometheus')
-install_data('nft/egwd.nft', 'nft/links.nft', install_dir: get_option('datadir') / 'egwd')
+install_data('nft/egwd.nft', 'nft/links.nft', 'nft/ports.nft', install_dir: get_option('datadir') / 'egwd')
 install_subdir('policy', install_dir: get_option('datadir') / 'egwd')
+install_subdir('deploy', install_dir: get_option('datadir') / 'egwd', exclude_directories: 'prometheus',
+               exclude_files: ['package.sh', 'rehearse.sh'])
 subdir('bench')

@@ -31,6 +31,7 @@ _egwd() {
 	fi
 	[[ $previous == = ]] && previous=${COMP_WORDS[COMP_CWORD - 2]}
 	usage=$("$egwd" "$command" --help 2>/dev/null)
+	[[ $command == docker && ${COMP_WORDS[2]} == setup ]] && usage=$("$egwd" docker setup --help 2>/dev/null)
 	if [[ $previous == --decision ]]; then
 		choices=$'allow\ndeny'
 	elif [[ $previous == --sandbox || $previous == --node ]]; then
@@ -43,6 +44,7 @@ _egwd() {
 		case $command in
 		status | top | usage | report | pending | grant | revoke | bound) choices=$(_egwd_names "$egwd" 'sandbox|node') ;;
 		quarantine | release | attach | detach) choices=$(_egwd_names "$egwd" sandbox) ;;
+		docker) choices=setup ;;
 		cut | restore) choices=$(_egwd_names "$egwd" node) ;;
 		*) compopt -o default 2>/dev/null ;;
 		esac

@@ -22,6 +22,7 @@ function __egwd_choices
         return
     end
     set -l usage (command $words[1] $words[2] --help 2>/dev/null)
+    test "$words[2..3]" = "docker setup"; and set usage (command $words[1] docker setup --help 2>/dev/null)
     if test $words[-1] = --decision
         printf '%s\n' allow deny
     else if contains -- $words[-1] --sandbox --node
@@ -36,6 +37,8 @@ function __egwd_choices
                 __egwd_names 'sandbox|node'
             case quarantine release attach detach
                 __egwd_names sandbox
+            case docker
+                echo setup
             case cut restore
                 __egwd_names node
             case '*'

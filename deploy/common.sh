@@ -8,6 +8,14 @@ export PATH=/usr/local/sbin:/usr/sbin:/sbin:$PATH LC_ALL=C
 umask 022
 dry_run=''
 
+# The package has these scripts in /usr/share/egwd/deploy. In messages, $scripts is how to name that folder.
+scripts=$(dirname "$(readlink -f "${BASH_SOURCE[0]}")")
+[[ $scripts == */share/egwd/deploy ]] || scripts=deploy
+
+is_packaged() {
+	[[ $scripts != deploy ]]
+}
+
 # die STATUS CAUSE REMEDY
 die() {
 	printf '%s: %s\n  fix: %s\n' "${0##*/}" "$2" "$3" >&2
@@ -111,6 +119,44 @@ let_network_manager_back() {
 	[[ -e /etc/NetworkManager/conf.d/egwd-$1.conf ]] || return 0
 	rm "/etc/NetworkManager/conf.d/egwd-$1.conf"
 	systemctl try-reload-or-restart NetworkManager.service
+}
+
+config=/etc/egwd/egwd.yaml
+
+config_has() {
+	[[ -e $config ]] && sed 's/#.*//' "$config" | grep -P "$1" >/dev/null
+}
+
+config_has_key() {
+	config_has "(^|[\\s{,])[\"']?\\Q$1\\E[\"']?:"
+}
+
+# A stub on loopback is out of the sandboxes' reach, so look behind it too.
+own_resolver() {
+	cat /etc/resolv.conf /run/systemd/resolve/resolv.conf 2>/dev/null |
+		awk '$1 == "nameserver" && $2 ~ /^[0-9.]+$/ && $2 !~ /^127\./ && !found++ { print $2 }' || true
+}
+
+# add_entry SECTION ENTRY: a filter that puts the entry first in its section, indented like the others there.
+add_entry() {
+	ENTRY=$2 awk -v section="$1" '
+		function flush(indent,   lines, count, i) {
+			count = split(ENVIRON["ENTRY"], lines, "\n")
+			for (i = 1; i <= count; i++)
+				print (indent ? indent : "  ") lines[i] ending
+			printf "%s", held
+			waiting = 0
+		}
+		waiting && /^[ \t]*(#.*)?\r?$/ { held = held $0 "\n"; next }
+		waiting { match($0, /^ */); flush(substr($0, 1, RLENGTH)) }
+		{ print }
+		$0 ~ "^(\357\273\277)?" section ":[ \t]*(#.*)?\r?$" { waiting = found = 1; ending = /\r$/ ? "\r" : "" }
+		END {
+			if (!found)
+				print section ":"
+			if (waiting || !found)
+				flush("")
+		}'
 }
 
 # stage_egwd SOURCE BUILD DESTINATION: builds, and lays out under DESTINATION what is to be installed.

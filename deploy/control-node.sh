@@ -8,7 +8,7 @@ usage() {
 		       deploy/control-node.sh --routed --interface NAME [OPTION...]
 		       deploy/control-node.sh --reset [--dry-run]
 
-		The first form installs egwd from this checkout, a k3s server and OpenShell's gateway. See
+		The first form installs egwd, unless its package has, a k3s server and OpenShell's gateway. See
 		docs/openshell.md. The interface with CONTROL_IP is kept for one sandbox node, and all else on it is
 		refused, unless that would lock someone out.
 
@@ -40,7 +40,8 @@ checkout=$(dirname "$(readlink -f "$0")")/..
 # shellcheck source=deploy/kubernetes/control-node.sh
 . "$checkout/deploy/kubernetes/control-node.sh"
 
-config=/etc/egwd/egwd.yaml
+shared=/usr/local/share/egwd
+! is_packaged || shared=$checkout
 manifest=/usr/local/share/egwd/installed-files
 forwarding_before=/usr/local/share/egwd/ip_forward-before
 forwarding6_before=/usr/local/share/egwd/ipv6-forwarding-before
@@ -72,14 +73,6 @@ parse() {
 		shift 2
 	done
 	[[ $interface ]] || misused "--interface is missing"
-}
-
-config_has() {
-	[[ -e $config ]] && sed 's/#.*//' "$config" | grep -P "$1" >/dev/null
-}
-
-config_has_key() {
-	config_has "(^|[\\s{,])[\"']?\\Q$1\\E[\"']?:"
 }
 
 # free_name PREFIX: the first of PREFIX1, PREFIX2, ... that the configuration does not use.
@@ -123,12 +116,6 @@ settle_subnet6() {
 	is_free6 "$subnet6" || die 2 "$subnet6 overlaps a network that is in use here" "choose another with --subnet6"
 }
 
-# A stub on loopback is out of the sandboxes' reach, so look behind it too.
-own_resolver() {
-	cat /etc/resolv.conf /run/systemd/resolve/resolv.conf 2>/dev/null |
-		awk '$1 == "nameserver" && $2 ~ /^[0-9.]+$/ && $2 !~ /^127\./ && !found++ { print $2 }' || true
-}
-
 # keep VARIABLE VALUE: a link that is set up keeps its settings.
 keep() {
 	[[ ${!1:-$2} == "$2" ]] || die 2 "$interface is already set up with --$1 $2" \
@@ -170,6 +157,7 @@ settle_options() {
 
 build() {
 	local log
+	! is_packaged || return 0
 	install_packages build
 	echo "Building egwd"
 	staged=$work/staged
@@ -194,7 +182,7 @@ install_egwd() {
 	[[ -e $forwarding_before ]] || sysctl -n net.ipv4.ip_forward >"$forwarding_before"
 	while read -r mode file; do
 		place "$staged/$file" "/$file" "$mode"
-	done < <(find "$staged" -type f -printf '%m %P\n')
+	done < <([[ ! $staged ]] || find "$staged" -type f -printf '%m %P\n')
 	place "$checkout/deploy/egwd-link@.service" /usr/local/lib/systemd/system/egwd-link@.service 644
 	place "$checkout/deploy/egwd-link.sh" /usr/local/libexec/egwd/egwd-link 755
 	systemd-sysusers egwd.conf
@@ -251,33 +239,11 @@ sandbox_entry() {
 	END
 }
 
-# add_entry SECTION ENTRY: a filter that puts the entry first in its section, indented like the others there.
-add_entry() {
-	ENTRY=$2 awk -v section="$1" '
-		function flush(indent,   lines, count, i) {
-			count = split(ENVIRON["ENTRY"], lines, "\n")
-			for (i = 1; i <= count; i++)
-				print (indent ? indent : "  ") lines[i] ending
-			printf "%s", held
-			waiting = 0
-		}
-		waiting && /^[ \t]*(#.*)?\r?$/ { held = held $0 "\n"; next }
-		waiting { match($0, /^ */); flush(substr($0, 1, RLENGTH)) }
-		{ print }
-		$0 ~ "^(\357\273\277)?" section ":[ \t]*(#.*)?\r?$" { waiting = found = 1; ending = /\r$/ ? "\r" : "" }
-		END {
-			if (!found)
-				print section ":"
-			if (waiting || !found)
-				flush("")
-		}'
-}
-
 # Only ever adds lines, and only if the result is valid and the daemon takes it.
 add_node() {
 	local before=$work/before.yaml draft=$config.new
 	mkdir -p "$links"
-	[[ -e /etc/egwd/httpbin.yaml ]] || cp /usr/local/share/egwd/policy/httpbin.yaml /etc/egwd/
+	[[ -e /etc/egwd/httpbin.yaml ]] || cp "$shared/policy/httpbin.yaml" /etc/egwd/
 	if [[ -e $config ]]; then cp -p "$config" "$before"; else starting_config >"$before"; fi
 	cp -p "$before" "$draft"
 	add_entry nodes "$(node_entry)" <"$before" | add_entry sandboxes "$(sandbox_entry)" >"$draft"
@@ -348,9 +314,9 @@ set_up() {
 		and with \`on_trip: cut\` one attempt (apt, say) disconnects it until \`egwd restore $node\`.
 		Then run there, with the name of its own port:
 
-		  sudo deploy/sandbox-node.sh --subnet $subnet ${network6:+--subnet6 $subnet6 }--resolver $resolver --sandbox $sandbox --interface PORT
+		  sudo $scripts/sandbox-node.sh --subnet $subnet ${network6:+--subnet6 $subnet6 }--resolver $resolver --sandbox $sandbox --interface PORT
 
-		And here: sudo deploy/verify.sh
+		And here: sudo $scripts/verify.sh
 	END
 }
 
@@ -371,6 +337,7 @@ reset() {
 	sysctl -q "net.ipv4.ip_forward=$(<"$forwarding_before")"
 	[[ ! -e $forwarding6_before ]] || sysctl -q "net.ipv6.conf.all.forwarding=$(<"$forwarding6_before")"
 	systemctl disable --quiet --now egwd.service egwd-close.service egwd-reclose.service
+	systemctl disable --quiet --now egwd-docker.service egwd-podman.socket 2>/dev/null || true
 	systemctl stop egwd-guard.socket 2>/dev/null || true
 	egwd teardown
 	nft 'add table ip egwd_nat; delete table ip egwd_nat; add table ip6 egwd_nat; delete table ip6 egwd_nat'
@@ -378,6 +345,7 @@ reset() {
 	rm -r "${manifest%/*}"
 	rm -df /usr/local/libexec/egwd
 	systemctl daemon-reload
+	! is_packaged || { echo "egwd is stopped and its links are down. Its package is still installed." && return; }
 	echo "egwd is removed and its links are down. Kept: /etc/egwd, /var/lib/egwd and the user egwd."
 }
 

@@ -7,7 +7,7 @@ usage() {
 		usage: deploy/verify.sh [--yes] [--dry-run]
 		       deploy/verify.sh --reset [--dry-run]
 
-		Checks a live control node, and prints PASS or FAIL for each check. Exit status 1 if a check fails.
+		Checks a live control node or container host, and prints PASS or FAIL for each check. Exit status 1 if a check fails.
 		On a routed one it changes nothing, and sends only a ping to each sandbox node. With Kubernetes it
 		runs a sandbox into quarantine, then cuts and restores that sandbox's node.
 
@@ -33,7 +33,7 @@ check() {
 	elif "${@:3}" &>/dev/null; then
 		echo "PASS $1"
 	else
-		printf 'FAIL %s\n  fix: %s\n' "$1" "$2"
+		printf 'FAIL %s\n  fix: %s\n' "$1" "${2//deploy\//$scripts/}"
 		failures=$((failures + 1))
 	fi
 }
@@ -126,6 +126,18 @@ verify_link() {
 	[[ ! $network6 ]] || verify_ipv6 "$link" "$node" "$network6" "$restart"
 }
 
+has_containers() {
+	config_has_key docker 2>/dev/null
+}
+
+verify_containers() {
+	local findings
+	check "egwd follows the container engine from each boot" "egwd docker setup" all_enabled egwd-docker.service
+	[[ $dry_run ]] || findings=$(egwd doctor)
+	check "the engine answers, and every container is governed" "egwd status" grep -q '^ok *docker:' <<<"${findings:-}"
+	check "traffic between containers passes egwd" "egwd docker setup" grep -q '^ok *br_netfilter:' <<<"${findings:-}"
+}
+
 verify_reset() {
 	local link again="deploy/control-node.sh --reset"
 	check "egwd is not running" "$again" not systemctl is-active --quiet egwd.service
@@ -142,7 +154,8 @@ verify_routed() {
 	local link
 	need_root_unless_dry
 	verify_daemon
-	check "a link is set up" "deploy/control-node.sh --routed" prints . known_links
+	! has_containers || verify_containers
+	has_containers || check "a link is set up" "deploy/control-node.sh --routed" prints . known_links
 	for link in $(known_links); do
 		verify_link "$link"
 	done
@@ -152,7 +165,7 @@ case $* in
 --reset) need_root && verify_reset ;;
 "--reset --dry-run" | "--dry-run --reset") dry_run=yes && verify_reset ;;
 --dry-run) dry_run=yes
-	if [[ -e $chosen || ! $(known_links) ]]; then verify_kubernetes; else verify_routed; fi ;;
+	if [[ -e $chosen ]] || { [[ ! $(known_links) ]] && ! has_containers; }; then verify_kubernetes; else verify_routed; fi ;;
 -h | --help) usage ;;
 "") if [[ -e $chosen ]]; then verify_kubernetes; else verify_routed; fi ;;
 *) verify_kubernetes "$@" ;;

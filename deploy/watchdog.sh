@@ -20,7 +20,6 @@ deploy=$(dirname "$(readlink -f "$0")")
 # shellcheck source=deploy/kubernetes/common.sh
 . "$deploy/kubernetes/common.sh"
 
-config=/etc/egwd/egwd.yaml
 keys=/etc/egwd/middleware
 credentials=/etc/egwd/cluster
 modules=/etc/modules-load.d/egwd.conf
@@ -125,7 +124,7 @@ set_up() {
 	make_certificate
 	start_services
 	register
-	echo "egwd governs the cluster. Next: sudo deploy/verify.sh"
+	echo "egwd governs the cluster. Next: sudo $scripts/verify.sh"
 }
 
 # In the opposite order, for the same reason.

@@ -290,6 +290,9 @@ reboot or a flush of the rules comes first.
 *share*
 	See *egwd-share*(8).
 
+*docker* [*setup*]
+	See *egwd-docker*(8).
+
 # BUDGETS
 
 Every packet that a sandbox sends out counts, with its IP and TCP headers, in one
@@ -589,7 +592,7 @@ Baselines are saved in the history every five minutes and at a stop. egwd keeps
 # STATUS
 
 *egwd status --json* gives *sandboxes* and *nodes*, which are lists, and
-*counters*, *refusals*, any *pools* and, while saving fails, *store_fault*. A
+*counters*, *refusals*, any *pools* or *docker* and, while saving fails, *store_fault*. A
 sandbox or node has:
 
 *name*, *alias*, *node*, *interface*, *addresses*, *pool*, *mode*
@@ -621,7 +624,10 @@ sandbox or node has:
 	The names or paths of its policies, and its own *deny* list if it has one.
 
 *policy_fault*
-	The first error in a policy that has closed it.
+	The first error in a policy, or in a container's labels, that has closed it.
+
+*container*
+	Its id, if *egwd docker* attached it.
 
 *policy_stale*
 	Why the last reload or start could not read an attached sandbox's policy.
@@ -739,6 +745,9 @@ remedy. Payloads and URL queries are never logged.
 	With *by*: an operator, *budget* or *tripwire*. An *attach* has *replaced*
 	if the sandbox was attached already.
 
+*container_stopped*
+	*egwd docker* has stopped a container that it cannot govern, for this *reason*.
+
 *grant*, *revoke*, *grant_expired*, *grant_spent*
 	A grant was given, was revoked, ran out of time, or ran out of bytes. Each has
 	the grant's *host*, *until* and *seconds_left*, and any *port*, *bytes* and
@@ -840,6 +849,9 @@ remedy. Payloads and URL queries are never logged.
 
 *wrong_interface*
 	A governed packet arrived on another interface. See FAULTS.
+
+*inbound_not_allowed*
+	Another machine, the event's *source*, tried a container's published port.
 
 *source_unknown*
 	Nobody has this address on this interface.
@@ -1132,8 +1144,8 @@ would, and wait for the hook.
 
 # RULES
 
-egwd's tables are *egwd* in the families inet, arp and netdev, and *egwd_links* in
-netdev and bridge. Those whose names end in *guard* survive a flush. Any change
+egwd's tables are *egwd* in the families inet, arp, bridge and netdev, and
+*egwd_links* in netdev and bridge. Those whose names end in *guard* survive a flush. Any change
 to these tables is undone at once. Do not save them in _/etc/nftables.conf_.
 
 The sets *quarantined4*, *quarantined6*, *cut_links*, *cut4* and *cut6* name whom
@@ -1227,7 +1239,7 @@ egwd check && egwd reload && egwd status agent-1
 # SEE ALSO
 
 *egwd.yaml*(5), *egwd-policy*(5), *egwd-exec*(8), *egwd-middleware*(8),
-*egwd-cluster*(8), *egwd-share*(8), *nft*(8)
+*egwd-cluster*(8), *egwd-docker*(8), *egwd-share*(8), *nft*(8)
 
 # CAVEATS
 

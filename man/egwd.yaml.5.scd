@@ -64,6 +64,9 @@ start at the file's folder. Keys, numbers and lists are read as in
 *etcd*
 	Shares the pools with other control nodes; see *egwd-share*(8).
 
+*docker*
+	The networks of Docker and Podman that are governed; see *egwd-docker*(8).
+
 *hook*
 	*command* is a list of a program and its arguments, 256 at most. It gets
 	each quarantine, cut, tripwire and finding as JSON on standard input, with
@@ -255,6 +258,13 @@ another name, deny the address too.
 A local bridge is governed once *bridges* or a sandbox names it. An unknown
 source on it gets no egress. *bridges* maps its name to *exempt*, a list of up
 to 10,000 addresses that egwd leaves alone.
+
+Each address of a sandbox on a bridge is tied to the first port that sends from
+it, until that port leaves the bridge. The rules drop it from any other port,
+and count that in *wrong_port* of table *bridge egwd*. If the port is a veth,
+it may then send only IP and ARP, and not from an exempt address. A sandbox's
+subnets are not tied. A container's port is known before it sends anything; see
+*egwd-docker*(8).
 
 # LIMITS
 

@@ -9,7 +9,8 @@ usage() {
 		Installs what is missing, then runs the stages lint, unit, fuzz and e2e, or only those named.
 		quick is a short stage for use between edits: the unit tests and a few end-to-end tests.
 		--all adds vm, which boots a stock kernel in QEMU; cluster, which runs egwd on a Kubernetes cluster
-		of two QEMU guests; package, which builds the Debian package and installs it in a throwaway root;
+		of two QEMU guests; docker, which runs Docker and Podman in a guest;
+		package, which builds the Debian package and installs it in a throwaway root;
 		arm64, which cross-compiles and runs the unit tests in qemu-user; and bench, which checks that the
 		benchmark runs.
 	END
@@ -179,6 +180,10 @@ stage_cluster() {
 	pytest_suite cluster plain tests/cluster --exitfirst
 }
 
+stage_docker() {
+	pytest_suite docker plain tests/docker --exitfirst
+}
+
 stage_package() {
 	pytest_suite package plain tests/package
 }
@@ -221,8 +226,8 @@ summarize() {
 stages=()
 for argument; do
 	case $argument in
-	quick | lint | unit | fuzz | e2e | vm | cluster | package | arm64 | bench) stages+=("$argument") ;;
-	--all) stages+=(lint unit fuzz e2e vm cluster package arm64 bench) ;;
+	quick | lint | unit | fuzz | e2e | vm | cluster | docker | package | arm64 | bench) stages+=("$argument") ;;
+	--all) stages+=(lint unit fuzz e2e vm cluster docker package arm64 bench) ;;
 	-h | --help) usage && exit ;;
 	*) usage >&2 && exit 2 ;;
 	esac
@@ -248,7 +253,7 @@ run_stages() {
 guests=() computing=() others=()
 for stage in "${stages[@]}"; do
 	case $stage in
-	vm | cluster) guests+=("$stage") ;;
+	vm | cluster | docker) guests+=("$stage") ;;
 	lint | unit | fuzz | package | arm64) computing+=("$stage") ;;
 	*) others+=("$stage") ;;
 	esac

@@ -171,9 +171,9 @@ set_up_kubernetes() {
 
 		The cluster and the gateway are up, but nothing is governed yet. On each sandbox node run:
 
-		  sudo NODE_IP=ITS_ADDRESS deploy/sandbox-node.sh $token $CONTROL_IP
+		  sudo NODE_IP=ITS_ADDRESS $scripts/sandbox-node.sh $token $CONTROL_IP
 
-		Then here: sudo deploy/watchdog.sh && sudo deploy/verify.sh
+		Then here: sudo $scripts/watchdog.sh && sudo $scripts/verify.sh
 
 		$(describe_link)
 	END

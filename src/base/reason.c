@@ -52,6 +52,8 @@ static const struct {
 	[REASON_REQUEST_OUT_OF_TURN] = { "request_out_of_turn", "a CONNECT needs a connection of its own, "
 	                                                        "and must wait for its answer" },
 	[REASON_PROXY_NOT_LISTED] = { "proxy_not_listed", "the configuration no longer lists this proxy" },
+	[REASON_INBOUND_NOT_ALLOWED] = { "inbound_not_allowed",
+	                                 "only this machine may use a container's published port" },
 };
 
 const char *reason_code(enum reason reason) {

@@ -50,6 +50,8 @@ int command_doctor(const struct arguments *arguments);
 int command_close(const struct arguments *arguments);
 int command_teardown(const struct arguments *arguments);
 int command_share(const struct arguments *arguments);
+int command_docker(const struct arguments *arguments);
+int command_docker_setup(char **argv); /* from "setup" on; a script reads the options */
 int command_cluster(const struct arguments *arguments);
 int command_middleware(const struct arguments *arguments);
 

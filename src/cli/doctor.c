@@ -2,8 +2,10 @@
 /* Looks for what would make enforcement miss traffic or break it. Changes nothing. */
 #include "cli/checkup.h"
 #include "cli/client.h"
+#include "cli/docker.h"
 #include "cli/show.h"
 #include "enforce/lockout.h"
+#include "policy/docker.h"
 
 #include <errno.h>
 #include <sched.h>
@@ -96,6 +98,8 @@ static bool uses_family(const struct config *config, int family) {
 }
 
 static bool check_interface(const struct config *config, const char *name) {
+	if (!if_nametoindex(name) && docker_network_on(config, name))
+		return diagnose(HEALTHY, "interface", NULL, "%s is governed once its engine makes it", name);
 	if (!if_nametoindex(name))
 		return diagnose(FAULTY, "interface", "correct its name in the configuration, or bring it up",
 		                "there is no %s, so nothing on it is governed", name);
@@ -272,13 +276,14 @@ static bool check_daemon(const struct config *config, bool rules_loaded) {
 		                get_text(status, "store_fault"));
 	for (int node = 0; node <= 1; node++)
 		JSON_EACH(entry, json_object_get(status, node ? "nodes" : "sandboxes"))
-			if (*get_text(entry, "policy_fault"))
+			if (*get_text(entry, "policy_fault") && !json_object_get(entry, "container"))
 				return diagnose(FAULTY, "daemon",
 				                "`egwd status` shows the fault, and what to do",
 				                "running, but %s is closed by a fault in its policy",
 				                get_text(entry, "name"));
 	check_refusals(status);
 	bool faulty = check_cluster(json_object_get(status, "cluster"));
+	faulty |= check_docker(json_object_get(status, "docker"));
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
 		if ((*sandbox)->audit)
 			return diagnose(DOUBTFUL, "daemon", "remove `mode: audit` once the policy is right",

@@ -129,6 +129,8 @@ static const struct command {
 	{ "close", "", "load the rules with no daemon, so that nothing leaves", command_close, CONFIG, 0, 0 },
 	{ "teardown", "", "remove the rules, so that everything may leave", command_teardown, CONFIG, 0, 0 },
 	{ "share", "", "share pools with other control nodes, through etcd", command_share, CONFIG, 0, 0 },
+	{ "docker", "[setup]", "follow Docker's and Podman's containers, or set that up", command_docker,
+	  CONFIG, 0, 0 },
 	{ "cluster", "", "follow OpenShell's nodes and sandboxes on Kubernetes", command_cluster, CONFIG, 0,
 	  0 },
 	{ "middleware",
@@ -310,6 +312,8 @@ static int dispatch(int argc, char **argv) {
 		puts("egwd " EGWD_VERSION);
 		return EXIT_SUCCESS;
 	}
+	if (argc > 2 && strcmp(argv[1], "docker") == 0 && strcmp(argv[2], "setup") == 0)
+		return command_docker_setup(argv + 2);
 	EACH(command, commands, COUNT(commands)) {
 		if (strcmp(argv[1], command->name) != 0)
 			continue;

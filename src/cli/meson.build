@@ -4,4 +4,4 @@ cli_sources = files(
   'exec.c', 'explain.c', 'grant.c', 'learn.c', 'log.c', 'main.c', 'middleware.c', 'reload.c', 'replay.c', 'report.c', 'run.c',
   'client.c', 'load.c', 'screen.c', 'show.c', 'status.c', 'teardown.c', 'top.c',
   'history.c', 'usage.c', 'top_pending.c', 'notices.c', 'route.c',
-  'pools.c', 'share.c')
+  'pools.c', 'share.c', 'docker.c')

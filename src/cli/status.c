@@ -1,5 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "cli/client.h"
+#include "cli/docker.h"
 #include "cli/events.h"
 #include "cli/grant.h"
 #include "cli/pools.h"
@@ -106,7 +107,11 @@ static void show_entry(const json_t *entry, bool node) {
 	show_list("deny", json_object_get(entry, "deny"));
 	show_field("policy not reloaded", "%s", get_text(entry, "policy_stale"));
 	show_field("policy fault", "%s", fault);
-	if (*fault)
+	show_field("container", "%.12s", get_text(entry, "container"));
+	if (*fault && json_object_get(entry, "container"))
+		show_field("to open",
+		           "make or mend that policy, or run it again with --label egwd.policy=NAME");
+	else if (*fault)
 		show_field("to open", "mend the policy, then egwd reload%s",
 		           json_object_get(entry, "attached") ? " or egwd attach --replace" : "");
 	JSON_EACH(step, json_object_get(entry, "steps"))
@@ -170,6 +175,7 @@ int command_status(const struct arguments *arguments) {
 			putchar('\n');
 		}
 		show_cluster(json_object_get(result, "cluster"));
+		show_docker(json_object_get(result, "docker"));
 		show_daemon(result);
 	}
 	return EXIT_SUCCESS;

@@ -12,7 +12,7 @@
 #define REASON_SIZE 1024
 
 /* Which socket it came through. */
-enum caller_role { ROLE_OPERATOR, ROLE_MIDDLEWARE, ROLE_CLUSTER, ROLE_SHARE, ROLE_COUNT };
+enum caller_role { ROLE_OPERATOR, ROLE_MIDDLEWARE, ROLE_CLUSTER, ROLE_SHARE, ROLE_DOCKER, ROLE_COUNT };
 
 struct core;
 

@@ -31,6 +31,7 @@ static const struct {
 	[ROLE_MIDDLEWARE] = { "middleware.sock", "egwd-middleware" },
 	[ROLE_CLUSTER] = { "cluster.sock", "egwd-cluster" },
 	[ROLE_SHARE] = { "share.sock", "egwd-share" },
+	[ROLE_DOCKER] = { "docker.sock", "egwd-docker" },
 };
 
 /* One for each role. */

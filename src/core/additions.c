@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "core/additions.h"
 
+#include "core/containers.h"
 #include "policy/address_class.h"
 #include "policy/uniqueness.h"
 
@@ -55,6 +56,8 @@ const struct sandbox_config *add_attachment(struct config *config, const json_t 
 	}
 	attachment.addresses = addresses;
 	attachment.files = files;
+	attachment.fault = *get_text(request, "fault") ? get_text(request, "fault") : NULL;
+	attachment.container = sound ? container_from(json_object_get(request, "container")) : NULL;
 	const struct sandbox_config *attached = sound ? config_attach(config, &attachment, report) : NULL;
 	if (!sound) {
 		if (report->to)

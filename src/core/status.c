@@ -116,6 +116,11 @@ static void put_policy(json_t *out, const struct core *core, const struct sandbo
 	if (config->attached)
 		put_text(out, "policy_stale",
 		         get_text(json_object_get(core->saver.attachments, config->name), "stale"));
+	if (config->container)
+		put_text(out, "container",
+		         get_text(json_object_get(json_object_get(core->saver.attachments, config->name),
+		                                  "container"),
+		                  "id"));
 	json_t *deny = config->deny ? put_array(out, "deny") : NULL;
 	for (size_t i = 0; deny_item(config->deny, i); i++)
 		json_array_append_new(deny, json_text(deny_item(config->deny, i)));

@@ -8,11 +8,11 @@
 #include "enforce/apply.h"
 #include "judge/membership.h"
 
-static void tell_of(struct core *core, struct call *call, const char *what, const struct sandbox *sandbox,
+static void tell_of(struct core *core, const char *by, const char *what, const struct sandbox *sandbox,
                     bool replaced) {
 	struct event_line event = event_begin(what, sandbox, unix_time());
 	line_flag(&event.line, "replaced", replaced);
-	line_text(&event.line, "by", call->by);
+	line_text(&event.line, "by", by);
 	log_event(&core->log, &event, WEIGHT_NOTICE);
 }
 
@@ -25,6 +25,14 @@ static struct sandbox *take_out(struct core *core, struct change *change, const 
 	change_remove(&core->enforcer, change, sandbox);
 	config_detach(core->config, config);
 	return sandbox;
+}
+
+void attachment_end(struct core *core, struct change *change, const char *name, const char *by) {
+	struct sandbox *sandbox = take_out(core, change, name);
+	if (!sandbox)
+		return;
+	tell_of(core, by, "detach", sandbox, false);
+	saver_set_attachment(&core->saver, sandbox->name, NULL);
 }
 
 static void inherit(json_t *request, json_t *old, const char *key) {
@@ -51,6 +59,11 @@ static bool complete(struct core *core, struct call *call) {
 		            sandbox->name);
 	else if (replace && json_object_get(old, "cluster"))
 		call_finish(call, EXIT_USAGE, "%s follows the cluster\n  fix: change its policy in OpenShell",
+		            call_subject(call));
+	else if (replace && json_object_get(old, "container"))
+		call_finish(call, EXIT_USAGE,
+		            "%s follows its container's labels\n  fix: edit the policy and reload, or use "
+		            "`egwd grant`",
 		            call_subject(call));
 	else if (replace && !old &&
 	         (!placed || !json_object_get(request, "addresses") || (sandbox && sandbox->config)))
@@ -110,7 +123,7 @@ void serve_attach(struct core *core, struct call *call) {
 	if (*faults && call->role == ROLE_CLUSTER)
 		log_warning(&core->log, "the policy of %s has warnings:\n%.*s", config->name, (int)size - 1,
 		            faults);
-	tell_of(core, call, "attach", sandbox, replaced);
+	tell_of(core, call->by, "attach", sandbox, replaced);
 	saver_set_attachment(&core->saver, config->name, json_incref(call->request));
 	core_after_saving(core, call, confirm);
 }
@@ -162,7 +175,7 @@ void serve_detach(struct core *core, struct call *call) {
 	struct change change = { 0 };
 	struct sandbox *sandbox = take_out(core, &change, call_subject(call));
 	if (sandbox) {
-		tell_of(core, call, "detach", sandbox, false);
+		tell_of(core, call->by, "detach", sandbox, false);
 		call->unapplied = !apply_change(&core->enforcer, &change);
 	}
 	/* For a sandbox that will never return. Only the operator lifts a quarantine. */

@@ -7,6 +7,7 @@
 #include "core/status.h"
 #include "daemon/attachments.h"
 #include "daemon/daemon.h"
+#include "daemon/docker.h"
 #include "daemon/reload.h"
 #include "daemon/requests.h"
 
@@ -20,7 +21,11 @@ static void serve_status(struct daemon *daemon, struct call *call) {
 		first = sandbox_called(state, call_subject(call));
 		count = 1;
 	}
-	if (*call_subject(call) && (!first || is_pool_record(first->name)))
+	const char *why_stopped = docker_why_stopped(&daemon->core, call_subject(call));
+	if (*why_stopped && !(first && sandbox_is_known(first)))
+		call_finish(call, EXIT_FAILURE, "the container %.63s was stopped: %s", call_subject(call),
+		            why_stopped);
+	else if (*call_subject(call) && (!first || is_pool_record(first->name)))
 		call_finish(call, EXIT_FAILURE, "there is no sandbox or node named \"%.63s\"",
 		            call_subject(call));
 	else if (*from && !first)
@@ -28,6 +33,7 @@ static void serve_status(struct daemon *daemon, struct call *call) {
 	else {
 		json_t *status = status_of(&daemon->core, first, count);
 		cluster_put_status(&daemon->core, &daemon->cluster, status);
+		docker_put_status(&daemon->core, daemon->engines, status);
 		call_return(call, status);
 	}
 }
@@ -58,11 +64,16 @@ static void serve_trip(struct daemon *daemon, struct call *call) {
 	serve_cluster_trip(&daemon->core, &daemon->cluster, call);
 }
 
+static void serve_engine(struct daemon *daemon, struct call *call) {
+	serve_docker_state(&daemon->core, &daemon->engines, call);
+}
+
 void daemon_serve(struct daemon *daemon, struct call *call) {
 	enum {
 		OPERATOR = 1 << ROLE_OPERATOR,
 		MIDDLEWARE = 1 << ROLE_MIDDLEWARE,
 		CLUSTER = 1 << ROLE_CLUSTER,
+		DOCKER = 1 << ROLE_DOCKER,
 		SHARE = 1 << ROLE_SHARE
 	};
 	static const struct {
@@ -89,6 +100,8 @@ void daemon_serve(struct daemon *daemon, struct call *call) {
 		{ "reload", OPERATOR, NULL, serve_reload },
 		{ "pools", OPERATOR, serve_pools, NULL },
 		{ "share", SHARE, serve_share, NULL },
+		{ "docker_state", DOCKER, NULL, serve_engine },
+		{ "docker_attach", DOCKER, serve_docker_attach, NULL },
 		{ "cluster_state", CLUSTER, NULL, serve_state },
 		{ "cluster_join", CLUSTER, serve_cluster_join, NULL },
 		{ "cluster_exempt", CLUSTER, serve_cluster_exempt, NULL },

@@ -18,6 +18,7 @@ struct daemon {
 	struct control_server control;
 	struct reload *reload;
 	struct cluster_contact cluster;
+	json_t *engines; /* see docker.h */
 };
 
 /* run.c. Takes the configuration. */

@@ -9,6 +9,7 @@
 #include "daemon/attachments.h"
 #include "daemon/confinement.h"
 #include "daemon/daemon.h"
+#include "daemon/docker.h"
 #include "daemon/exposition.h"
 #include "daemon/reload.h"
 #include "enforce/apply.h"
@@ -63,6 +64,11 @@ static void on_commit(struct daemon *daemon) {
 		return;
 	leases_saved(&core->state);
 	backlog_hurry(&core->state);
+}
+
+static void on_devices(struct daemon *daemon) {
+	apply_devices(&daemon->core.enforcer);
+	docker_sweep(&daemon->core);
 }
 
 /* One of the two functions runs when `fd` is readable, or else at that interval. */
@@ -155,7 +161,7 @@ static int turn(struct daemon *daemon) {
 
 static void announce_ready(struct core *core) {
 	HASH_EACH(sandbox, core->state.sandboxes)
-		if (sandbox_is_closed(sandbox->config))
+		if (sandbox_is_closed(sandbox->config) && !sandbox->config->container)
 			log_warning(&core->log, "%s is closed until its policy is mended: %s", sandbox->name,
 			            sandbox->config->policy->fault);
 	malloc_trim(0);
@@ -175,7 +181,7 @@ static int serve(struct daemon *daemon) {
 		{ daemon, packets_read, .fd = mnl_socket_get_fd(enforcer->judge_queue.socket) },
 		{ daemon, lease_queue_serve, .fd = mnl_socket_get_fd(enforcer->lease_queue.socket) },
 		{ daemon, rules_inspect, .fd = mnl_socket_get_fd(enforcer->nft.changes) },
-		{ daemon, apply_devices, .fd = mnl_socket_get_fd(enforcer->machine.changes) },
+		{ daemon, .perform = on_devices, .fd = mnl_socket_get_fd(enforcer->machine.changes) },
 		{ daemon, .perform = on_commit, .fd = store_fd(daemon->core.saver.store) },
 		{ daemon, .perform = each_second, .every_ms = SECOND_MS },
 	};
@@ -189,6 +195,7 @@ static int serve(struct daemon *daemon) {
 	while (error >= 0 && resync_is_under_way(enforcer))
 		error = turn(daemon);
 	control_take_commands(&daemon->control, true);
+	docker_sweep(&daemon->core);
 	error = error < 0 ? error : add_task(&tidying);
 	EACH(number, signals, COUNT(signals))
 		error = error < 0 ? error : sd_event_add_signal(loop, NULL, *number, on_signal, daemon);
@@ -346,6 +353,7 @@ int daemon_run(struct config *config, json_t *exec_request) {
 	reload_close(daemon->reload);
 	parser_stop(&daemon->parser);
 	json_decref(daemon->cluster.faults);
+	json_decref(daemon->engines);
 	core_free(&daemon->core);
 	sd_event_unref(daemon->control.loop);
 	return status;

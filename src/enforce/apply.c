@@ -2,6 +2,7 @@
 #include "enforce/apply.h"
 
 #include "enforce/links.h"
+#include "enforce/ports.h"
 #include "enforce/quotas.h"
 #include "enforce/resync.h"
 #include "enforce/rules.h"
@@ -136,7 +137,7 @@ bool apply_reviews(struct enforcer *enforcer) {
 
 void apply_devices(struct enforcer *enforcer) {
 	machine_refresh(&enforcer->machine);
-	if (links_digest(enforcer) != enforcer->rules.cut_digest)
+	if (links_digest(enforcer) != enforcer->rules.cut_digest || ports_are_stale(enforcer))
 		apply_change(enforcer, &(struct change){ 0 });
 }
 

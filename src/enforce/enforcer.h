@@ -27,6 +27,7 @@ struct waiting_packet {
 	uint32_t id; /* the queue's */
 	struct tuple tuple;
 	uint64_t until_ms;
+	struct interface bridge;
 };
 
 struct enforcer {

@@ -25,8 +25,10 @@ static bool make_wait(struct enforcer *enforcer, const struct arrival *arrival) 
 		own += address_equal(&other->tuple.source, &tuple->source);
 	if (own >= WAITING_PER_SOURCE || waiting->count >= COUNT(waiting->packets))
 		return false;
-	waiting->packets[waiting->count++] =
-		(struct waiting_packet){ arrival->id, *tuple, enforcer->state->now_ms + WAIT_MS };
+	struct waiting_packet *packet = &waiting->packets[waiting->count++];
+	*packet =
+		(struct waiting_packet){ arrival->id, *tuple, .until_ms = enforcer->state->now_ms + WAIT_MS };
+	text_copy(packet->bridge.name, sizeof packet->bridge.name, arrival->interface);
 	return true;
 }
 
@@ -45,6 +47,8 @@ static void take_over(struct enforcer *enforcer, struct sandbox *sandbox, const 
 bool new_pods_serve(struct enforcer *enforcer, const struct arrival *arrival) {
 	const struct tuple *tuple = &arrival->packet.tuple;
 	struct reply reply;
+	if (may_be_new_container(enforcer->state, arrival) && make_wait(enforcer, arrival))
+		return true;
 	if (!is_from_pod_bridge(enforcer->state, arrival))
 		return false;
 	struct sandbox *sandbox = sandbox_at(enforcer->state, &tuple->source);
@@ -69,11 +73,10 @@ bool new_pods_serve(struct enforcer *enforcer, const struct arrival *arrival) {
 }
 
 static void give_up(struct enforcer *enforcer, const struct waiting_packet *packet) {
-	announce(enforcer->state,
-	         &(struct event){ .kind = EVENT_FLOW,
-	                          .interface = enforcer->state->config->cluster->bridge->interface.name,
-	                          .tuple = &packet->tuple,
-	                          .refusal = REASON_SOURCE_UNKNOWN });
+	announce(enforcer->state, &(struct event){ .kind = EVENT_FLOW,
+	                                           .interface = packet->bridge.name,
+	                                           .tuple = &packet->tuple,
+	                                           .refusal = REASON_SOURCE_UNKNOWN });
 	queue_verdict(&enforcer->judge_queue, packet->id, QUEUE_DROP);
 }
 

@@ -3,6 +3,8 @@
 
 #include "enforce/apply.h"
 #include "enforce/new_pods.h"
+#include "enforce/ports.h"
+#include "enforce/published.h"
 #include "enforce/resync.h"
 #include "enforce/tracking.h"
 #include "judge/dns_stream.h"
@@ -117,8 +119,11 @@ static void serve(struct enforcer *enforcer, const struct queued *queued, bool *
 	struct arrival arrival;
 	struct decision decision;
 	describe(enforcer, queued, &arrival);
-	if (queued->dropped) {
+	if (queued->dropped == REASON_INBOUND_NOT_ALLOWED)
+		published_refuse(enforcer, &arrival);
+	else if (queued->dropped)
 		judge_dropped(enforcer->state, &arrival, queued->dropped);
+	if (queued->dropped || !ports_admit(enforcer, &arrival, queued->port)) {
 		queue_verdict(&enforcer->judge_queue, queued->id, QUEUE_DROP);
 		return;
 	}

@@ -3,6 +3,7 @@
 
 #include "enforce/links.h"
 #include "enforce/plan.h"
+#include "enforce/ports.h"
 #include "judge/departures.h"
 
 #include <errno.h>
@@ -15,9 +16,12 @@ static void replace(struct elements *current, struct elements next) {
 void rules_plan(struct enforcer *enforcer) {
 	AUTO(elements_free) struct elements followed = { 0 };
 	links_read(enforcer, &followed);
+	if (enforcer->state->config->bridge_count)
+		elements_read(&enforcer->nft, SET_TIES, &followed);
 	replace(&enforcer->rules.containment, plan_containment(enforcer->state));
 	replace(&enforcer->rules.layout, plan_layout(enforcer->state));
 	links_plan(enforcer, &enforcer->rules.layout, &followed);
+	ports_plan(enforcer, &enforcer->rules.layout, &followed);
 }
 
 static char *script_for(const struct enforcer *enforcer, const struct elements *layout,
@@ -120,6 +124,7 @@ static void note_departures(struct enforcer *enforcer, const struct elements *ne
 void rules_change_layout(struct enforcer *enforcer) {
 	struct elements layout = plan_layout(enforcer->state);
 	links_plan(enforcer, &layout, &enforcer->rules.layout);
+	ports_plan(enforcer, &layout, &enforcer->rules.layout);
 	note_departures(enforcer, &layout);
 	elements_change(&enforcer->nft, &enforcer->rules.layout, &layout);
 	replace(&enforcer->rules.layout, layout);

@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/bindings.h"
 
+#include "judge/neighbours.h"
+
 #define UNSORTED "" /* the share of a sandbox that has no policy yet */
 
 /* The bindings that have one name, one place or one share. */
@@ -232,6 +234,9 @@ static bool leads_to(const struct state *state, const struct sandbox *sandbox, c
 
 bool binding_use(struct state *state, struct sandbox *sandbox, const char *name,
                  const struct address *address) {
+	bool named;
+	if (neighbour_match(state, sandbox, address, name, &named))
+		return named;
 	const struct binding_place place = place_of_address(address);
 	if (leads_to(state, sandbox, name, place.text)) {
 		binding_add(state, sandbox, name, place.text, state->now_ms + BINDING_GRACE_MS);
@@ -257,6 +262,8 @@ void bindings_visit_place(const struct state *state, const struct sandbox *sandb
 
 void bindings_visit(const struct state *state, const struct sandbox *sandbox, const struct address *address,
                     name_visitor *visit, void *context) {
+	if (neighbour_visit(state, sandbox, address, visit, context))
+		return;
 	bindings_visit_place(state, sandbox, place_of_address(address).text, visit, context);
 	EACH(host, state->config->hosts, state->config->host_count)
 		if (address_equal(&host->address, address))

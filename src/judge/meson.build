@@ -10,6 +10,6 @@ judge = declare_dependency(
                             'meters.c', 'new_pods.c', 'overruns.c', 'pace.c', 'progress.c', 'recent.c', 'refusal.c', 'requests.c',
                             'resync.c', 'slots.c', 'usage.c', 'host_stats.c', 'tcp.c',
                             'http_stream.c', 'proxied.c', 'proxy.c', 'unacked.c', 'pending.c', 'state.c', 'info.c', 'throttles.c',
-                            'groups.c', 'pools.c', 'sharing.c',
+                            'groups.c', 'neighbours.c', 'pools.c', 'sharing.c',
                             dependencies: judge_needs),
   dependencies: judge_needs)

@@ -4,11 +4,20 @@
 #include "judge/dns_reply.h"
 #include "judge/facts.h"
 #include "policy/cluster.h"
+#include "policy/docker.h"
 
 bool is_from_pod_bridge(const struct state *state, const struct arrival *arrival) {
 	const struct cluster_config *cluster = state->config->cluster;
 	return cluster && arrival->well_formed && !arrival->returning &&
 	       strcmp(arrival->interface, cluster->bridge->interface.name) == 0;
+}
+
+bool may_be_new_container(const struct state *state, const struct arrival *arrival) {
+	const struct packet *packet = &arrival->packet;
+	return arrival->well_formed && !arrival->returning &&
+	       docker_network_on(state->config, arrival->interface) &&
+	       (packet->tuple.protocol == IPPROTO_UDP || packet->tuple.protocol == IPPROTO_TCP) &&
+	       !sandbox_at(state, &packet->tuple.source);
 }
 
 static bool is_lifeline(const struct config *config, const struct tuple *tuple) {
@@ -71,8 +80,8 @@ enum pod_verdict judge_new_pod(struct state *state, const struct arrival *arriva
 
 bool is_classified(const struct state *state, const struct address *source) {
 	const struct cluster_config *cluster = state->config->cluster;
-	return !cluster || sandbox_at(state, source) ||
-	       address_among(source, cluster->bridge->exempt, cluster->bridge->exempt_count);
+	return sandbox_at(state, source) ||
+	       (cluster && address_among(source, cluster->bridge->exempt, cluster->bridge->exempt_count));
 }
 
 struct access early_lifeline(struct state *state, struct sandbox *sandbox, const struct arrival *arrival) {

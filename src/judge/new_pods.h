@@ -2,7 +2,8 @@
 /*
  * A pod sends before Kubernetes reports its address, and OpenShell never restarts a supervisor that failed.
  * So an unknown source on the cluster's bridge may reach the cluster's own lifelines, and whatever else it
- * starts waits in the queue until `egwd cluster` has said what it is.
+ * starts waits in the queue until `egwd cluster` has said what it is. A new container waits likewise,
+ * for `egwd docker`.
  */
 #pragma once
 
@@ -18,6 +19,7 @@ enum pod_verdict {
 };
 
 bool is_from_pod_bridge(const struct state *state, const struct arrival *arrival);
+bool may_be_new_container(const struct state *state, const struct arrival *arrival);
 /* For a packet from that bridge whose source is not known. */
 enum pod_verdict judge_new_pod(struct state *state, const struct arrival *arrival, struct reply *reply);
 /* Whether a packet that waits can be judged now. */

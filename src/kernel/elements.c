@@ -20,7 +20,7 @@ enum { MARK = 1, INTERFACE = 2, ADDRESS = 4, PORT = 8 };
 static const struct {
 	const char *name;
 	unsigned fields;
-	bool arp, guard, ranges;
+	bool arp, bridge, guard, ranges;
 } sets[] = {
 	[SET_LINKS] = { "links", .fields = INTERFACE },
 	[SET_BRIDGES] = { "bridges", .fields = INTERFACE },
@@ -51,6 +51,14 @@ static const struct {
 	[SET_ARP_DEVICES] = { "indexes", .fields = MARK, .arp = true },
 	[SET_ARP_DEVICE_NAMES] = { "index_names", .fields = MARK | INTERFACE, .arp = true },
 	[SET_GUARDED_DEVICES] = { "indexes", .fields = MARK, .guard = true },
+	[SET_CONTAINERS] = { "containers", .fields = ADDRESS },
+	[SET_PUBLISHED] = { "published", .fields = PORT },
+	[SET_PUBLISHED_AT] = { "published_at", .fields = ADDRESS | PORT },
+	[SET_TIED] = { "tied", .fields = ADDRESS, .bridge = true },
+	[SET_TIES] = { "ties", .fields = MARK | ADDRESS, .bridge = true },
+	[SET_BRIDGE_EXEMPT] = { "exempt", .fields = ADDRESS, .bridge = true },
+	[SET_NAMESPACE_PORTS] = { "namespaces", .fields = MARK, .bridge = true },
+	[SET_CONTAINER_PORTS] = { "containers", .fields = MARK, .bridge = true },
 	[MAP_CARRIERS] = { "carriers", .fields = ADDRESS },
 	[MAP_LEASES] = { "leases", .fields = MARK | ADDRESS },
 	[MAP_METERS] = { "meters", .fields = MARK | ADDRESS },
@@ -62,6 +70,10 @@ static const struct {
 };
 
 static const uint8_t families[] = { AF_INET, AF_INET6 };
+
+static uint16_t family_of(enum set set) {
+	return sets[set].arp ? NFPROTO_ARP : sets[set].bridge ? NFPROTO_BRIDGE : NFPROTO_INET;
+}
 
 static struct words set_name(enum set set, uint8_t family) {
 	struct words name;
@@ -130,13 +142,17 @@ bool elements_hold(const struct elements *elements, const struct element *elemen
 	       bsearch(element, elements->items, elements->count, sizeof *element, by_key_and_owner);
 }
 
+const struct element *elements_find(const struct elements *elements, const struct element *key) {
+	return elements->count ? bsearch(key, elements->items, elements->count, sizeof *key, by_key) : NULL;
+}
+
 static void write_element(const struct element *element, FILE *script) {
 	unsigned fields = sets[element->set].fields;
 	if (element->set == SET_CARRIED || element->set == SET_SUBNET_LINKS)
 		fprintf(script, "%x:%x%s", element->mark >> 16, element->mark & 0xffff,
 		        fields & INTERFACE ? " . " : "");
 	else if (fields & MARK)
-		fprintf(script, "%u%s", element->mark, fields & INTERFACE ? " . " : "");
+		fprintf(script, "%u%s", element->mark, fields != MARK ? " . " : "");
 	if (fields & INTERFACE)
 		fprintf(script, "\"%s\"%s", element->interface, fields & ADDRESS ? " . " : "");
 	if (fields & ADDRESS)
@@ -159,7 +175,9 @@ void elements_write(const struct elements *elements, FILE *script) {
 			continue;
 		if (!last || last->set != element->set || last->address.family != element->address.family)
 			fprintf(script, "%sadd element %s " NFT_TABLE " %s {\n", last ? "}\n" : "",
-			        sets[element->set].arp ? "arp" : "inet",
+			        sets[element->set].arp      ? "arp"
+			        : sets[element->set].bridge ? "bridge"
+			                                    : "inet",
 			        set_name(element->set, element->address.family).text);
 		write_element(element, script);
 		last = element;
@@ -203,8 +221,8 @@ static struct nftnl_set *open_set(enum set which, uint8_t family) {
 }
 
 static void send_set(struct nft *nft, uint16_t type, enum set which, struct nftnl_set *set) {
-	struct nlmsghdr *message = nft_start(nft, type, sets[which].arp ? NFPROTO_ARP : NFPROTO_INET,
-	                                     type == NFT_MSG_NEWSETELEM ? NLM_F_CREATE : 0);
+	struct nlmsghdr *message =
+		nft_start(nft, type, family_of(which), type == NFT_MSG_NEWSETELEM ? NLM_F_CREATE : 0);
 	nftnl_set_elems_nlmsg_build_payload(message, set);
 	nft_finish(nft, message);
 	nftnl_set_free(set);
@@ -256,6 +274,16 @@ void elements_change(struct nft *nft, const struct elements *from, const struct 
 			send_element(nft, NFT_MSG_NEWSETELEM, element, NULL);
 }
 
+void elements_insert(struct nft *nft, struct elements *elements, const struct element *element) {
+	if (elements_find(elements, element))
+		return;
+	struct element *place = APPEND(elements->items, elements->count);
+	for (; place > elements->items && by_key(place - 1, element) > 0; place--)
+		*place = place[-1];
+	*place = *element;
+	send_element(nft, NFT_MSG_NEWSETELEM, element, NULL);
+}
+
 struct listing {
 	struct elements *out;
 	enum set set;
@@ -281,6 +309,8 @@ static int read_element(struct nftnl_set_elem *entry, void *context) {
 	memcpy(key, bytes, MIN(size, IFNAMSIZ));
 	bool both = sets[listing->set].fields == (INTERFACE | ADDRESS) && size > IFNAMSIZ;
 	struct address address = address_from(listing->family, both ? (const char *)bytes + IFNAMSIZ : key);
+	if (listing->set == SET_TIES && size == sizeof(uint32_t) + address_size(&address))
+		address = address_from(listing->family, (const char *)bytes + sizeof(uint32_t));
 	bool is_end = nftnl_set_elem_is_set(entry, NFTNL_SET_ELEM_FLAGS) &&
 	              nftnl_set_elem_get_u32(entry, NFTNL_SET_ELEM_FLAGS) & NFT_SET_ELEM_INTERVAL_END;
 	struct element *element =
@@ -318,7 +348,7 @@ void elements_read(struct nft *nft, enum set which, struct elements *out) {
 		struct request request;
 		struct nlmsghdr *message =
 			netfilter_request(&request, NFNL_SUBSYS_NFTABLES << 8 | NFT_MSG_GETSETELEM,
-		                          sets[which].arp ? NFPROTO_ARP : NFPROTO_INET, NLM_F_DUMP);
+		                          family_of(which), NLM_F_DUMP);
 		struct nftnl_set *set = open_set(which, *family);
 		nftnl_set_elems_nlmsg_build_payload(message, set);
 		nftnl_set_free(set);

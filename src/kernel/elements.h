@@ -39,6 +39,15 @@ enum set {
 	SET_ARP_DEVICES,
 	SET_ARP_DEVICE_NAMES,
 	SET_GUARDED_DEVICES,
+	SET_CONTAINERS,
+	SET_PUBLISHED, /* on every address of this machine */
+	SET_PUBLISHED_AT,
+	/* Those of nft/ports.nft. A port's index is in `mark`. */
+	SET_TIED,
+	SET_TIES,
+	SET_BRIDGE_EXEMPT,
+	SET_NAMESPACE_PORTS,
+	SET_CONTAINER_PORTS,
 	MAP_CARRIERS, /* from an address to `mark` */
 	/* For each of the judge's accounts, in its order. */
 	MAP_LEASES,
@@ -75,6 +84,10 @@ struct range element_range(const struct element *element);
 void elements_finish(struct elements *elements);
 void elements_free(struct elements *elements);
 bool elements_hold(const struct elements *elements, const struct element *element);
+/* The one with the same key, whoever owns it; or NULL. */
+const struct element *elements_find(const struct elements *elements, const struct element *key);
+/* Adds it to the list and to the open transaction, unless the list has its key. */
+void elements_insert(struct nft *nft, struct elements *elements, const struct element *element);
 
 /* Leaves out the guard's, which only its owner can change. */
 void elements_write(const struct elements *elements, FILE *script);

@@ -4,6 +4,7 @@
 #include <arpa/inet.h>
 #include <errno.h>
 #include <linux/inet_diag.h>
+#include <linux/net_namespace.h>
 #include <linux/rtnetlink.h>
 #include <linux/sock_diag.h>
 #include <netinet/tcp.h>
@@ -57,6 +58,8 @@ static void read_device(const struct nlmsghdr *message, void *context) {
 	device->master = device_attribute(message, IFLA_MASTER);
 	if (!is_of_kind(message, "veth") && !netlink_attribute(message, sizeof *header, IFLA_LINK_NETNSID))
 		device->lower = device_attribute(message, IFLA_LINK);
+	if (is_of_kind(message, "veth") && netlink_attribute(message, sizeof *header, IFLA_LINK_NETNSID))
+		device->namespace = device_attribute(message, IFLA_LINK_NETNSID) + 1;
 	text_copy(device->name, sizeof device->name, name ? mnl_attr_get_str(name) : "");
 }
 
@@ -93,13 +96,26 @@ static void read_all(struct machine *machine) {
 		qsort(machine->addresses, machine->address_count, sizeof *machine->addresses, by_address);
 }
 
-static void read_change(const struct nlmsghdr *message, void *machine) {
-	((struct machine *)machine)->removals += message->nlmsg_type == RTM_DELLINK;
+struct departed {
+	unsigned *indexes;
+	size_t count;
+};
+
+static void read_change(const struct nlmsghdr *message, void *context) {
+	struct departed *departed = context;
+	const struct ifinfomsg *header = mnl_nlmsg_get_payload(message);
+	if (message->nlmsg_type == RTM_DELLINK && header->ifi_family != AF_BRIDGE)
+		*APPEND(departed->indexes, departed->count) = (unsigned)header->ifi_index;
 }
 
+/* Containers' ports go all the time. They must not count, since renewing chains empties the queues. */
 void machine_refresh(struct machine *machine) {
-	machine->removals += netlink_drain(machine->changes, 4096, read_change, machine) != 0;
+	struct departed departed = { 0 };
+	machine->removals += netlink_drain(machine->changes, 4096, read_change, &departed) != 0;
 	read_all(machine);
+	EACH(index, departed.indexes, departed.count)
+		machine->removals += machine_device(machine, *index) != NULL;
+	free(departed.indexes);
 }
 
 int machine_open(struct machine *machine) {
@@ -151,6 +167,27 @@ const char *machine_interface(struct machine *machine, unsigned index) {
 bool machine_has_address(const struct machine *machine, const struct address *address) {
 	return machine->address_count &&
 	       bsearch(address, machine->addresses, machine->address_count, sizeof *address, by_address);
+}
+
+static void read_namespace(const struct nlmsghdr *message, void *namespace) {
+	const struct nlattr *id = netlink_attribute(message, sizeof(struct rtgenmsg), NETNSA_NSID);
+	*(unsigned *)namespace = id ? mnl_attr_get_u32(id) + 1 : 0; /* it is -1 where there is none */
+}
+
+int machine_port_of(struct machine *machine, const char *bridge, uint32_t pid) {
+	struct request request;
+	unsigned namespace = 0;
+	struct nlmsghdr *message =
+		start_request(&request, RTM_GETNSID, 0, &(struct rtgenmsg){ 0 }, sizeof(struct rtgenmsg));
+	mnl_attr_put_u32(message, NETNSA_PID, pid);
+	int error = netlink_ask(machine->requests, message, read_namespace, &namespace);
+	const struct device *master = machine_device_named(machine, bridge);
+	if (error)
+		return error;
+	EACH(device, machine->devices, machine->device_count)
+		if (namespace && device->namespace == namespace && master && device->master == master->index)
+			return (int)device->index;
+	return -ENODEV;
 }
 
 struct search {

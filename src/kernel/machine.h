@@ -11,13 +11,14 @@ struct machine {
 	struct mnl_socket *requests, *changes;
 	struct device {
 		unsigned index, master, lower; /* 0 where it has none */
+		unsigned namespace; /* of a veth's other end, as its id plus one; 0 if that is this one */
 		bool up, is_vrf;
 		char name[IFNAMSIZ];
 	} * devices; /* sorted by index */
 	size_t device_count;
 	struct address *addresses; /* sorted */
 	size_t address_count;
-	unsigned removals; /* grows whenever a device may have left */
+	unsigned removals; /* grows whenever a device may have left and come back */
 };
 
 int machine_open(struct machine *machine);
@@ -34,6 +35,8 @@ const struct device *machine_device_named(const struct machine *machine, const c
 /* The bridge, bond or the like on which its packets arrive in its place. A VRF is none. */
 const struct device *machine_master(const struct machine *machine, const struct device *device);
 bool machine_has_address(const struct machine *machine, const struct address *address);
+/* The port of the bridge that leads to that process's network namespace. -ENODEV if none does, or -errno. */
+int machine_port_of(struct machine *machine, const char *bridge, uint32_t pid);
 
 bool machine_default_route_uses(struct machine *machine, const char *interface);
 bool machine_routes_through(struct machine *machine, const char *interface, const struct address *to);

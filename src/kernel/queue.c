@@ -73,6 +73,7 @@ static bool parse(const struct nlmsghdr *message, struct queued *out) {
 		.bytes = payload ? mnl_attr_get_payload(payload) : NULL,
 		.copied = payload ? mnl_attr_get_payload_len(payload) : 0,
 		.interface = number_or_zero(attributes[NFQA_IFINDEX_INDEV]),
+		.port = number_or_zero(attributes[NFQA_IFINDEX_PHYSINDEV]),
 		/* The library skips attributes that are newer than it is. */
 		.priority =
 			number_or_zero(netlink_attribute(message, sizeof(struct nfgenmsg), NFQA_PRIORITY)),

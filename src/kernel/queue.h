@@ -20,6 +20,7 @@ struct queued {
 	const uint8_t *bytes; /* valid until the next read */
 	size_t copied, length;
 	unsigned interface; /* that it came in on */
+	unsigned port;      /* of that bridge, or 0 */
 	uint32_t priority;
 	enum reason dropped; /* if its priority is QUEUE_DROPPED() */
 	bool aggregate;      /* will leave as several packets */

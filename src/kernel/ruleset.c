@@ -19,7 +19,8 @@
 
 /* The files that are installed for reading are the very ones that are loaded. */
 __asm__(".pushsection .rodata\nruleset_text: .incbin \"" RULESET_PATH "\"\n"
-        ".incbin \"" LINKS_RULESET_PATH "\"\n.byte 0\n.popsection");
+        ".incbin \"" LINKS_RULESET_PATH "\"\n"
+        ".incbin \"" PORTS_RULESET_PATH "\"\n.byte 0\n.popsection");
 extern const char ruleset_text[] __attribute__((visibility("hidden")));
 
 static void define_priority(FILE *script, const char *name, uint32_t priority) {
@@ -51,8 +52,10 @@ char *ruleset_script(const struct ruleset_options *options, const struct element
 	define_priority(script, "small_fragment", QUEUE_DROPPED(REASON_FRAGMENT_TOO_SMALL));
 	define_priority(script, "too_fast", QUEUE_DROPPED(REASON_RATE_LIMITED));
 	define_priority(script, "wrong_interface", QUEUE_DROPPED(REASON_WRONG_INTERFACE));
+	define_priority(script, "inbound", QUEUE_DROPPED(REASON_INBOUND_NOT_ALLOWED));
 	fputs("add table inet " NFT_TABLE "\ndelete table inet " NFT_TABLE "\n"
-	      "add table arp " NFT_TABLE "\ndelete table arp " NFT_TABLE "\n",
+	      "add table arp " NFT_TABLE "\ndelete table arp " NFT_TABLE "\n"
+	      "add table bridge " NFT_TABLE "\ndelete table bridge " NFT_TABLE "\n",
 	      script);
 	fputs(ruleset_text, script);
 	for (size_t i = 0; i < count; i++)
@@ -125,6 +128,7 @@ static int remove_tables(struct nft *nft) {
 	nft_remove_table(nft, NFPROTO_INET, NFT_GUARD_TABLE);
 	nft_remove_table(nft, NFPROTO_INET, NFT_TABLE);
 	nft_remove_table(nft, NFPROTO_ARP, NFT_TABLE);
+	nft_remove_table(nft, NFPROTO_BRIDGE, NFT_TABLE);
 	nft_remove_table(nft, NFPROTO_NETDEV, NFT_TABLE);
 	return nft_commit(nft);
 }

@@ -3,6 +3,7 @@
 #include "policy/address_class.h"
 #include "policy/cluster.h"
 #include "policy/deny.h"
+#include "policy/docker.h"
 #include "policy/file.h"
 #include "policy/pattern.h"
 #include "policy/pool.h"
@@ -132,7 +133,7 @@ static void read_hook(struct config *config, const char *folder, const struct va
 static void read_resolvers(struct config *config, const struct value *root) {
 	const struct value *list = map_get(root, "resolvers");
 	size_t count = read_list(list, "resolvers", RESOLVERS);
-	if (!count)
+	if (!count && !map_get(root, "docker"))
 		report_warning(list ? &list->at : &root->at, "list the DNS servers that sandboxes use",
 		               "there are no resolvers, so no sandbox can look up a name");
 	for (size_t i = 0; i < count; i++) {
@@ -218,7 +219,7 @@ static void read_root(struct config *config, const char *folder, const struct va
 	               WORDS("state_dir", "socket", "policy_dir", "mode", "metrics", "wire_factor", "queue",
 	                     "marks", "flows_per_sandbox", "hook", "resolvers", "proxies", "hosts", "budgets",
 	                     "default_budget", "deny", "fleet", "pools", "etcd", "nodes", "bridges",
-	                     "sandboxes", "cluster"),
+	                     "sandboxes", "cluster", "docker"),
 	               NULL))
 		return;
 	read_paths(config, folder, root);
@@ -249,6 +250,7 @@ static void read_root(struct config *config, const char *folder, const struct va
 	deny_read(&config->deny, map_get(root, "deny"));
 	pools_read(config, folder, root);
 	topology_read(config, folder, root);
+	docker_config_read(config, folder, map_get(root, "docker"));
 	cluster_config_read(config, folder, map_get(root, "cluster"));
 }
 
@@ -334,6 +336,7 @@ void config_free(struct config *config) {
 	if (!config)
 		return;
 	cluster_config_free(config->cluster);
+	docker_config_release(config);
 	topology_release(config);
 	pools_release(config);
 	deny_free(config->deny);

@@ -24,6 +24,7 @@ struct interface {
 	char name[IFNAMSIZ];
 };
 
+struct container_config;
 struct deny_list;
 struct node_config;
 struct pool_config;
@@ -47,7 +48,8 @@ struct sandbox_config {
 	bool audit;
 	/* Behind an OpenShell supervisor, whose own control traffic goes to the lifelines. NULL otherwise. */
 	struct policy *lifelines;
-	char alias[NAME_SIZE]; /* what people call it, if its name is an id */
+	char alias[NAME_SIZE];              /* what people call it, if its name is an id */
+	struct container_config *container; /* NULL unless `egwd docker` attached it */
 };
 
 /* Closed for want of a sound policy. */
@@ -118,7 +120,9 @@ struct config {
 	struct sandbox_config **sandboxes;
 	size_t sandbox_count;
 	struct cluster_config *cluster; /* may be NULL */
-	size_t faulty_policies;         /* that config_load_closing() passed over */
+	struct docker_network *docker_networks;
+	size_t docker_network_count;
+	size_t faulty_policies; /* that config_load_closing() passed over */
 
 	/* Private. */
 	enum policy_reading { POLICIES_STRICT, POLICIES_CLOSE_FAULTY, POLICIES_UNREAD } policy_reading;
@@ -164,6 +168,8 @@ struct attachment {
 	size_t lifeline_count;
 	const char *const *deny;
 	size_t deny_count;
+	const char *fault;                  /* if set, it has no policy, and is closed for this reason */
+	struct container_config *container; /* may be NULL; config_attach() takes it */
 };
 
 /* Adds a sandbox under the same rules as the file's. On an error, returns NULL and changes nothing. */

@@ -7,7 +7,7 @@ policy = declare_dependency(
                             'deny.c', 'document.c', 'endpoint.c', 'field.c', 'file.c', 'middleware.c',
                             'names.c', 'number.c', 'overlap.c', 'pattern.c', 'policy.c', 'address_class.c', 'allow.c', 'report.c',
                             'policy_cache.c', 'proxies.c', 'spelling.c', 'stray.c', 'topology.c',
-                            'pattern_index.c', 'pool.c', 'pool_part.c',
+                            'pattern_index.c', 'docker.c', 'pool.c', 'pool_part.c',
                             c_args: '-DPRESETS_FROM_LIBEXEC="@0@"'.format(presets_from_libexec),
                             dependencies: policy_needs),
   dependencies: policy_needs)

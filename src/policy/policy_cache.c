@@ -130,8 +130,12 @@ const struct policy *policy_cache_load(struct config *config, const char *folder
 
 const struct policy *policy_cache_take(struct config *config, const struct attachment *attachment,
                                        struct report *report) {
-	struct label label = label_of_text(attachment->files, attachment->file_count, attachment->supervised);
+	struct label label = attachment->fault ? label_of_fault(attachment->fault)
+	                                       : label_of_text(attachment->files, attachment->file_count,
+	                                                       attachment->supervised);
 	struct shelved *shelved = find(config, label);
+	if (!shelved && attachment->fault)
+		shelved = add(config, label, closed_policy(attachment->fault));
 	if (!shelved) {
 		AUTO_FREE char *fault = NULL;
 		struct report stored = { .first_error = &fault };

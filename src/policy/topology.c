@@ -275,6 +275,7 @@ void topology_read(struct config *config, const char *folder, const struct value
 
 static void sandbox_free(struct sandbox_config *sandbox) {
 	policy_free(sandbox->lifelines);
+	free(sandbox->container);
 	deny_free(sandbox->deny);
 	EACH(name, sandbox->policy_names, sandbox->policy_name_count)
 		free(*name);
@@ -303,6 +304,7 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 	unsigned errors = report->errors;
 	struct sandbox_config *sandbox = must_alloc(sizeof *sandbox);
 	sandbox->attached = true;
+	sandbox->container = attachment->container;
 	if (has_room(config, &at) && claim_name(config, &at, attachment->name, NULL))
 		text_copy(sandbox->name, sizeof sandbox->name, attachment->name);
 	size_t sources = attachment->address_count + attachment->subnet_count;

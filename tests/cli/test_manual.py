@@ -37,6 +37,7 @@ def test_options():
     ("bytes_per_day", NODE % UNKNOWN),
     ("exempt", f"bridges: {{br0: {UNKNOWN}}}"),
     ("on_quarantine", f"sandboxes: {{agent-1: {UNKNOWN}}}"),
+    ("daemon_json", f"docker: {{br0: {UNKNOWN}}}"),
     ("lifelines", f"cluster: {UNKNOWN}"),
     ("overlay", f"cluster: {{node: {UNKNOWN}}}")])
 def test_keys(tmp_path, known, config):

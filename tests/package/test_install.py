@@ -64,7 +64,8 @@ def test_installing_starts_nothing(lab, installed):
     installed.run("egwd check /usr/share/egwd/policy/httpbin.yaml")
     files = installed.run("dpkg -L egwd").stdout
     for name in ("system/egwd.service", "system/egwd-guard.socket", "man8/egwd.8.gz", "completions/egwd",
-                 "prometheus/alerts.yml", "system/egwd-notify@.service", "egwd/egwd-notify"):
+                 "prometheus/alerts.yml", "system/egwd-notify@.service", "egwd/egwd-notify",
+                 "system/egwd-docker.service", "deploy/docker.sh", "deploy/kubernetes/rbac.yaml"):
         assert f"/{name}\n" in files
     assert_does_its_job(lab, installed, "/usr/sbin/egwd")
 
