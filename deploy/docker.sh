@@ -56,20 +56,32 @@ listed_resolvers() {
 	[[ ! -e $daemon_json ]] || tr -d ' \t\r\n' <"$daemon_json" | grep -oP '"dns":\[\K[^]]*' | tr -d '"' || true
 }
 
+need_leave_to_restart() {
+	[[ $may_restart || ! $(docker ps --quiet) ]] ||
+		die 1 "Docker must restart to take its resolver, which would stop the containers that run now" \
+			"stop them, or add --restart-docker"
+}
+
 # Docker forwards a container's lookups from the host's own namespace, past egwd, unless it is given resolvers.
 give_docker_a_resolver() {
-	local before='' entry
+	local before='' entry command
+	command=$(systemctl show --value -p ExecStart docker.service)
+	[[ $command && ($command != *--config-file* || $command == *$daemon_json*) ]] ||
+		die 1 "this Docker is not a docker.service that reads $daemon_json" \
+			"set it up by hand, with \"dns\" in its own settings; see CONFIGURATION in egwd-docker(8)"
 	resolvers=$(listed_resolvers)
 	if [[ $resolvers ]]; then
 		[[ ! $resolver || ,$resolvers, == *,$resolver,* ]] ||
 			die 2 "$daemon_json already names the resolvers $resolvers" "leave out --resolver, or change that file"
+		# It reads them only when it starts.
+		[[ $daemon_json -nt /run/docker.pid ]] || return 0
+		need_leave_to_restart
+		systemctl restart docker.service || die 1 "Docker did not start" "see \`journalctl -u docker\`"
 		return
 	fi
 	resolvers=${resolver:-$(own_resolver)}
 	[[ $resolvers ]] || die 2 "found no DNS server that a container could reach" "name one with --resolver"
-	[[ $may_restart || ! $(docker ps --quiet) ]] ||
-		die 1 "Docker must restart to take a resolver, which would stop the containers that run now" \
-			"stop them, or add --restart-docker"
+	need_leave_to_restart
 	[[ ! -e $daemon_json ]] || before=$(<"$daemon_json")
 	[[ $before != *'"dns"'* ]] || die 2 "\"dns\" in $daemon_json is empty" "remove it"
 	entry="\"dns\": [\"$resolvers\"]"

@@ -109,10 +109,11 @@ The setup makes the network, adds it to _/etc/egwd/egwd.yaml_, turns on
 br_netfilter, and enables _egwd.service_ and _egwd-docker.service_. It is safe to
 run again.
 
-For Docker, it adds *dns* to _/etc/docker/daemon.json_ and restarts Docker, unless
-that key is there already. All of Docker's containers then use that resolver. If
-the resolver changes, edit both files and restart Docker. While the service runs,
-it wakes a stopped Docker unless _docker.socket_ is stopped too.
+For Docker, it adds *dns* to _/etc/docker/daemon.json_ unless that key is there,
+and restarts Docker if the file has changed since Docker started. All of Docker's
+containers then use that resolver. If the resolver changes, edit both files and
+run the setup again. While the service runs, it wakes a stopped Docker unless
+_docker.socket_ is stopped too.
 
 For Podman, it enables _egwd-podman.socket_, which serves Podman's API to the
 service.

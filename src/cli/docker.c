@@ -2,12 +2,10 @@
 #include "cli/docker.h"
 
 #include "base/program.h"
-#include "cli/checkup.h"
 #include "cli/cli.h"
 #include "cli/show.h"
 #include "policy/names.h"
 
-#include <string.h>
 #include <unistd.h>
 
 int command_docker(const struct arguments *arguments) {
@@ -38,18 +36,4 @@ void show_docker(json_t *docker) {
 		show_field("stopped", "%s, %s: %s", get_text(entry, "name"),
 		           age_text(get_number(entry, "since")).text, get_text(entry, "reason"));
 	putchar('\n');
-}
-
-bool check_docker(json_t *docker) {
-	json_t *faults = json_object_get(docker, "faults"), *fault;
-	const char *subject;
-	if (!docker)
-		return false;
-	if (strcmp(get_text(docker, "state"), "running") != 0)
-		return diagnose(FAULTY, "docker", "systemctl restart egwd-docker",
-		                "`egwd docker` is not running");
-	json_object_foreach(faults, subject, fault)
-		diagnose(FAULTY, "docker", NULL, "%s: %s", subject, get_text(faults, subject));
-	return json_object_size(faults) ||
-	       diagnose(HEALTHY, "docker", NULL, "`egwd docker` is running, and reports no fault");
 }

@@ -2,7 +2,6 @@
 /* Looks for what would make enforcement miss traffic or break it. Changes nothing. */
 #include "cli/checkup.h"
 #include "cli/client.h"
-#include "cli/docker.h"
 #include "cli/show.h"
 #include "enforce/lockout.h"
 #include "policy/docker.h"
@@ -242,19 +241,19 @@ static void check_refusals(const json_t *status) {
 	}
 }
 
-/* `egwd cluster` alone holds the credentials, so this repeats what it has found. */
-static bool check_cluster(const json_t *cluster) {
+/* A service alone has access to what it follows, so this repeats what it has found. */
+static bool check_service(const json_t *status, const char *name) {
 	const char *part;
-	json_t *faults = json_object_get(cluster, "faults"), *fault;
-	if (!cluster)
+	json_t *service = json_object_get(status, name), *faults = json_object_get(service, "faults"), *fault;
+	AUTO_FREE char *remedy = must_format("systemctl restart egwd-%s", name);
+	if (!service)
 		return false;
-	if (strcmp(get_text(cluster, "state"), "running") != 0)
-		return diagnose(FAULTY, "cluster", "systemctl restart egwd-cluster",
-		                "`egwd cluster` is not running");
+	if (strcmp(get_text(service, "state"), "running") != 0)
+		return diagnose(FAULTY, name, remedy, "`egwd %s` is not running", name);
 	json_object_foreach(faults, part, fault)
-		diagnose(FAULTY, "cluster", NULL, "%s: %s", part, get_text(faults, part));
+		diagnose(FAULTY, name, NULL, "%s: %s", part, get_text(faults, part));
 	return json_object_size(faults) ||
-	       diagnose(HEALTHY, "cluster", NULL, "`egwd cluster` is running, and reports no fault");
+	       diagnose(HEALTHY, name, NULL, "`egwd %s` is running, and reports no fault", name);
 }
 
 static bool check_daemon(const struct config *config, bool rules_loaded) {
@@ -282,8 +281,8 @@ static bool check_daemon(const struct config *config, bool rules_loaded) {
 				                "running, but %s is closed by a fault in its policy",
 				                get_text(entry, "name"));
 	check_refusals(status);
-	bool faulty = check_cluster(json_object_get(status, "cluster"));
-	faulty |= check_docker(json_object_get(status, "docker"));
+	bool faulty = check_service(status, "cluster");
+	faulty |= check_service(status, "docker");
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
 		if ((*sandbox)->audit)
 			return diagnose(DOUBTFUL, "daemon", "remove `mode: audit` once the policy is right",

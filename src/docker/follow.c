@@ -166,7 +166,7 @@ static bool run_round(struct follower *follower) {
 void follow(const struct config *config, const struct docker_network *network) {
 	AUTO_FREE char *control_socket = must_copy(config->socket);
 	struct follower follower = { .engine = { .socket = network->socket },
-		                     .facts = { config, network->socket },
+		                     .facts = { .config = config, .socket = network->socket },
 		                     .daemon_json = network->daemon_json,
 		                     .daemon = must_format("%s/docker.sock", dirname(control_socket)),
 		                     .stopped = must(json_array()),

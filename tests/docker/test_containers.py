@@ -63,6 +63,8 @@ def test_setup_and_the_first_request(lab, host):
     assert host.status()["counters"]["source_unknown"] == 0
     assert_lookup_stays_in(lab, host, "first")
     host.run(f"{DEPLOY}/verify.sh")
+    refused = host.run("touch /etc/docker/daemon.json; egwd docker setup", check=False)
+    assert refused.returncode == 1 and "--restart-docker" in refused.stderr
 
 
 def test_compose_project(lab, host):
