@@ -10,9 +10,6 @@
 #include <inttypes.h>
 #include <sodium.h>
 
-/* A counter's packets start here, so that a reset shows however much has passed since. */
-#define FIRST_PACKET UINT64_C(1000000000000000)
-
 _Static_assert(MAP_METERS - MAP_LEASES == ACCOUNT_COUNT && MAP_TAGS - MAP_METERS == ACCOUNT_COUNT,
                "a map for each account");
 
@@ -179,15 +176,17 @@ static void recover_count(const char *name, struct nft_count count, void *contex
 	if (parse_name(census->state, name, &counter))
 		census->recovery.intact &= leases_recover_counter(
 			census->state, sandbox_get(census->state, counter.sandbox), counter.meter,
-			counter.account, (struct reading){ count.bytes, count.packets },
-			census->recovery.leases_known);
+			counter.account, (struct reading){ count.bytes, count.packets }, &census->recovery);
 }
 
 /* Whether the counters are the ledger's. Another table could have counters of the same names. */
-static bool is_same_epoch(struct enforcer *enforcer) {
+static bool is_same_epoch(struct enforcer *enforcer, uint64_t *first_packet) {
 	const char *epoch_counter = enforcer->state->run.epoch_counter.text;
-	struct nft_count count;
-	return *epoch_counter && nft_read_counter(&enforcer->nft, epoch_counter, &count) == 0 && count.bytes;
+	struct nft_count count = { 0 };
+	bool found = *epoch_counter && nft_read_counter(&enforcer->nft, epoch_counter, &count) == 0;
+	/* With state format 1, counters started from nothing. */
+	*first_packet = count.packets == FIRST_PACKET ? FIRST_PACKET : 0;
+	return found && count.bytes;
 }
 
 void quotas_recover(struct enforcer *enforcer, bool leases_known) {
@@ -208,7 +207,7 @@ void quotas_recover(struct enforcer *enforcer, bool leases_known) {
 		map_flush(&enforcer->nft, MAP_LEASES + account, 0);
 		nft_commit(&enforcer->nft);
 	}
-	census.recovery.intact = is_same_epoch(enforcer);
+	census.recovery.intact = is_same_epoch(enforcer, &census.recovery.first_packet);
 	if (census.recovery.intact && nft_read_counters(&enforcer->nft, recover_count, &census) < 0)
 		census.recovery.intact = false;
 	leases_recover(state, &census.recovery);

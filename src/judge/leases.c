@@ -420,7 +420,10 @@ void leases_reopen(struct state *state, bool queue_is_empty) {
 }
 
 bool leases_recover_counter(struct state *state, struct sandbox *sandbox, struct meter *meter,
-                            enum account account, struct reading counter, bool leases_known) {
+                            enum account account, struct reading counter, const struct recovery *recovery) {
+	/* Its row may be older than the counter, and so cannot show a reset. */
+	if (counter.packets < recovery->first_packet)
+		return false;
 	/* One that was made during this recovery may have the id of one that was never saved. */
 	if (meter && !meter->record.row && !meter->leases->of[account].tag)
 		meter = NULL;
@@ -430,7 +433,7 @@ bool leases_recover_counter(struct state *state, struct sandbox *sandbox, struct
 	if (!meter && unsaved)
 		ledger_lose_unmetered(state, sandbox, account, unsaved);
 	/* Each SYN among them paid for an ACK, which passes no counter and may be a little larger. */
-	if (unsaved && account == ACCOUNT_OVERHEAD && !leases_known)
+	if (unsaved && account == ACCOUNT_OVERHEAD && !recovery->leases_known)
 		ledger_lose(state, meter ?: meter_of_unknown_host(state, sandbox), account,
 		            unsaved + unsaved / 3, state->now_ms + HANDSHAKE_WITHIN_MS);
 	return true;

@@ -99,11 +99,12 @@ struct recovery {
 	bool touched;      /* but they may be a saved copy, from some time ago */
 	bool leases_known; /* the accounts tell every open lease; false after a crash */
 	uint64_t lost_at_ms;
+	uint64_t first_packet; /* from which those counters started */
 };
 
 /* Takes in one of the old table's counters. `meter` is NULL if its row was never saved. False if it was
  * reset. */
 bool leases_recover_counter(struct state *state, struct sandbox *sandbox, struct meter *meter,
-                            enum account account, struct reading counter, bool leases_known);
+                            enum account account, struct reading counter, const struct recovery *recovery);
 /* Settles the accounts before the table is replaced, and writes off whatever cannot be accounted for. */
 void leases_recover(struct state *state, const struct recovery *recovery);

@@ -11,6 +11,8 @@
 #define NFT_GUARD_TABLE "egwd_guard"
 #define NFT_LINKS_TABLE "egwd_links"
 #define NFT_LINKS_GUARD_TABLE "egwd_links_guard"
+/* A counter's packets start here, so that a reset shows however much has passed since. */
+#define FIRST_PACKET UINT64_C(1000000000000000)
 #define NFT_NAME_SIZE 256
 
 struct nft {

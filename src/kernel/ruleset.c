@@ -6,6 +6,7 @@
 #include "kernel/queue.h"
 
 #include <errno.h>
+#include <inttypes.h>
 #include <linux/netfilter.h>
 #include <linux/netfilter/nf_tables.h>
 #include <linux/netfilter/x_tables.h>
@@ -64,8 +65,8 @@ char *ruleset_script(const struct ruleset_options *options, const struct element
 		fprintf(script, "add rule inet " NFT_TABLE " copy log group %u accept\n",
 		        options->copies_group);
 	if (options->epoch_counter)
-		fprintf(script, "add counter inet " NFT_TABLE " %s packets 1 bytes 1\n",
-		        options->epoch_counter);
+		fprintf(script, "add counter inet " NFT_TABLE " %s packets %" PRIu64 " bytes 1\n",
+		        options->epoch_counter, FIRST_PACKET);
 	fclose(script);
 	return must(text);
 }

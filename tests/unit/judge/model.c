@@ -238,10 +238,11 @@ static void recover(struct model *model, struct recovery recovery) {
 	struct machinery *kernel = model->machinery;
 	struct state *state = &model->state;
 	bool witnessed = recovery.intact;
+	recovery.first_packet = FIRST_PACKET;
 	EACH(object, kernel->objects, witnessed ? kernel->object_count : 0)
 		recovery.intact &= leases_recover_counter(state, sandbox_get(state, object->sandbox),
 		                                          meter_by_id(state, object->meter), object->account,
-		                                          object->counter, recovery.leases_known);
+		                                          object->counter, &recovery);
 	recovery.lost_at_ms = model->now_ms;
 	leases_recover(state, &recovery);
 	kernel->object_count = 0;

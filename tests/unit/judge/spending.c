@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-#define SEEDS 60
+#define SEEDS 140
 #define STEPS 1200
 #define PACKET_MAX (64 * KIB)
 #define SEGMENT 1500
