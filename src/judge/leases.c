@@ -106,7 +106,9 @@ bool leases_count(struct state *state, struct meter *meter, enum account account
 	lease->packets = counter.packets;
 	lease->unread = false;
 	/* It may fall short: the kernel drops queued packets when a table goes, and what they were charged
-	 * must not be kept. */
+	 * must not be kept, on the disk either. */
+	if (counter.bytes < lease->counted)
+		record_change(state, &meter->record);
 	lease->counted = counter.bytes;
 	balance->lent = less_or_zero(balance->lent, passed);
 	if (passed)
