@@ -27,9 +27,14 @@ stop_ipv6() {
 	ip -6 rule "$1" priority 1 iif "$link" prohibit 2>/dev/null || true
 }
 
-up() {
-	# Fails, and so leaves forwarding off, unless egwd's rules govern the link.
+is_governed() {
 	nft "get element inet egwd links { \"$link\" }" >/dev/null
+}
+
+up() {
+	# Fails, and so leaves forwarding off, unless egwd's rules govern the link. The question also fails if the
+	# daemon replaces them just then, as it does at a boot.
+	is_governed 2>/dev/null || { sleep 1 && is_governed; }
 	nat
 	ip -batch - <<-END
 		address replace $NETWORK.1/30 dev $link

@@ -81,14 +81,19 @@ verify_daemon() {
 	check "this machine has a default route" "connect it" prints . ip -4 route show default
 }
 
+# latest_ms PATTERN LOG-OPTION...: the time of the latest such event in the last five minutes, or 0.
+latest_ms() {
+	{ echo 0 && egwd log --since 5m --json "${@:2}" | grep "$1" | grep -oP '"ts":\K[\d.]+'; } | tail -1 | tr -d .
+}
+
 # forwards_for NODE: a firewall that drops by default may well accept the link's traffic. Only a sandbox can
 # send any, and egwd admits its connection only once the server has answered.
 forwards_for() {
-	local last
+	local passed started
 	prints "hook forward .*policy drop" nft list chains || return 0
-	last=$(egwd log --sandbox "$1" --decision allow --json | grep '"event":"flow".*"protocol":"tcp"' |
-		grep -oP '"ts":\K\d+' | tail -1)
-	((${last:-0} > EPOCHSECONDS - 300))
+	passed=$(latest_ms '"event":"flow".*"protocol":"tcp"' --sandbox "$1" --decision allow)
+	started=$(latest_ms '"event":"ready"')
+	((passed > started))
 }
 
 verify_ipv6() {
