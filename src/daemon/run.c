@@ -11,6 +11,7 @@
 #include "daemon/daemon.h"
 #include "daemon/docker.h"
 #include "daemon/exposition.h"
+#include "daemon/inheritance.h"
 #include "daemon/reload.h"
 #include "enforce/apply.h"
 #include "enforce/lease_queue.h"
@@ -207,18 +208,33 @@ static int serve(struct daemon *daemon) {
 	return error < 0 ? fail("the event loop failed: %s", strerror(-error)) : EXIT_SUCCESS;
 }
 
-/* systemd keeps the socket between daemons, and with it the guard table: in egwd-guard.socket, or else in
- * the file descriptor store of a unit that has one. */
-static int open_nft(struct enforcer *enforcer) {
-	int inherited = sd_listen_fds(true) > 0 && sd_is_socket(SD_LISTEN_FDS_START, AF_NETLINK, 0, -1) > 0
-	                        ? SD_LISTEN_FDS_START
-	                        : -1;
-	if (enforcer_open(enforcer, inherited))
-		return EXIT_FAILURE;
-	int fd = mnl_socket_get_fd(enforcer->nft.socket);
-	if (inherited < 0)
-		sd_pid_notify_with_fds(0, 0, "FDSTORE=1\nFDNAME=nftables\nFDPOLL=0", &fd, 1);
-	return 0;
+/* Where the kernel will not take the tables in the way that keeps the queue's packets, they are dropped. */
+static bool give_up_renewal(struct nft *nft, bool failed) {
+	bool again = nft->keeping_hooks && (failed || nft->refused_renewal);
+	if (again)
+		nft->keeping_hooks = nft->refused_renewal = false;
+	return again;
+}
+
+static int install_guard(struct core *core) {
+	struct enforcer *enforcer = &core->enforcer;
+	int error;
+	do
+		error = guard_install(&enforcer->nft, core->config->packet_bit, &enforcer->rules.layout);
+	while (give_up_renewal(&enforcer->nft, error));
+	return error;
+}
+
+static char *load_rules(struct enforcer *enforcer) {
+	char *fault = NULL;
+	if (enforcer->nft.keeping_hooks)
+		quotas_remove_all(enforcer);
+	do {
+		free(fault);
+		fault = rules_load(enforcer);
+	} while (give_up_renewal(&enforcer->nft, fault));
+	enforcer->nft.keeping_hooks = false;
+	return fault;
 }
 
 static int take_over(struct core *core) {
@@ -228,7 +244,7 @@ static int take_over(struct core *core) {
 	rules_read_containment(enforcer, &in_kernel);
 	apply_found_containment(enforcer, &in_kernel);
 	rules_plan(enforcer);
-	int error = guard_install(&enforcer->nft, core->config->packet_bit, &enforcer->rules.layout);
+	int error = install_guard(core);
 	if (error == -EPERM)
 		return fail("table " NFT_GUARD_TABLE
 		            " is taken: another egwd is already running\n  fix: stop that one first");
@@ -242,7 +258,7 @@ static int take_over(struct core *core) {
 	core->state.run.leases_known = true;
 	if (!core_save_now(core))
 		return EXIT_FAILURE;
-	AUTO_FREE char *fault = rules_load(enforcer);
+	AUTO_FREE char *fault = load_rules(enforcer);
 	if (fault)
 		return fail("%s", fault);
 	error = nft_watch(&enforcer->nft);
@@ -293,7 +309,7 @@ static int start(struct daemon *daemon) {
 	if (privilege_held() & CAPABILITY(CAP_SETUID))
 		guard_release();
 	notifier_start_early(core->log.notifier);
-	if (!confine_daemon(core->config) || open_nft(enforcer) || enforcer_listen(enforcer, core->config))
+	if (!confine_daemon(core->config) || inheritance_open(enforcer, core->config))
 		return EXIT_FAILURE;
 	if (!lockout_check(enforcer, core->config, &(struct report){ .to = stderr }))
 		return EXIT_USAGE;
@@ -312,6 +328,7 @@ static int start(struct daemon *daemon) {
 static int stop(struct core *core) {
 	sd_notify(0, "STOPPING=1");
 	enforcer_read_clock(&core->enforcer);
+	packets_hand_over(&core->enforcer);
 	leases_read(&core->state, NULL);
 	/* The next run could not read these counters, and would count every open lease as spent. */
 	if (core->config->of_exec)

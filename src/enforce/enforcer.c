@@ -27,8 +27,9 @@ int enforcer_open(struct enforcer *enforcer, int nft_socket) {
 	return error ? fail("cannot list the interfaces: %s", strerror(-error)) : 0;
 }
 
-int enforcer_listen(struct enforcer *enforcer, const struct config *config) {
-	int error = queue_open(&enforcer->judge_queue, config->queue, QUEUE_WHOLE_PACKETS);
+int enforcer_listen(struct enforcer *enforcer, const struct config *config, int queue_socket) {
+	int error = queue_socket < 0 ? queue_open(&enforcer->judge_queue, config->queue, QUEUE_WHOLE_PACKETS)
+	                             : queue_inherit(&enforcer->judge_queue, config->queue, queue_socket);
 	if (!error)
 		error = queue_open(&enforcer->lease_queue, config->queue + 1, HEADERS_SIZE);
 	if (error == -EPERM || error == -EBUSY)

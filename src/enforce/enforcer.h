@@ -34,7 +34,8 @@ struct enforcer {
 	struct state *state;
 	const struct enforcer_listener *listener;
 	void *context;
-	bool listening; /* on the queues; without that, the rules let no new connection out */
+	bool listening;     /* on the queues; without that, the rules let no new connection out */
+	bool queue_is_kept; /* the judge's, for the next daemon */
 
 	struct nft nft;
 	struct conntrack conntrack;
@@ -84,9 +85,9 @@ struct enforcer {
 
 #define ENFORCER_INIT .injector = { .v4 = -1, .v6 = -1 }
 
-/* These two return an exit status, and have said what went wrong. `nft_socket` is -1, or one to inherit. */
+/* These two return an exit status, and have said what went wrong. A socket is -1, or one to inherit. */
 int enforcer_open(struct enforcer *enforcer, int nft_socket);
-int enforcer_listen(struct enforcer *enforcer, const struct config *config);
+int enforcer_listen(struct enforcer *enforcer, const struct config *config, int queue_socket);
 void enforcer_close(struct enforcer *enforcer);
 void enforcer_read_clock(struct enforcer *enforcer);
 void enforcer_warn(struct enforcer *enforcer, const char *format, ...) PRINTF(2, 3);

@@ -8,12 +8,16 @@
 #include "enforce/resync.h"
 #include "enforce/tracking.h"
 #include "judge/dns_stream.h"
+#include "judge/resync.h"
 
 #include <time.h>
+#include <unistd.h>
 
 #define LOOKS_AT_ONCE 32
 #define READS_AT_ONCE 16
 #define STEP_NS 500000
+#define ANSWERS_WITHIN_MS 500
+#define ANSWERS_EVERY_US 5000
 
 static void mark_later(struct enforcer *enforcer, struct flow *flow) {
 	if (!enforcer->marks_due.count)
@@ -226,4 +230,29 @@ void packets_saved(struct enforcer *enforcer, bool saved) {
 		queue_verdict(&enforcer->judge_queue, *id, saved ? QUEUE_REPEAT : QUEUE_DROP);
 	enforcer->awaiting_disk.count = 0;
 	queue_flush(&enforcer->judge_queue);
+}
+
+void packets_hand_over(struct enforcer *enforcer) {
+	struct queued packets[QUEUE_BATCH];
+	uint64_t began_ms = enforcer->state->now_ms;
+	if (!enforcer->queue_is_kept)
+		return;
+	for (; enforcer->turns.count && enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS / 2;
+	     enforcer_read_clock(enforcer))
+		packets_serve(enforcer);
+	do {
+		bool in_step = false;
+		usleep(ANSWERS_EVERY_US);
+		enforcer_read_clock(enforcer);
+		for (size_t count; (count = queue_read(&enforcer->judge_queue, packets)) &&
+		                   enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS;
+		     enforcer_read_clock(enforcer))
+			EACH(packet, packets, count)
+				if (packet->returning)
+					serve(enforcer, packet, &in_step);
+		queue_flush(&enforcer->judge_queue);
+		catch_up(enforcer);
+	} while (enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS &&
+	         resync_awaits_answers(enforcer->state, began_ms - ANSWERS_WITHIN_MS));
+	queue_verdict_on_all(&enforcer->judge_queue, QUEUE_REPEAT);
 }

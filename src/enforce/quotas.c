@@ -5,6 +5,7 @@
 #include "enforce/rules.h"
 #include "enforce/tracking.h"
 #include "judge/containment.h"
+#include "kernel/renewal.h"
 
 #include <ctype.h>
 #include <inttypes.h>
@@ -216,4 +217,14 @@ void quotas_recover(struct enforcer *enforcer, bool leases_known) {
 	snprintf(facts->epoch_counter.text, sizeof facts->epoch_counter.text, "ledger/%08x%08x",
 	         randombytes_random(), randombytes_random());
 	enforcer->state->checkpoint_due = true;
+}
+
+void quotas_remove_all(struct enforcer *enforcer) {
+	static const uint8_t families[] = { AF_INET, AF_INET6, 0 };
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+		EACH(family, families, COUNT(families))
+			map_flush(&enforcer->nft, MAP_METERS + account, *family);
+	map_flush(&enforcer->nft, MAP_TAGS, 0);
+	renewal_commit(&enforcer->nft);
+	renewal_remove_meters(&enforcer->nft);
 }

@@ -17,3 +17,5 @@ void quotas_forget(struct enforcer *enforcer, struct sandbox *sandbox);
  * otherwise by writing credit off. `leases_known` says whether the meters tell what was open.
  */
 void quotas_recover(struct enforcer *enforcer, bool leases_known);
+/* After that, and once the disk has the accounts: takes the meters out of a table that is to be renewed. */
+void quotas_remove_all(struct enforcer *enforcer);

@@ -24,11 +24,11 @@ void rules_plan(struct enforcer *enforcer) {
 	ports_plan(enforcer, &enforcer->rules.layout, &followed);
 }
 
-static char *script_for(const struct enforcer *enforcer, const struct elements *layout,
-                        const char *epoch_counter) {
+static char *script_for(struct enforcer *enforcer, const struct elements *layout, const char *epoch_counter) {
 	const struct ruleset_options options = {
 		enforcer->state->config->conntrack_mask, enforcer->state->config->packet_bit, epoch_counter,
-		epoch_counter && enforcer->copies ? copies_group(enforcer->state->config->queue) : 0
+		epoch_counter && enforcer->copies ? copies_group(enforcer->state->config->queue) : 0,
+		epoch_counter && enforcer->nft.keeping_hooks ? &enforcer->nft : NULL
 	};
 	const struct elements *const lists[] = { layout, &enforcer->rules.containment };
 	return ruleset_script(&options, lists, COUNT(lists));
@@ -83,7 +83,8 @@ char *rules_load(struct enforcer *enforcer) {
 	AUTO_FREE char *script =
 		script_for(enforcer, &enforcer->rules.layout,
 	                   enforcer->listening ? enforcer->state->run.epoch_counter.text : NULL);
-	char *fault = rules_run(script);
+	char *fault = enforcer->nft.refused_renewal ? must_copy("the tables hold what is not egwd's")
+	                                            : rules_run(script);
 	if (fault)
 		return fault;
 	/* That was nft's doing. If another change is hidden in with it, the next step fails. */

@@ -77,6 +77,13 @@ bool exchange_answer_id(struct state *state, struct sandbox *sandbox, const stru
 	return false;
 }
 
+bool exchanges_await(const struct sandbox *sandbox, uint64_t since_ms) {
+	HASH_EACH(exchange, sandbox->exchanges)
+		if (exchange->key.type && !exchange->answered && exchange->asked_ms >= since_ms)
+			return true;
+	return false;
+}
+
 void exchanges_expire(const struct state *state, struct sandbox *sandbox) {
 	while (sandbox->exchanges && state->now_ms > sandbox->exchanges->asked_ms + KEEP_MS)
 		exchange_free(sandbox, sandbox->exchanges);

@@ -23,5 +23,7 @@ bool exchange_answer(struct state *state, struct sandbox *sandbox, const struct 
 /* The same for an answer that has no question. */
 bool exchange_answer_id(struct state *state, struct sandbox *sandbox, const struct tuple *tuple, uint16_t id);
 
+/* Whether one that was begun since then has had no answer. */
+bool exchanges_await(const struct sandbox *sandbox, uint64_t since_ms);
 void exchanges_expire(const struct state *state, struct sandbox *sandbox);
 void exchanges_clear(struct sandbox *sandbox);

@@ -2,6 +2,7 @@
 #include "judge/resync.h"
 
 #include "base/marks.h"
+#include "judge/exchanges.h"
 #include "judge/proxied.h"
 
 struct saved_flow *saved_flow_add(struct state *state, struct sandbox *sandbox, const struct tuple *tuple,
@@ -32,6 +33,17 @@ static void saved_flow_free(struct state *state, struct saved_flow *saved) {
 void saved_flows_clear(struct state *state) {
 	HASH_EACH(saved, state->saved_flows)
 		saved_flow_free(state, saved);
+}
+
+bool resync_awaits_answers(const struct state *state, uint64_t since_ms) {
+	HASH_EACH(sandbox, state->sandboxes)
+		if (exchanges_await(sandbox, since_ms))
+			return true;
+	HASH_EACH(flow, state->flows)
+		if (flow->state == FLOW_PENDING && !flow->closed && !flow->handshake->agreed &&
+		    flow->since_ms >= since_ms)
+			return true;
+	return false;
 }
 
 void resync_save_pending(struct state *state) {

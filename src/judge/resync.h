@@ -49,3 +49,5 @@ bool resync_is_stray(const struct state *state, const struct tracked *connection
 struct takeover resync_stray(struct state *state, const struct tracked *connection);
 /* A flowtable has it, so none of its packets would reach a rule. Whether they would have to. */
 bool resync_must_leave_flowtable(const struct state *state, const struct address *source, bool behind_link);
+/* Whether a lookup or a SYN that was let out since then has had no answer. */
+bool resync_awaits_answers(const struct state *state, uint64_t since_ms);

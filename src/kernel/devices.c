@@ -10,6 +10,7 @@
  * The daemon gives each a twin with the owner flag, which outlives `nft flush ruleset`.
  */
 #include "kernel/expression.h"
+#include "kernel/renewal.h"
 #include "kernel/ruleset.h"
 
 #include <linux/if_packet.h>
@@ -31,8 +32,8 @@ static struct words hang(const struct table *table, const char *job, const char 
 	snprintf(name.text, sizeof name.text, "%s/%s/%s", job, device,
 	         hook == NF_NETDEV_INGRESS ? "in" : "out");
 	nft_add_table(table->nft, NFPROTO_NETDEV, table->name, table->flags);
-	nft_add_chain(table->nft, &(struct base_chain){ NFPROTO_NETDEV, table->name, name.text, device, hook,
-	                                                priority, priority == CUT });
+	renewal_add_chain(table->nft, &(struct base_chain){ NFPROTO_NETDEV, table->name, name.text, device,
+	                                                    hook, priority, priority == CUT });
 	return name;
 }
 
@@ -50,7 +51,7 @@ static void if_stamped(const struct table *table, uint32_t family, const char *c
 
 static void cut_all(const struct table *table, const struct elements *containment) {
 	static const uint32_t hooks[] = { NF_NETDEV_INGRESS, NF_NETDEV_EGRESS };
-	nft_remove_table(table->nft, NFPROTO_NETDEV, table->name);
+	renewal_begin(table->nft, NFPROTO_NETDEV, table->name);
 	EACH(element, containment->items, containment->count) {
 		if (element->set != SET_CUT_LINKS || !if_nametoindex(element->interface))
 			continue;
@@ -66,7 +67,7 @@ int ruleset_cut_devices(struct nft *nft, const struct elements *containment, uin
 	cut_all(&(struct table){ nft, NFT_TABLE, 0, 0 }, containment);
 	if (guard_bit)
 		cut_all(&(struct table){ nft, NFT_GUARD_TABLE, NFT_TABLE_F_OWNER, guard_bit }, containment);
-	return nft_commit(nft);
+	return renewal_commit(nft);
 }
 
 static void set_stamp(const struct table *table, const char *chain, uint32_t value) {
@@ -93,16 +94,16 @@ static void stamp_link(const struct table *table, const char *device, bool guard
 }
 
 static void stamp_all(const struct table *table, const struct elements *links, bool guarded) {
-	nft_remove_table(table->nft, NFPROTO_NETDEV, table->name);
+	renewal_begin(table->nft, NFPROTO_NETDEV, table->name);
 	EACH(link, links->items, links->count)
 		stamp_link(table, link->interface, guarded);
 }
 
 static void keep_from_bridges(const struct table *table) {
-	nft_remove_table(table->nft, NFPROTO_BRIDGE, table->name);
+	renewal_begin(table->nft, NFPROTO_BRIDGE, table->name);
 	nft_add_table(table->nft, NFPROTO_BRIDGE, table->name, table->flags);
-	nft_add_chain(table->nft, &(struct base_chain){ NFPROTO_BRIDGE, table->name, "arriving", NULL,
-	                                                NF_BR_PRE_ROUTING, CUT, false });
+	renewal_add_chain(table->nft, &(struct base_chain){ NFPROTO_BRIDGE, table->name, "arriving", NULL,
+	                                                    NF_BR_PRE_ROUTING, CUT, false });
 	if_stamped(table, NFPROTO_BRIDGE, "arriving", NF_DROP);
 }
 
@@ -111,11 +112,11 @@ int ruleset_stamp(struct nft *nft, const struct elements *links, uint32_t packet
 		                        { nft, NFT_LINKS_GUARD_TABLE, NFT_TABLE_F_OWNER, packet_bit } };
 	EACH(table, tables, guarded ? 2 : 1)
 		stamp_all(table, links, guarded);
-	int error = nft_commit(nft);
+	int error = renewal_commit(nft);
 	/* Apart, since a kernel may have either family without the other. */
 	EACH(table, tables, guarded ? 2 : 1)
 		keep_from_bridges(table);
-	int bridge_error = nft_commit(nft);
+	int bridge_error = renewal_commit(nft);
 	return error ? error : bridge_error;
 }
 

@@ -23,6 +23,7 @@
  *   }
  */
 #include "kernel/expression.h"
+#include "kernel/renewal.h"
 #include "kernel/ruleset.h"
 
 #include <errno.h>
@@ -151,12 +152,12 @@ static void prevent_offload(struct nft *nft, uint32_t packet_bit) {
 }
 
 int guard_install(struct nft *nft, uint32_t packet_bit, const struct elements *layout) {
-	nft_remove_table(nft, NFPROTO_INET, NFT_GUARD_TABLE);
+	renewal_begin(nft, NFPROTO_INET, NFT_GUARD_TABLE);
 	nft_add_table(nft, NFPROTO_INET, NFT_GUARD_TABLE, NFT_TABLE_F_OWNER);
-	nft_add_chain(nft, &(struct base_chain){ NFPROTO_INET, NFT_GUARD_TABLE, CHAIN, NULL,
-	                                         NF_INET_PRE_ROUTING, -153, false });
-	nft_add_chain(nft, &(struct base_chain){ NFPROTO_INET, NFT_GUARD_TABLE, LATER_CHAIN, NULL,
-	                                         NF_INET_PRE_ROUTING, -151, false });
+	renewal_add_chain(nft, &(struct base_chain){ NFPROTO_INET, NFT_GUARD_TABLE, CHAIN, NULL,
+	                                             NF_INET_PRE_ROUTING, -153, false });
+	renewal_add_chain(nft, &(struct base_chain){ NFPROTO_INET, NFT_GUARD_TABLE, LATER_CHAIN, NULL,
+	                                             NF_INET_PRE_ROUTING, -151, false });
 	prevent_offload(nft, packet_bit);
 	if_stamped(nft, CHAIN, packet_bit, NF_ACCEPT);
 	if_stamped(nft, LATER_CHAIN, packet_bit, NF_DROP);
@@ -167,5 +168,5 @@ int guard_install(struct nft *nft, uint32_t packet_bit, const struct elements *l
 	}
 	keep_conntrack(nft);
 	elements_guard(nft, layout);
-	return nft_commit(nft);
+	return renewal_commit(nft);
 }

@@ -9,7 +9,7 @@ fs.read(links_ruleset)
 fs.read(ports_ruleset)
 kernel = declare_dependency(
   link_with: static_library('kernel', 'conntrack.c', 'copies.c', 'devices.c', 'elements.c', 'expression.c', 'guard.c',
-                            'inject.c', 'machine.c', 'netlink.c', 'nft.c', 'queue.c', 'release.c', 'ruleset.c',
+                            'inject.c', 'machine.c', 'netlink.c', 'nft.c', 'queue.c', 'release.c', 'renewal.c', 'ruleset.c',
                             c_args: ['-DRULESET_PATH="@0@"'.format(ruleset),
                                      '-DLINKS_RULESET_PATH="@0@"'.format(links_ruleset),
                                      '-DPORTS_RULESET_PATH="@0@"'.format(ports_ruleset),

@@ -72,7 +72,7 @@ static void table_message(struct nft *nft, uint16_t type, uint16_t family, const
 	struct nftnl_table *table = must(nftnl_table_alloc());
 	struct nlmsghdr *message = nft_start(nft, type, family, type == NFT_MSG_NEWTABLE ? NLM_F_CREATE : 0);
 	nftnl_table_set_str(table, NFTNL_TABLE_NAME, name);
-	if (flags)
+	if (flags || (nft->keeping_hooks && type == NFT_MSG_NEWTABLE)) /* one that stays may be dormant */
 		nftnl_table_set_u32(table, NFTNL_TABLE_FLAGS, flags);
 	nftnl_table_nlmsg_build_payload(message, table);
 	nft_finish(nft, message);
@@ -86,6 +86,14 @@ void nft_add_table(struct nft *nft, uint16_t family, const char *table, uint32_t
 void nft_remove_table(struct nft *nft, uint16_t family, const char *table) {
 	nft_add_table(nft, family, table, 0);
 	table_message(nft, NFT_MSG_DELTABLE, family, table, 0);
+}
+
+void nft_remove_rules(struct nft *nft, uint16_t family, const char *table, const char *chain) {
+	struct nlmsghdr *message = nft_start(nft, NFT_MSG_DELRULE, family, 0);
+	mnl_attr_put_strz(message, NFTA_RULE_TABLE, table);
+	if (chain)
+		mnl_attr_put_strz(message, NFTA_RULE_CHAIN, chain);
+	nft_finish(nft, message);
 }
 
 void nft_add_chain(struct nft *nft, const struct base_chain *wanted) {

@@ -20,6 +20,9 @@ struct nft {
 	struct mnl_socket *changes;
 	char *batch;
 	size_t batch_size, batch_capacity;
+	bool keeping_hooks, refused_renewal; /* these four: see renewal.h */
+	struct table_item *old_chains;
+	size_t old_chain_count;
 };
 
 /* `inherited` is the socket of an earlier daemon, or -1. */
@@ -35,6 +38,8 @@ int nft_commit(struct nft *nft);
 void nft_add_table(struct nft *nft, uint16_t family, const char *table, uint32_t flags);
 /* Whether it exists or not. */
 void nft_remove_table(struct nft *nft, uint16_t family, const char *table);
+/* Those of one chain, or with NULL of all. */
+void nft_remove_rules(struct nft *nft, uint16_t family, const char *table, const char *chain);
 struct base_chain {
 	uint16_t family;
 	const char *table, *name, *device;

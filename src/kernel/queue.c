@@ -22,10 +22,21 @@ _Static_assert(QUEUE_DROP == NF_DROP && QUEUE_ACCEPT == NF_ACCEPT && QUEUE_REPEA
 #define SOCKET_SIZE (32 * MIB)
 #define QUEUE_LENGTH (1 << 20)
 
-int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy) {
+static void make_slots(struct queue *queue, uint16_t number, unsigned bytes_to_copy) {
 	queue->number = number;
 	queue->slot_size = MNL_ALIGN(bytes_to_copy + ATTRIBUTES_SIZE);
 	queue->slots = must_alloc(QUEUE_BATCH * queue->slot_size);
+}
+
+int queue_inherit(struct queue *queue, uint16_t number, int fd) {
+	make_slots(queue, number, QUEUE_WHOLE_PACKETS);
+	queue->inherited = true;
+	queue->socket = mnl_socket_fdopen(fd);
+	return queue->socket ? 0 : -errno;
+}
+
+int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy) {
+	make_slots(queue, number, bytes_to_copy);
 	queue->socket = netlink_open(NETLINK_NETFILTER, 0);
 	if (!queue->socket)
 		return -errno;
@@ -87,7 +98,22 @@ static bool parse(const struct nlmsghdr *message, struct queued *out) {
 	return true;
 }
 
+void queue_verdict_on_all(struct queue *queue, enum queue_verdict verdict) {
+	struct request request = { 0 };
+	struct nlmsghdr *message = nfq_nlmsg_put(request.bytes, NFQNL_MSG_VERDICT_BATCH, queue->number);
+	nfq_nlmsg_verdict_put(message, (int)queue->last_id, (int)verdict);
+	queue_flush(queue);
+	if (!queue->inherited)
+		mnl_socket_sendto(queue->socket, message, message->nlmsg_len);
+}
+
 static void count_gap(struct queue *queue, uint32_t id) {
+	/* A daemon that crashed may have left some that it had read. */
+	if (queue->inherited) {
+		queue->inherited = false;
+		queue->last_id = id - 1;
+		queue_verdict_on_all(queue, QUEUE_DROP);
+	}
 	int32_t ahead = (int32_t)(id - queue->last_id);
 	if (ahead <= 0)
 		return;

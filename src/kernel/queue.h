@@ -33,6 +33,7 @@ struct queue {
 	struct mnl_socket *socket;
 	uint16_t number;
 	uint32_t last_id;
+	bool inherited; /* and not yet read from, so that last_id is not known */
 	uint64_t overflows;
 	uint64_t drops; /* packets that found no room, up to the last that was read */
 	size_t slot_size;
@@ -43,6 +44,8 @@ struct queue {
 
 /* -EPERM also where another process has that queue. */
 int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy);
+/* Takes over a socket on which an earlier daemon had opened that queue, for whole packets. */
+int queue_inherit(struct queue *queue, uint16_t number, int fd);
 void queue_close(struct queue *queue);
 size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]);
 
@@ -52,6 +55,8 @@ void queue_verdict(struct queue *queue, uint32_t id, enum queue_verdict verdict)
 void queue_accept_as(struct queue *queue, uint32_t id, uint32_t priority, const void *bytes, size_t length);
 /* Also sets the packet's priority, unless that is 0. */
 void queue_verdict_with(struct queue *queue, uint32_t id, enum queue_verdict verdict, uint32_t priority);
+/* For every packet that has been read and has had none. */
+void queue_verdict_on_all(struct queue *queue, enum queue_verdict verdict);
 /* Has an aggregate queued again as its segments. */
 void queue_split(struct queue *queue, uint32_t id);
 void queue_flush(struct queue *queue);

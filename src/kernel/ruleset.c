@@ -3,7 +3,9 @@
 
 #include "base/child.h"
 #include "base/info.h"
+#include "kernel/expression.h"
 #include "kernel/queue.h"
+#include "kernel/renewal.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -23,6 +25,11 @@ __asm__(".pushsection .rodata\nruleset_text: .incbin \"" RULESET_PATH "\"\n"
         ".incbin \"" LINKS_RULESET_PATH "\"\n"
         ".incbin \"" PORTS_RULESET_PATH "\"\n.byte 0\n.popsection");
 extern const char ruleset_text[] __attribute__((visibility("hidden")));
+
+static const struct family {
+	uint16_t number;
+	const char *name;
+} families[] = { { NFPROTO_INET, "inet" }, { NFPROTO_ARP, "arp" }, { NFPROTO_BRIDGE, "bridge" } };
 
 static void define_priority(FILE *script, const char *name, uint32_t priority) {
 	fprintf(script, "define %s = %x:%x\n", name, priority >> 16, priority & 0xffff);
@@ -54,10 +61,12 @@ char *ruleset_script(const struct ruleset_options *options, const struct element
 	define_priority(script, "too_fast", QUEUE_DROPPED(REASON_RATE_LIMITED));
 	define_priority(script, "wrong_interface", QUEUE_DROPPED(REASON_WRONG_INTERFACE));
 	define_priority(script, "inbound", QUEUE_DROPPED(REASON_INBOUND_NOT_ALLOWED));
-	fputs("add table inet " NFT_TABLE "\ndelete table inet " NFT_TABLE "\n"
-	      "add table arp " NFT_TABLE "\ndelete table arp " NFT_TABLE "\n"
-	      "add table bridge " NFT_TABLE "\ndelete table bridge " NFT_TABLE "\n",
-	      script);
+	EACH(family, families, COUNT(families))
+		if (options->renewing)
+			renewal_write(options->renewing, family->number, family->name, ruleset_text, script);
+		else
+			fprintf(script, "add table %s " NFT_TABLE "\ndelete table %s " NFT_TABLE "\n",
+			        family->name, family->name);
 	fputs(ruleset_text, script);
 	for (size_t i = 0; i < count; i++)
 		elements_write(lists[i], script);
@@ -112,7 +121,9 @@ static void add_queue_rule(struct nft *nft, const char *chain, uint16_t number, 
 		nftnl_expr_set_u32(queue, NFTNL_EXPR_TG_REV, 3);
 		nftnl_expr_set(queue, NFTNL_EXPR_TG_INFO, info, XT_ALIGN(sizeof *info));
 	}
+	nft_remove_rules(nft, NFPROTO_INET, NFT_TABLE, chain);
 	nft_add_rule(nft, rule, 0);
+	rule_conclude(nft, nft_rule(NFT_TABLE, chain, NULL), NF_DROP);
 }
 
 static int connect_by(struct nft *nft, uint16_t number, bool native) {

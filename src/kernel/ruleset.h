@@ -9,6 +9,7 @@ struct ruleset_options {
 	uint32_t conntrack_mask, packet_bit;
 	const char *epoch_counter; /* the name of a counter to create, or NULL */
 	uint16_t copies_group;     /* 0 for none */
+	struct nft *renewing;      /* to empty the tables that it finds there, and not remove them; or NULL */
 };
 
 /* The script for `nft -f`, which replaces the tables in one step. The caller frees it. */

@@ -3,8 +3,6 @@
 
 import contextlib
 import socket
-import subprocess
-import sys
 
 import pytest
 
@@ -137,24 +135,13 @@ def test_connection_from_outside_during_the_gap_carries_nothing(lab, agent, fami
 
 
 def test_guard_outlives_the_daemon_when_the_service_manager_keeps_its_socket(lab):
-    manager = lab.control.open_socket(socket.AF_UNIX, socket.SOCK_DGRAM)
-    manager.bind(str(lab.dir / "notify"))
-    lab.configure()
-    lab.daemon.start(env={"NOTIFY_SOCKET": str(lab.dir / "notify")})
-    message, [kept], *_ = socket.recv_fds(manager, 4096, 1)
-    assert b"FDSTORE=1" in message
-    with socket.socket(fileno=kept):
-        lab.daemon.kill()
-        lab.control.nft("flush ruleset")
-        assert_shut(lab, lab.sandbox())
-        hand_over = ("import os, sys; os.dup2(0, 3); os.dup2(os.open(os.devnull, 0), 0);"
-                     "os.environ.update(LISTEN_FDS='1', LISTEN_PID=str(os.getpid()));"
-                     "os.execv(sys.argv[1], sys.argv[1:])")
-        lab.daemon.process = lab.control.spawn(sys.executable, "-c", hand_over, lab.daemon.binary, "run",
-                                               "--config", lab.config_file, stdin=kept,
-                                               stdout=subprocess.PIPE)
-        assert b'"ready"' in lab.daemon.process.stdout.readline()
-        assert lab.sandbox().curl("https://allowed.example.com/").stdout.startswith("hello")
+    lab.daemon.keep_sockets()
+    agent = lab.start()
+    lab.daemon.kill()
+    lab.control.nft("flush ruleset")
+    assert_shut(lab, agent)
+    lab.daemon.start()
+    assert agent.curl("https://allowed.example.com/").stdout.startswith("hello")
 
 
 def test_other_programs_tables_are_no_cause_to_reload(lab, agent):

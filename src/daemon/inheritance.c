@@ -1,0 +1,49 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "daemon/inheritance.h"
+
+#include <systemd/sd-daemon.h>
+#include <unistd.h>
+
+#define QUEUE_NAME "queue"
+
+struct inherited {
+	int nft, queue;
+};
+
+static struct inherited take_sockets(const char *queue_name) {
+	struct inherited inherited = { -1, -1 };
+	AUTO_FREE char **names = NULL;
+	int count = sd_listen_fds_with_names(true, &names);
+	for (int i = 0; i < count; i++) {
+		int fd = SD_LISTEN_FDS_START + i;
+		if (strcmp(names[i], queue_name) == 0) {
+			inherited.queue = fd;
+		} else if (strncmp(names[i], QUEUE_NAME, strlen(QUEUE_NAME)) == 0) {
+			sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", names[i]); /* `queue` has been changed */
+			close(fd);
+		} else if (sd_is_socket(fd, AF_NETLINK, 0, -1) > 0) {
+			inherited.nft = fd;
+		}
+		free(names[i]);
+	}
+	return inherited;
+}
+
+static bool store(const struct mnl_socket *socket, const char *name) {
+	AUTO_FREE char *message = must_format("FDSTORE=1\nFDNAME=%s\nFDPOLL=0", name);
+	return sd_pid_notify_with_fds(0, 0, message, &(int){ mnl_socket_get_fd(socket) }, 1) > 0;
+}
+
+int inheritance_open(struct enforcer *enforcer, const struct config *config) {
+	AUTO_FREE char *queue_name = must_format(QUEUE_NAME "%u", config->queue);
+	const struct inherited inherited = take_sockets(queue_name);
+	if (enforcer_open(enforcer, inherited.nft))
+		return EXIT_FAILURE;
+	if (inherited.nft < 0)
+		store(enforcer->nft.socket, "nftables");
+	if (enforcer_listen(enforcer, config, inherited.queue))
+		return EXIT_FAILURE;
+	enforcer->nft.keeping_hooks = inherited.queue >= 0;
+	enforcer->queue_is_kept = inherited.queue >= 0 || store(enforcer->judge_queue.socket, queue_name);
+	return 0;
+}

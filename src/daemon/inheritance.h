@@ -1,0 +1,13 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * The sockets that systemd keeps from one daemon to the next. One holds the guard table: in
+ * egwd-guard.socket, or else in the unit's file descriptor store. The other holds the judge's queue, in which
+ * packets wait during a restart.
+ */
+#pragma once
+
+#include "enforce/enforcer.h"
+
+/* Opens the enforcer, with whichever of them there are. Returns an exit status, and has said what is wrong.
+ */
+int inheritance_open(struct enforcer *enforcer, const struct config *config);
