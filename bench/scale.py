@@ -6,6 +6,7 @@ import functools
 import itertools
 import os
 import re
+import select
 import socket
 import subprocess
 import threading
@@ -19,20 +20,26 @@ from paths import LOAD, NAME, POLICY, PORT, Way, egwd
 from table import Pace, interleave, row, verdict
 
 FIRST = "2001:db8:1::1:0"
+LONGEST_MS = 25
 
 
 def crowd(count: int, lab: Lab) -> None:
     """They are addresses of agent-2's namespace."""
     lab.node.ip(f"route add {FIRST}/112 via {lab.sandbox('agent-2').address[6]} dev agent-2")
     lab.sandbox("agent-2").ip(f"route add local {FIRST}/112 dev lo")
+    lab.daemon.keep_sockets()
     lab.start(POLICY, hosts={NAME: [servers.SINK[6]]}, sandboxes={
         f"s{number}": {"node": "box1", "addresses": [f"{FIRST[:-1]}{number:x}"], "policy": "agent-1.yaml"}
         for number in range(count)})
 
 
 def resident_mib(lab: Lab) -> float:
-    pages = int(Path(f"/proc/{lab.daemon.pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGESIZE") / 2**20
+    """Of the daemon and all that it has started, with what they share counted once."""
+    pids, kib = [lab.daemon.pid], 0
+    for pid in pids:
+        pids += map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())
+        kib += int(re.findall(r"^Pss: +(\d+)", Path(f"/proc/{pid}/smaps_rollup").read_text(), re.M)[0])
+    return kib / 1024
 
 
 def cpu_seconds(lab: Lab) -> float:
@@ -81,13 +88,42 @@ def wait_during(way: Way, command: str, *arguments: str) -> float:
     return longest_wait_ms(way, lambda: way.lab.control.spawn(*argv, stdout=subprocess.DEVNULL).wait(600))
 
 
+def lost_in_restart(way: Way) -> float:
+    """A lookup and a connection begin every 20 ms. The node drops a SYN that is sent again."""
+    agent, done = way.lab.sandbox(), threading.Event()
+    begun: list[tuple[socket.socket, socket.socket]] = []
+    way.lab.node.nft("""table ip once { set seen { type inet_service; flags dynamic; }
+        chain forward { type filter hook forward priority 0
+            tcp flags == syn tcp sport @seen drop; tcp flags == syn add @seen { tcp sport }; }; }""")
+
+    def send() -> None:
+        while not done.wait(0.02) and len(begun) < 1000:
+            query, stream = agent.connect(servers.RESOLVER[4], 53, udp=True), agent.open_socket()
+            query.send(dns.message.make_query(NAME, "A").to_wire())
+            stream.setblocking(False)
+            stream.connect_ex((servers.SINK[4], PORT))
+            begun.append((query, stream))
+    sender = threading.Thread(target=send)
+    sender.start()
+    time.sleep(0.1)
+    way.lab.daemon.restart()
+    done.set()
+    sender.join()
+    time.sleep(0.5)
+    poller = select.poll()
+    for query, stream in begun:
+        poller.register(query, select.POLLIN)
+        poller.register(stream, select.POLLOUT)
+    answered = sum(events in (select.POLLIN, select.POLLOUT) for _, events in poller.poll(0))
+    for sock in itertools.chain(*begun):
+        sock.close()
+    way.lab.node.nft("delete table ip once")
+    return 2 * len(begun) - answered
+
+
 def upheavals(pace: Pace, many: Way) -> None:
     """The reload has to take back every lease, and to look through conntrack for the new address."""
     lab = many.lab
-
-    def report(during: str, waits: list[float]) -> None:
-        wait = row(f"The same: longest wait during {during}, ms", {"egwd": waits})["egwd"]
-        verdict("verdicts go on: under 50", f"{wait:.0f}", wait < 50)
 
     def restart_ms() -> float:
         lab.daemon.forget_events()
@@ -95,8 +131,15 @@ def upheavals(pace: Pace, many: Way) -> None:
 
     lab.configure(policy(f"{NAME}:{PORT}", budget(NAME, bytes_per_minute="1GiB")), sandboxes={
         "new": {"node": "box1", "addresses": ["2001:db8:1::2:0"], "policy": "agent-1.yaml"}})
-    report("a reload that lowers every budget and adds a sandbox", [wait_during(many, "reload")])
-    report("a restart", [restart_ms() for _ in range(pace.rounds)])
+    attach = "attach", "guest", "--node", "box1", "--address", "2001:db8:1::3:0", "--policy", "anthropic"
+    for during, command in {"a reload that lowers every budget and adds a sandbox": ("reload",),
+                            "an attach": attach, "a quarantine": ("quarantine", "s1")}.items():
+        wait = row(f"The same: longest wait during {during}, ms", {"egwd": [wait_during(many, *command)]})["egwd"]
+        verdict(f"at most {LONGEST_MS}", f"{wait:.0f}", wait <= LONGEST_MS)
+    lost = [lost_in_restart(many) for _ in range(pace.rounds)]
+    row("The same: a restart", {"SYNs and lookups lost": lost,
+                                "longest wait in ms": [restart_ms() for _ in range(pace.rounds)]})
+    verdict("none lost", f"{sum(lost):.0f}", not any(lost))
 
 
 def operations(pace: Pace, few: Way, many: Way) -> None:
@@ -127,7 +170,7 @@ def full_house(pace: Pace, many: Way) -> None:
         waits = row(f"With {size}: longest wait for a lookup, ms", interleave(pace, {
             "during a reload": lambda: wait_during(many, "reload"),
             "during status": lambda: wait_during(many, "status", "--json")}))
-        verdict("verdicts go on: under 50", f"{max(waits.values()):.0f}", max(waits.values()) < 50)
+        verdict(f"at most {LONGEST_MS}", f"{max(waits.values()):.0f}", max(waits.values()) <= LONGEST_MS)
         time.sleep(3 * pace.seconds)
         before = cpu_seconds(many.lab)
         time.sleep(60 * pace.seconds)
@@ -139,7 +182,7 @@ def full_house(pace: Pace, many: Way) -> None:
             "all": lambda: 1e6 / many.load("connect", pace.brisk().seconds, 16).rate}))
         verdict("within 1.2 times", f"{cost['all'] / cost['one sandbox']:.2f}",
                 cost["all"] <= 1.2 * cost["one sandbox"])
-    memory = row("The same: the daemon's memory, MiB", {"egwd": [resident_mib(many.lab)]})["egwd"]
+    memory = row("The same: memory of all egwd's processes, MiB", {"egwd": [resident_mib(many.lab)]})["egwd"]
     verdict("under 128", f"{memory:.0f}", memory < 128)
 
 

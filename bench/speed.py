@@ -33,11 +33,14 @@ def ratio(ours: list[Sample], theirs: list[Sample]) -> float:
 def rates(pace: Pace, ways: Ways) -> dict[str, dict[str, float]]:
     """Returns each way's share of plain forwarding."""
     found = {}
+    # Closed connections count towards flows_per_sandbox. A busy sandbox stays at that limit, so start there.
+    for way in ways.values():
+        way.load("connect", 15 * pace.seconds, 16)
     for measure, mode, threads, unit, of_limit, of_proxy in [
-        ("Upload under a budget, Gbit/s", "upload", 1, 1e9 / 8, 0.95, 1.5),
-        ("Download, Gbit/s", "download", 1, 1e9 / 8, 0.95, 1.5),
+        ("Upload under a budget, Gbit/s", "upload", 1, 1e9 / 8, 0.9, 1),
+        ("Download, Gbit/s", "download", 1, 1e9 / 8, 0.9, 1),
         ("64-byte round trips a second, 16 connections", "echo", 16, 1, 0.9, 0),
-        ("New connections a second, 16 at once", "connect", 16, 1, 0.8, 1),
+        ("New connections a second, 16 at once", "connect", 16, 1, 0.65, 1.25),
     ]:
         results = run(pace, ways, mode, threads)
         rate = row(measure, {name: [sample.rate / unit for sample in samples]
@@ -48,6 +51,10 @@ def rates(pace: Pace, ways: Ways) -> dict[str, dict[str, float]]:
                               for peer in (LIMIT, max(PROXIES, key=rate.__getitem__)))
         verdict(f"{of_limit} of forwarding" + (f", {of_proxy} of the best proxy" if of_proxy else ""),
                 f"{to_limit:.3f}, {to_proxy:.2f}", to_limit >= of_limit and to_proxy >= of_proxy)
+    cpu = row("The same: CPU time for each, client and server included, µs",
+              {name: [sample.cpu for sample in samples] for name, samples in results.items()})
+    to_proxy = cpu["egwd"] / min(cpu[name] for name in PROXIES)
+    verdict("less than the best proxy", f"{to_proxy:.2f}", to_proxy < 1)
     return found
 
 

@@ -8,10 +8,9 @@ from typing import Any, Callable
 
 from lab import Lab, budget, client, policy, servers
 from paths import LOAD, NAME, PORT, Way, egwd
-from scale import FIRST, crowd, longest_wait_ms, wait_during
+from scale import FIRST, LONGEST_MS, crowd, longest_wait_ms, wait_during
 from table import Pace, interleave, row, verdict
 
-LONGEST_MS = 25
 METRICS = "127.0.0.1:9471"
 
 

@@ -154,7 +154,6 @@ static bool take_configuration(struct reload *reload) {
 	core->config = reload->config;
 	apply_change(&core->enforcer, &change);
 	save_changed(reload);
-	sources_save_configured(&core->saver);
 	notifier_tick(core->log.notifier);
 	reload->config = old;
 	return true;
@@ -235,8 +234,10 @@ static int on_read(sd_event_source *source, int fd, uint32_t events, void *conte
 			finish(reload, false);
 		return 0;
 	}
-	if (!apply_reviews(enforcer) && !resync_is_under_way(enforcer))
-		finish(reload, true);
+	if (apply_reviews(enforcer) || resync_is_under_way(enforcer))
+		return 0;
+	sources_save_configured(&reload->core->saver);
+	finish(reload, true);
 	return 0;
 }
 

@@ -85,9 +85,11 @@ static void note_place(const struct state *state, struct change *change, const s
 	struct sandbox *sandbox = sandbox_named(state, new->name);
 	if (sandbox && sandbox->config)
 		sandbox->review_due = is_same_place(sandbox->config, new);
+	if (sandbox && sandbox->review_due)
+		return;
 	EACH(address, new->addresses, new->address_count)
 		change->new_sources |= !sandbox_at(state, address);
-	change->new_sources |= new->subnet_count && !(sandbox && sandbox->review_due);
+	change->new_sources |= new->subnet_count != 0;
 }
 
 void change_all(struct enforcer *enforcer, struct change *change, const struct config *config) {

@@ -41,9 +41,7 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	free(sandbox);
 }
 
-struct sandbox *state_attach(struct state *state, const struct sandbox_config *config) {
-	struct sandbox *sandbox = sandbox_get(state, config->name);
-	sandbox->config = config;
+static void place(struct state *state, struct sandbox *sandbox, const struct sandbox_config *config) {
 	sandbox->node = config->node ? sandbox_get(state, config->node->self.name) : NULL;
 	if (sandbox->node)
 		TAILQ_INSERT_TAIL(&sandbox->node->members, sandbox, membership);
@@ -51,6 +49,13 @@ struct sandbox *state_attach(struct state *state, const struct sandbox_config *c
 		state_add_source(state, sandbox, address);
 	EACH(subnet, config->subnets, config->subnet_count)
 		state_add_subnet(state, sandbox, subnet);
+}
+
+struct sandbox *state_attach(struct state *state, const struct sandbox_config *config) {
+	struct sandbox *sandbox = sandbox_get(state, config->name);
+	if (!sandbox->config)
+		place(state, sandbox, config);
+	sandbox->config = config;
 	pool_join(state, sandbox, config->pool ? pool_get(state, config->pool->name) : NULL);
 	meters_review(state, sandbox);
 	bindings_attach(sandbox);
@@ -80,7 +85,8 @@ void state_detach(struct state *state, struct sandbox *sandbox) {
 
 void state_configure(struct state *state, const struct config *config) {
 	HASH_EACH(sandbox, state->sandboxes)
-		unplace(state, sandbox);
+		if (!sandbox->review_due) /* otherwise it stays in place */
+			unplace(state, sandbox);
 	state->config = config;
 	pools_configure(state);
 	EACH(node, config->nodes, config->node_count)

@@ -108,6 +108,26 @@ TEST(connections_are_counted_apart_from_bytes) {
 	assert_int_equal(asking(scene, meter, MIB), SPEND_OK);
 }
 
+TEST(many_meters_add_up_through_a_review_a_window_and_a_release) {
+	AUTO_SCENE struct scene *scene = scene_new();
+	const struct budget *budget = add_budget(scene, SCOPE_SANDBOX, LIMIT_BYTES_PER_MINUTE, MIB);
+	struct meter *first = meter_of(scene, 0, "a.example");
+#define USED ledger_usage(&scene->state, first, budget, LIMIT_BYTES_PER_MINUTE).used
+	for (uint64_t count = 1; count <= 50; count++) {
+		spend_and_save(scene,
+		               meter_new(&scene->state, scene->sandboxes[0], 100 + count, "b.example", false),
+		               1000);
+		assert_int_equal(USED, 1000 * count);
+		scene->state.now_ms += SECOND_MS;
+	}
+	meters_review(&scene->state, scene->sandboxes[0]);
+	assert_int_equal(USED, 50000);
+	scene->state.now_ms += 30 * SECOND_MS;
+	assert_int_equal(USED, 30000);
+	meters_reset(&scene->state, scene->sandboxes[0]);
+	assert_int_equal(USED, 0);
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(the_last_byte_fits_and_the_next_does_not),
@@ -117,6 +137,7 @@ int main(void) {
 		cmocka_unit_test(lost_credit_delays_for_one_window),
 		cmocka_unit_test(spending_waits_for_the_disk),
 		cmocka_unit_test(a_counter_that_was_reset_is_noticed_after_it_has_grown_again),
+		cmocka_unit_test(many_meters_add_up_through_a_review_a_window_and_a_release),
 		cmocka_unit_test(connections_are_counted_apart_from_bytes),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);

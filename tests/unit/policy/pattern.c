@@ -2,6 +2,7 @@
 #include "policy/pattern.h"
 #include "policy/address_class.h"
 #include "policy/number.h"
+#include "policy/pattern_index.h"
 #include "support.h"
 
 TEST(patterns_match_label_by_label) {
@@ -198,6 +199,32 @@ TEST(sizes_are_read_exactly) {
 	}
 }
 
+TEST(the_index_offers_every_pattern_that_matches_in_order) {
+	static const char *const patterns[] = { "*.b.c", "**.c", "a*.b.c", "a.*.c",   "*",     "",
+		                                "a.b.*", "**",   "*.x.y",  "*.*.b.c", "**.b.c" };
+	static const char *const names[] = {
+		"a.b.c", "ab.b.c", "q.a.b.c", "c", "b.c", "a.b.d", "a.x.y", "x.y"
+	};
+	struct pattern_index *index = NULL;
+	size_t offered = 0;
+	for (size_t place = 0; place < COUNT(patterns); place++)
+		pattern_index_add(&index, patterns[place], place);
+	EACH(name, names, COUNT(names)) {
+		size_t next = 0;
+		EACH_CANDIDATE(place, index, *name) {
+			assert_true(place >= next);
+			for (; next < place; next++)
+				assert_false(pattern_matches(patterns[next], *name));
+			next++;
+			offered++;
+		}
+		for (; next < COUNT(patterns); next++)
+			assert_false(pattern_matches(patterns[next], *name));
+	}
+	assert_int_equal(offered, 4 * COUNT(names) + 3 * 6 + 2 + 1);
+	pattern_index_free(&index);
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(patterns_match_label_by_label),
@@ -205,6 +232,7 @@ int main(void) {
 		cmocka_unit_test(matching_agrees_with_a_naive_model),
 		cmocka_unit_test(patterns_contain_and_overlap),
 		cmocka_unit_test(no_host_contradicts_contains_or_overlap),
+		cmocka_unit_test(the_index_offers_every_pattern_that_matches_in_order),
 		cmocka_unit_test(addresses_fall_into_classes),
 		cmocka_unit_test(sizes_are_read_exactly),
 	};

@@ -1,0 +1,1 @@
+test('enforce-turns', executable('test-turns', 'turns.c', dependencies: [enforce, cmocka]), suite: 'enforce')
