@@ -676,7 +676,8 @@ The counters:
 	Packets beyond a sender's share of a queue.
 
 *queue_overflows*, *queue_drops*
-	Times that a queue's socket overflowed, and packets lost to a full queue.
+	Times that a queue's socket overflowed, and packets lost to a full queue or
+	to the limit on what may wait for a turn.
 
 *conntrack_count*, *conntrack_max*, *conntrack_drops*, *conntrack_overflows*
 	How full conntrack is, what it lost by being full, and times that its events
@@ -1025,6 +1026,13 @@ takes them over. Connections that were opened before egwd governed them are
 reset, and so, after a crash, are those that had sent nothing yet or were under
 50 ms old.
 
+Under _egwd.service_, the lookups and new connections that come during a restart
+wait for the next daemon, and none is lost. Before it stops, the daemon waits up
+to half a second for the answers to those that it has let out. They are dropped
+instead, and clients send them again, after *systemctl stop*, if the daemon is run
+by hand, and in an upgrade that removes or moves one of egwd's chains. A DNS
+connection over TCP is reset.
+
 After *nft flush ruleset*, table *egwd_guard* drops governed traffic until the
 daemon has put its rules back. The guard lives as long as the daemon. Under
 systemd, _egwd-guard.socket_ keeps it from the service's first start until
@@ -1151,8 +1159,8 @@ to these tables is undone at once. Do not save them in _/etc/nftables.conf_.
 The sets *quarantined4*, *quarantined6*, *cut_links*, *cut4* and *cut6* name whom
 they hold. Counters and quotas are called *meter7/*_SANDBOX_/_HOST_, *lease7/*...,
 *flow_control7/*... and *overhead7/*..., with the meter's number and an underscore
-for a wildcard. egwd notices *nft reset counters* and *nft reset quotas*, and
-open quotas then count as used.
+for a wildcard. egwd notices *nft reset quotas* at once, and a counter that
+was reset when it next reads it. Open quotas then count as used.
 
 Another table's flowtable does not take the connections that egwd admits. The
 guard prevents that with a *ct expectation*, which matches no packet.
@@ -1165,6 +1173,10 @@ egress; ct, fib, limit, quota, reject), nfnetlink_queue, nf_conntrack_netlink, a
 nft_queue or nft_compat with xt_NFQUEUE. A bridge needs br_netfilter. It uses the
 default conntrack zone, and turns conntrack accounting on. It does not set up
 forwarding or NAT.
+
+The rules copy each connection's first SYN-ACK to an NFLOG group, which needs
+nft_log and nfnetlink_log. Without the second, or if another program has that
+group, egwd warns, and new connections are slower.
 
 # LIMITS
 
@@ -1189,6 +1201,9 @@ itself.
 - Each address may send 40,000 packets a second to the daemon, and a lookup over
   UDP counts as two. All of a sandbox's subnets count as one address. The unknown
   sources on an interface share 1,000 a second.
+- Sandboxes take equal turns at the daemon's time. Up to 8,192 packets of each, in
+  4 MiB, may wait for that, and four times as much in all. Further ones are
+  dropped, unless their sandbox has none waiting.
 - It may have 8,192 bindings. One answer gives up to 256 addresses and 64 targets.
   To make room, egwd forgets the least used binding of the policy's entry that has
   the most, and a name with many addresses loses them before one with few. For a

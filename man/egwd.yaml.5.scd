@@ -88,7 +88,7 @@ start at the file's folder. Keys, numbers and lists are read as in
 
 *queue*
 	egwd uses the netfilter queue with this number, 0 to 65534, and the next.
-	Default 7.
+	Its NFLOG group is this number with the bits 0xe600 set. Default 7.
 
 *marks*
 	The mark bits that egwd may use: *conntrack*, eight bits in a row, default
