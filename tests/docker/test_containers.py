@@ -155,7 +155,7 @@ def test_upgrade_checks_the_configuration_first(lab, host):
 
 
 def test_control_node_from_the_package(host):
-    host.run("""iptables -P FORWARD ACCEPT; ip6tables -P FORWARD ACCEPT
+    host.run("""systemctl start systemd-udevd; iptables -P FORWARD ACCEPT; ip6tables -P FORWARD ACCEPT
         ip netns add box1; ip link add sb0 type veth peer name eth0 netns box1
         ip -n box1 address add 203.0.113.2/30 dev eth0; ip -n box1 link set eth0 up""")
     said = host.output(f"{DEPLOY}/control-node.sh --routed --interface sb0 --subnet 203.0.113.0/24 "

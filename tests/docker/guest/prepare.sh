@@ -16,7 +16,16 @@ echo "nameserver 198.51.100.53" >/run/systemd/resolve/resolv.conf
 echo "nameserver 127.0.0.53" >/etc/resolv.conf
 dnsmasq --listen-address=127.0.0.53 --bind-interfaces --cache-size=0 --resolv-file=/run/systemd/resolve/resolv.conf
 
-printf '{\n  "bip": "198.51.100.161/28",\n  "experimental": true,\n  "ip6tables": true\n}\n' >/etc/docker/daemon.json
+# Emulated, udev and systemd would take seconds over each container.
+systemctl stop systemd-udevd-{control,kernel}.socket systemd-udevd.service
+cat >/etc/docker/daemon.json <<END
+{
+  "bip": "198.51.100.161/28",
+  "exec-opts": ["native.cgroupdriver=cgroupfs"],
+  "experimental": true,
+  "ip6tables": true
+}
+END
 
 mkdir -p /root/image/{bin,www}
 cp /bin/busybox /root/image/bin/
