@@ -69,7 +69,8 @@ prefix.
 	After 15 seconds of silence, the others count its credit as used. What it had
 	used stops counting after the limit's period. Its credit counts until it has
 	lapsed and another period has passed. Both count against a *bytes_total* for
-	good. Such figures can throttle a member, but never get one quarantined.
+	good. Such figures can throttle a member, but never get one quarantined. Its
+	limits hold for up to two days.
 
 *The control nodes have different limits for a pool.*
 	The lowest of each limit holds everywhere. The daemon warns, and *egwd status*

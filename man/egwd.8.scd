@@ -354,7 +354,8 @@ with the reason code *pool_quarantined*. A member cannot be released while that
 lasts. *release --pool* lifts only those quarantines, and starts no budget
 afresh. For a shared pool, both commands wait up to three seconds for every
 control node to confirm. They name those that have not, and then exit 1. The
-order stands, and such a node obeys it when it next reaches etcd.
+order stands, and such a node obeys it when it next reaches etcd. A control node
+that cannot reach etcd can quarantine a pool, but not release it.
 
 *status*, *top*, *usage* and *bound* show each pool, and each control node's
 part in it. In JSON, an entry of *pools* has:
@@ -1203,7 +1204,7 @@ itself.
   sources on an interface share 1,000 a second.
 - Sandboxes take equal turns at the daemon's time. Up to 8,192 packets of each, in
   4 MiB, may wait for that, and four times as much in all. Further ones are
-  dropped, unless their sandbox has none waiting.
+  dropped, but each sandbox always has room for 64 packets in 64 KiB.
 - It may have 8,192 bindings. One answer gives up to 256 addresses and 64 targets.
   To make room, egwd forgets the least used binding of the policy's entry that has
   the most, and a name with many addresses loses them before one with few. For a

@@ -249,21 +249,24 @@ run_stages() {
 	done
 }
 
-# A guest keeps one core busy, so the stages that only compute run beside it, and yield to it.
-guests=() computing=() others=()
+# A guest keeps one core busy, so a second lane runs beside it: the stage docker, and then those that only
+# compute, which yield to the guests.
+guests=() second=() computing=() others=()
 for stage in "${stages[@]}"; do
 	case $stage in
-	vm | cluster | docker) guests+=("$stage") ;;
+	vm | cluster) guests+=("$stage") ;;
+	docker) second+=("$stage") ;;
 	lint | unit | fuzz | package | arm64) computing+=("$stage") ;;
 	*) others+=("$stage") ;;
 	esac
 done
-if ((${#guests[@]} && ${#computing[@]})); then
+if ((${#guests[@]} && ${#second[@]} + ${#computing[@]})); then
 	build plain
 	set -m
 	(
-		renice -n 19 -p $BASHPID >/dev/null
 		lane=-beside
+		run_stages "${second[@]}"
+		renice -n 19 -p $BASHPID >/dev/null
 		run_stages "${computing[@]}"
 	) >"$out/beside.log" 2>&1 &
 	beside=$!
@@ -274,7 +277,7 @@ if ((${#guests[@]} && ${#computing[@]})); then
 	trap 'exit 130' INT TERM
 	cat "$out/beside.log"
 else
-	run_stages "${computing[@]}" "${guests[@]}"
+	run_stages "${computing[@]}" "${guests[@]}" "${second[@]}"
 fi
 run_stages "${others[@]}"
 summarize

@@ -28,7 +28,8 @@ static int act_alone(const struct arguments *arguments, json_t *request, json_t 
 	int error = -ENOENT;
 	for (uint64_t begun_ms = boot_clock_ms(), down_ms = begun_ms; client_found_no_daemon(error);) {
 		uint64_t now_ms = boot_clock_ms();
-		bool down = !queue_is_taken(config->queue), late = now_ms > begun_ms + AWAIT_TURN_MS;
+		/* The second, since systemd keeps the first. */
+		bool down = !queue_is_taken(config->queue + 1), late = now_ms > begun_ms + AWAIT_TURN_MS;
 		if (down)
 			down_ms = now_ms;
 		int lock_fd = down || now_ms > down_ms + AWAIT_SOCKET_MS ? store_lock(config->state_dir, 0)

@@ -64,6 +64,16 @@ void serve_pool_order(struct core *core, struct call *call) {
 		            core->saver.fault);
 		return;
 	}
+	/* Its number would put it above a quarantine that another control node has ordered meanwhile. */
+	if (!order.quarantine && core->config->etcd &&
+	    (pool->order_unshared || pool_fault(&core->state, pool))) {
+		call_finish(call, EXIT_FAILURE,
+		            "the pool %s stays as it was: a release needs etcd (%s)\n  fix: try again when "
+		            "`egwd status` shows no fault, or on another control node",
+		            pool_name(pool),
+		            pool_fault(&core->state, pool) ?: "it has yet to take the last order");
+		return;
+	}
 	order.number = pool->order.number + 1;
 	snprintf(order.by, sizeof order.by, core->config->etcd ? "%s on %s" : "%s", call->by,
 	         core->config->etcd ? core->config->etcd->name : "");

@@ -152,11 +152,15 @@ static void serve(struct enforcer *enforcer, const struct queued *queued, bool *
 	apply_containment(enforcer);
 }
 
-/* Unknown sources are all one sender. */
-static const struct sandbox *sender_of(const struct state *state, const struct queued *queued) {
+/* Unknown sources are all one sender, and so are forged ones from another link. */
+static const struct sandbox *sender_of(struct enforcer *enforcer, const struct queued *queued) {
 	struct packet packet;
 	packet_parse((struct cursor){ queued->bytes, queued->copied }, queued->length, &packet);
-	return sandbox_at(state, queued->returning ? &packet.tuple.destination : &packet.tuple.source);
+	if (queued->returning)
+		return sandbox_at(enforcer->state, &packet.tuple.destination);
+	const struct sandbox *sandbox = sandbox_at(enforcer->state, &packet.tuple.source);
+	const char *interface = machine_interface(&enforcer->machine, queued->interface);
+	return sandbox && strcmp(sandbox->config->interface.name, interface) == 0 ? sandbox : NULL;
 }
 
 void packets_read(struct enforcer *enforcer) {
@@ -165,7 +169,7 @@ void packets_read(struct enforcer *enforcer) {
 	for (size_t reads = 0; count == QUEUE_BATCH && reads < READS_AT_ONCE; reads++) {
 		count = queue_read(&enforcer->judge_queue, packets);
 		EACH(packet, packets, count)
-			if (!turns_add(&enforcer->turns, sender_of(enforcer->state, packet), packet)) {
+			if (!turns_add(&enforcer->turns, sender_of(enforcer, packet), packet)) {
 				queue_verdict(&enforcer->judge_queue, packet->id, QUEUE_DROP);
 				enforcer->judge_queue.drops++;
 			}
@@ -235,6 +239,8 @@ void packets_saved(struct enforcer *enforcer, bool saved) {
 void packets_hand_over(struct enforcer *enforcer) {
 	struct queued packets[QUEUE_BATCH];
 	uint64_t began_ms = enforcer->state->now_ms;
+	while (packets_tick(enforcer) && enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS / 2)
+		enforcer_read_clock(enforcer);
 	if (!enforcer->queue_is_kept)
 		return;
 	for (; enforcer->turns.count && enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS / 2;

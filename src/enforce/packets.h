@@ -14,7 +14,7 @@ bool packets_tick(struct enforcer *enforcer);
 /* Call when a commit has ended. The lookups and handshakes that waited for it come again, or are dropped. */
 void packets_saved(struct enforcer *enforcer, bool saved);
 /*
- * Call before a stop. If the queue is kept, this waits briefly for the answers to what it has let out, which
- * the next daemon would not expect. Every other packet is left in the queue.
+ * Call before a stop, to take in the last news. If the queue is kept, it also waits briefly for the answers
+ * to what it has let out, which the next daemon would not expect. Every other packet is left in the queue.
  */
 void packets_hand_over(struct enforcer *enforcer);

@@ -15,6 +15,8 @@ struct sender {
 };
 
 static bool has_room(const struct turns *turns, const struct sender *sender, size_t bytes) {
+	if (sender->count < TURN_FLOOR_PACKETS && sender->bytes + bytes <= TURN_FLOOR_BYTES)
+		return true;
 	return sender->count < TURN_PACKETS && sender->bytes + bytes <= TURN_BYTES &&
 	       turns->count < (size_t)SHARES * TURN_PACKETS && turns->bytes + bytes <= SHARES * TURN_BYTES;
 }

@@ -11,9 +11,11 @@
 #include <sys/queue.h>
 
 #define TURN_NS 250000
-/* For one sender. All together may have four times as much, and each may always have one packet. */
+/* For one sender. All together may have four times as much, and each may always have its floor. */
 #define TURN_PACKETS 8192
 #define TURN_BYTES (4 * MIB)
+#define TURN_FLOOR_PACKETS 64
+#define TURN_FLOOR_BYTES (64 * KIB)
 
 struct kept_packet {
 	STAILQ_ENTRY(kept_packet) link;

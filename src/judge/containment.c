@@ -13,8 +13,11 @@ static void contain_one(struct state *state, struct sandbox *sandbox, const char
 	struct containment *containment = &sandbox->containment;
 	containment->lifting = false;
 	record_change(state, &sandbox->record);
-	if (containment->active)
+	/* One of its own takes the place of its pool's, so that the pool's release does not lift it. */
+	if (containment->active &&
+	    (containment->code != REASON_POOL_QUARANTINED || code == containment->code))
 		return;
+	containment_clear(containment);
 	*containment = (struct containment){ .active = true,
 		                             .code = code,
 		                             .by = must_copy(by),

@@ -17,6 +17,7 @@
 #define PACED_FOR_MS (3 * SECOND_MS)
 #define READ_EVERY_MS 10
 #define UNUSED_FOR_MS SECOND_MS
+#define RECLAIMS_AT_ONCE 128
 #define TICK_EFFORT 256
 #define KERNEL_EFFORT 8 /* of a meter that needs the kernel, where another costs 1 */
 
@@ -82,18 +83,19 @@ void leases_reclaim_pool(struct state *state, const struct pool *pool, enum acco
 	settle(state, &ending);
 }
 
-/* Takes back the leases that draw on a budget of that scope. */
+/* Takes back its own leases, and a few of the others that draw on a budget of that scope. */
 static void reclaim(struct state *state, const struct sandbox *sandbox, enum scope scope,
                     enum account account) {
-	const struct sandbox *member;
+	const struct member *in_pool = scope == SCOPE_POOL ? TAILQ_FIRST(&pool_of(sandbox)->members) : NULL;
+	const struct sandbox *on_node = scope == SCOPE_NODE ? TAILQ_FIRST(&sandbox->node->members) : NULL;
 	struct endings ending = { 0 };
-	if (scope == SCOPE_POOL)
-		leases_reclaim_pool(state, pool_of(sandbox), account);
-	else if (scope != SCOPE_NODE)
-		end_all_later(state, &ending, sandbox, accounts_with(account));
-	else
-		TAILQ_FOREACH(member, &sandbox->node->members, membership)
-			end_all_later(state, &ending, member, accounts_with(account));
+	end_all_later(state, &ending, sandbox, accounts_with(account));
+	for (; in_pool && ending.count < RECLAIMS_AT_ONCE; in_pool = TAILQ_NEXT(in_pool, link))
+		if (in_pool->sandbox != sandbox)
+			end_all_later(state, &ending, in_pool->sandbox, accounts_with(account));
+	for (; on_node && ending.count < RECLAIMS_AT_ONCE; on_node = TAILQ_NEXT(on_node, membership))
+		if (on_node != sandbox)
+			end_all_later(state, &ending, on_node, accounts_with(account));
 	settle(state, &ending);
 }
 
@@ -126,6 +128,8 @@ struct assessment leases_assess(struct state *state, struct meter *meter, struct
 		reclaim(state, meter->sandbox, budget ? budget->scope : SCOPE_HOST, cost.account);
 		assessment = ledger_assess(state, meter, cost);
 	}
+	if (assessment.spend == SPEND_RECLAIM) /* the next try takes back more */
+		assessment = (struct assessment){ .spend = SPEND_DELAY, .wait_ms = 1 };
 	pool_note(state, meter, cost, &assessment);
 	if (assessment.short_of_grant)
 		grant_falls_short(state, meter);

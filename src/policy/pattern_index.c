@@ -18,7 +18,10 @@ static struct pattern_index *ending_in(struct pattern_index *index, const char *
 }
 
 void pattern_index_add(struct pattern_index **index, const char *pattern, size_t place) {
-	const char *ending = strchrnul(strrchr(pattern, '*') ?: pattern, '.');
+	const char *last = pattern;
+	for (const char *at = pattern; (at = strpbrk(at, "*?]")); at++)
+		last = at;
+	const char *ending = strchrnul(last, '.');
 	struct pattern_index *alike = ending_in(*index, ending);
 	if (!alike) {
 		alike = must_alloc(sizeof *alike);

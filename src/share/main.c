@@ -33,6 +33,19 @@ static struct shared_pool *pool_named(struct service *service, const char *name)
 	return pool;
 }
 
+/* Or a pool that has left the configuration would be kept alive whenever the daemon is down. */
+static void keep_only(struct service *service, const json_t *reports) {
+	size_t kept = 0;
+	EACH(pool, service->pools, service->pool_count)
+		if (json_object_get(reports, pool->name.text)) {
+			service->pools[kept++] = *pool;
+		} else {
+			free(pool->peers.items);
+			free(pool->fault);
+		}
+	service->pool_count = kept;
+}
+
 static json_t *new_request(void) {
 	return must(json_pack("{sss{}}", "command", "share", "pools"));
 }
@@ -45,6 +58,7 @@ static json_t *serve_report(struct service *service, json_t *result, bool *due) 
 	text_copy(share->id.text, sizeof share->id.text, get_text(result, "id"));
 	share->clock_offset_ms = get_number(result, "clock_offset_ms");
 	put_number(request, "ticket", get_number(result, "ticket"));
+	keep_only(service, json_object_get(result, "pools"));
 	json_object_foreach(json_object_get(result, "pools"), name, report) {
 		json_t *answer = put_object(json_object_get(request, "pools"), name);
 		pool_serve(share, pool_named(service, name), report, answer);

@@ -73,11 +73,13 @@ def test_deny_quarantines_those_that_sent_the_most(lab):
     assert [lab.status(name)["state"] for name in lab.sandboxes] == ["quarantined", "quarantined", "active"]
 
 
-def test_the_switch_stops_members_that_join_later_and_outlives_a_restart(lab):
+@pytest.mark.parametrize("own_first", [True, False])
+def test_the_switch_stops_members_that_join_later_and_outlives_a_restart(lab, own_first):
     sink, guest, outsider = lab.sink(), lab.add_sandbox(configured=False), lab.add_sandbox(configured=False)
     one, two, *_ = start(lab, bytes_per_day="1GiB")
-    lab.egwd("quarantine", "agent-2")
-    lab.egwd("quarantine", "--pool", "research", "--reason", "drill")
+    orders = [["agent-2"], ["--pool", "research", "--reason", "drill"]]
+    for order in orders if own_first else reversed(orders):
+        lab.egwd("quarantine", *order)
     lab.daemon.restart()
     attach(lab, guest, "late", "--pool", "research")
     attach(lab, outsider, "outsider")

@@ -154,6 +154,8 @@ def test_the_lowest_limit_holds_and_one_switch_stops_every_member(site):
     site.etcd.cut_off(three.lab.control)
     result = two.lab.egwd("release", "--pool", "research", check=False)
     assert result.returncode == 1 and "not confirmed: control-3\n" in result.stderr
+    wait_until(lambda: three.pool().get("fault"), "control-3 to miss etcd")
+    assert "a release needs etcd" in three.lab.egwd("release", "--pool", "research", check=False).stderr
     assert three.lab.status("agent-1")["state"] == "quarantined"
     site.etcd.cut_off()
     three.lab.wait_event("release", sandbox="agent-1")

@@ -57,7 +57,7 @@ TEST(a_full_line_costs_only_its_sender) {
 	for (uint32_t owner = 2; owner < COUNT(owners) - 1; owner++)
 		add(&turns, owner, 1000, sizeof bytes);
 	assert_in_range(turns.bytes, 3 * TURN_BYTES, 4 * TURN_BYTES + COUNT(owners) * sizeof bytes);
-	assert_int_equal(add(&turns, COUNT(owners) - 1, 1, sizeof bytes), 1);
+	assert_int_equal(add(&turns, COUNT(owners) - 1, 1000, 600), TURN_FLOOR_PACKETS);
 }
 
 int main(void) {

@@ -200,8 +200,9 @@ TEST(sizes_are_read_exactly) {
 }
 
 TEST(the_index_offers_every_pattern_that_matches_in_order) {
-	static const char *const patterns[] = { "*.b.c", "**.c", "a*.b.c", "a.*.c",   "*",     "",
-		                                "a.b.*", "**",   "*.x.y",  "*.*.b.c", "**.b.c" };
+	static const char *const patterns[] = { "*.b.c",  "**.c",      "a*.b.c", "a.*.c", "*",
+		                                "",       "a.b.*",     "**",     "*.x.y", "*.*.b.c",
+		                                "**.b.c", "*.[a-c].c", "*.?.y" };
 	static const char *const names[] = {
 		"a.b.c", "ab.b.c", "q.a.b.c", "c", "b.c", "a.b.d", "a.x.y", "x.y"
 	};
@@ -221,7 +222,7 @@ TEST(the_index_offers_every_pattern_that_matches_in_order) {
 		for (; next < COUNT(patterns); next++)
 			assert_false(pattern_matches(patterns[next], *name));
 	}
-	assert_int_equal(offered, 4 * COUNT(names) + 3 * 6 + 2 + 1);
+	assert_int_equal(offered, 4 * COUNT(names) + 3 * 6 + 2 + 1 + 4 + 2);
 	pattern_index_free(&index);
 }
 
