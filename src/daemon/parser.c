@@ -5,6 +5,7 @@
 #include "base/program.h"
 
 #include <errno.h>
+#include <sched.h>
 #include <signal.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -46,6 +47,7 @@ char *parser_start(struct parser_process *process) {
 		return must_format("cannot start %s: %s", path, strerror(-error));
 	}
 	process->pid = pid;
+	process->core = -1;
 	process->socket = ends[0];
 	set_patience(process->socket, START_WITHIN_S);
 	receive(process->socket, said, sizeof said - 1);
@@ -61,11 +63,26 @@ static void discard(struct parser_process *process, const char *why) {
 	log_warning(process->log, "the parser %s, and will be replaced", why);
 }
 
-static bool send_bytes(const struct parser_process *process, enum parse_kind kind, struct cursor bytes) {
+/* The daemon sleeps until the answer, so its core is free. Waking another would take ten times as long. */
+static void bring_to_this_core(struct parser_process *process) {
+	int core = sched_getcpu();
+	cpu_set_t cores;
+	if (core == process->core || core < 0 || core >= CPU_SETSIZE)
+		return;
+	CPU_ZERO(&cores);
+	CPU_SET(core, &cores);
+	sched_setaffinity(process->pid, sizeof cores, &cores);
+	process->core = core;
+}
+
+static bool send_bytes(struct parser_process *process, enum parse_kind kind, struct cursor bytes) {
 	struct iovec parts[] = { { &(uint8_t){ kind }, 1 },
 		                 { (void *)bytes.at, MIN(bytes.left, PARSE_SIZE) } };
 	const struct msghdr message = { .msg_iov = parts, .msg_iovlen = COUNT(parts) };
-	return process->pid && sendmsg(process->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
+	if (!process->pid)
+		return false;
+	bring_to_this_core(process);
+	return sendmsg(process->socket, &message, MSG_DONTWAIT | MSG_NOSIGNAL) > 0;
 }
 
 static bool restart(struct parser_process *process) {

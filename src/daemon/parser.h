@@ -9,6 +9,7 @@
 
 struct parser_process {
 	pid_t pid; /* 0 while there is none */
+	int core;  /* to which it is tied, or -1 */
 	int socket;
 	uint64_t waited_ms;     /* since the daemon last looked at anything else; the caller zeroes it */
 	uint64_t next_start_ms; /* after a start that failed */

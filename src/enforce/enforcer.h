@@ -42,7 +42,8 @@ struct enforcer {
 	struct queue judge_queue, lease_queue;
 	struct turns turns; /* what has been read from the first */
 	struct mnl_socket *copies;
-	uint64_t events_behind_since_ms; /* 0 unless some of conntrack's were left unread */
+	uint64_t events_read_ms; /* when none of conntrack's was last left unread */
+	uint64_t next_tick_ms;
 	struct injector injector;
 	struct machine machine;
 

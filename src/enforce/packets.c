@@ -15,6 +15,7 @@
 
 #define LOOKS_AT_ONCE 32
 #define READS_AT_ONCE 16
+#define TICK_EVERY_MS 5
 #define STEP_NS 500000
 #define ANSWERS_WITHIN_MS 500
 #define ANSWERS_EVERY_US 5000
@@ -111,10 +112,9 @@ static void take_copy(struct cursor bytes, void *context) {
 	judge_syn_ack(flow_find(enforcer->state, &tuple), &packet);
 }
 
-/* A connection's end comes before the SYN that reuses its ports, and a SYN-ACK before the payload after it.
+/* A SYN-ACK's copy comes before the payload that follows it, and before a SYN that reuses its ports.
  */
-static void catch_up(struct enforcer *enforcer) {
-	tracking_read_events(enforcer);
+static void read_copies(struct enforcer *enforcer) {
 	if (enforcer->copies)
 		copies_read(enforcer->copies, take_copy, enforcer);
 }
@@ -134,9 +134,11 @@ static void serve(struct enforcer *enforcer, const struct queued *queued, bool *
 	if (new_pods_serve(enforcer, &arrival))
 		return;
 	if (!*in_step && arrival.packet.tuple.protocol == IPPROTO_TCP && !arrival.returning) {
-		catch_up(enforcer);
+		read_copies(enforcer);
 		*in_step = true;
 	}
+	if (judge_needs_room(enforcer->state, &arrival))
+		packets_tick(enforcer);
 	struct flow *flow = flow_of(enforcer, &arrival);
 	judge_packet(enforcer->state, flow, &arrival, &decision);
 	enum verdict verdict = carry_out(enforcer, &decision);
@@ -214,19 +216,22 @@ static bool look_at_flows(struct enforcer *enforcer) {
 }
 
 bool packets_serve(struct enforcer *enforcer) {
-	bool in_step = false; /* with conntrack's events and the copies */
+	bool in_step = false; /* with the copies */
 	if (!enforcer->turns.count)
 		return false;
 	for (uint64_t took_ns = 0; enforcer->turns.count && took_ns < STEP_NS;)
 		took_ns += serve_turn(enforcer, &in_step);
 	set_due_marks(enforcer);
-	look_at_flows(enforcer);
+	/* Not after each packet, or one connection's end would delay the next one's start. */
+	if (enforcer->state->now_ms >= enforcer->next_tick_ms && !packets_tick(enforcer))
+		enforcer->next_tick_ms = enforcer->state->now_ms + TICK_EVERY_MS;
 	return enforcer->turns.count;
 }
 
 bool packets_tick(struct enforcer *enforcer) {
-	catch_up(enforcer);
-	return look_at_flows(enforcer) || enforcer->events_behind_since_ms;
+	bool more = tracking_read_events(enforcer);
+	read_copies(enforcer);
+	return look_at_flows(enforcer) || more;
 }
 
 void packets_saved(struct enforcer *enforcer, bool saved) {
@@ -257,7 +262,7 @@ void packets_hand_over(struct enforcer *enforcer) {
 				if (packet->returning)
 					serve(enforcer, packet, &in_step);
 		queue_flush(&enforcer->judge_queue);
-		catch_up(enforcer);
+		read_copies(enforcer);
 	} while (enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS &&
 	         resync_awaits_answers(enforcer->state, began_ms - ANSWERS_WITHIN_MS));
 	queue_verdict_on_all(&enforcer->judge_queue, QUEUE_REPEAT);

@@ -97,7 +97,7 @@ static void take_event(const struct connection *connection, void *context) {
 	if (!flow || flow->state == FLOW_REFUSED)
 		return;
 	/* The event may be older than the flow, and of an earlier connection on its ports. */
-	if (enforcer->events_behind_since_ms && flow->since_ms >= enforcer->events_behind_since_ms) {
+	if (flow->since_ms >= enforcer->events_read_ms) {
 		flow_look_now(enforcer->state, flow);
 	} else if (connection->gone) {
 		take_counters(enforcer, flow, connection);
@@ -109,10 +109,11 @@ static void take_event(const struct connection *connection, void *context) {
 	}
 }
 
-void tracking_read_events(struct enforcer *enforcer) {
+bool tracking_read_events(struct enforcer *enforcer) {
 	bool more = conntrack_read_events(&enforcer->conntrack, take_event, enforcer);
-	enforcer->events_behind_since_ms =
-		more ? enforcer->events_behind_since_ms ?: enforcer->state->now_ms : 0;
+	if (!more)
+		enforcer->events_read_ms = enforcer->state->now_ms;
+	return more;
 }
 
 static void send_segment(const struct enforcer *enforcer, const struct tuple *tuple, uint32_t seq,

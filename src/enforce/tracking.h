@@ -13,7 +13,8 @@ void tracking_count(struct enforcer *enforcer, struct flow *flow);
 uint8_t tracking_mark_of(const struct enforcer *enforcer, const struct connection *connection);
 bool tracking_mark(struct enforcer *enforcer, const struct flow *flow);
 /* Call when conntrack has events, and before judging packets that may reuse a tuple. */
-void tracking_read_events(struct enforcer *enforcer);
+/* Reads some, and returns whether more are waiting. */
+bool tracking_read_events(struct enforcer *enforcer);
 
 void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue_verdict verdict,
                         uint32_t tag);

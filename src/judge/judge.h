@@ -40,6 +40,8 @@ struct decision {
 
 /* Whether a packet with the flow's tuple is really part of it. If not, judge it as having no flow. */
 bool judge_belongs_to(const struct flow *flow, const struct arrival *arrival);
+/* Whether it is a SYN that finds its sandbox at the limit, unless some connection has closed unnoticed. */
+bool judge_needs_room(const struct state *state, const struct arrival *arrival);
 /* Whether the flow needs fresh facts from conntrack before this packet is judged. */
 bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arrival);
 /* `flow` is the one with the packet's tuple, or its reverse if it is returning; NULL if there is none. */

@@ -66,6 +66,21 @@ static void judge_second_syn(const struct packet_context *ctx) {
 	ctx->decision->end = !same;
 }
 
+static bool is_full(const struct state *state, const struct sandbox *sandbox) {
+	return sandbox->flow_count + sandbox->saved_flows >= state->config->flows_per_sandbox;
+}
+
+bool judge_needs_room(const struct state *state, const struct arrival *arrival) {
+	const struct packet *packet = &arrival->packet;
+	const struct sandbox *sandbox = arrival->well_formed && !arrival->returning &&
+	                                                packet->tuple.protocol == IPPROTO_TCP &&
+	                                                packet->flags & TH_SYN
+	                                        ? sandbox_at(state, &packet->tuple.source)
+	                                        : NULL;
+	return sandbox && ((is_full(state, sandbox) && TAILQ_EMPTY(&sandbox->closed)) ||
+	                   sandbox->dns_flow_count >= DNS_FLOWS_PER_SANDBOX);
+}
+
 static void judge_syn(struct packet_context *ctx) {
 	struct state *state = ctx->state;
 	struct sandbox *sandbox = ctx->route.sandbox;
@@ -75,7 +90,7 @@ static void judge_syn(struct packet_context *ctx) {
 		return;
 	}
 	/* At the cap, the connection that closed longest ago makes way, or else one that is half-closed. */
-	bool full = sandbox->flow_count + sandbox->saved_flows >= state->config->flows_per_sandbox;
+	bool full = is_full(state, sandbox);
 	struct flow *spare = ctx->flow || !full ? ctx->flow : TAILQ_FIRST(&sandbox->closed);
 	struct flow *half_closed = full && !spare ? TAILQ_FIRST(&sandbox->half_closed) : NULL;
 	if ((full && !spare && !half_closed) || (dns && sandbox->dns_flow_count >= DNS_FLOWS_PER_SANDBOX)) {
