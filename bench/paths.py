@@ -26,7 +26,7 @@ class Sample(NamedTuple):
 
 
 def cpu_microseconds() -> float:
-    """The benchmark has a PID namespace of its own. The kernel's work on a packet counts for whoever sent it."""
+    """The benchmark has a PID namespace of its own. The kernel's work on a packet counts for its sender."""
     ended, running = resource.getrusage(resource.RUSAGE_CHILDREN), 0
     for task in glob.glob("/proc/[0-9]*/task/*/schedstat"):
         with contextlib.suppress(OSError):

@@ -134,7 +134,8 @@ def upheavals(pace: Pace, many: Way) -> None:
     attach = "attach", "guest", "--node", "box1", "--address", "2001:db8:1::3:0", "--policy", "anthropic"
     for during, command in {"a reload that lowers every budget and adds a sandbox": ("reload",),
                             "an attach": attach, "a quarantine": ("quarantine", "s1")}.items():
-        wait = row(f"The same: longest wait during {during}, ms", {"egwd": [wait_during(many, *command)]})["egwd"]
+        wait = wait_during(many, *command)
+        row(f"The same: longest wait during {during}, ms", {"egwd": [wait]})
         verdict(f"at most {LONGEST_MS}", f"{wait:.0f}", wait <= LONGEST_MS)
     lost = [lost_in_restart(many) for _ in range(pace.rounds)]
     row("The same: a restart", {"SYNs and lookups lost": lost,

@@ -55,17 +55,19 @@ def wildcards(pace: Pace) -> None:
                 lab.sandbox("agent-2").run(LOAD, "flood", servers.SINK[4], port, 2000 * pace.seconds, 1)
             report(f"a flood of {kind} SYNs, from a sandbox with 100 wildcards and 128 names at one address",
                    pace, lambda: longest_wait_ms(way, flood))
-        report("a flood of allowed lookups", pace, lambda: longest_wait_ms(way, lambda: lab.sandbox("agent-2").run(
-            LOAD, "lookups", servers.RESOLVER[4], 53, 2000 * pace.seconds, 1)))
+
+        def look_up() -> None:
+            lab.sandbox("agent-2").run(LOAD, "lookups", servers.RESOLVER[4], 53, 2000 * pace.seconds, 1)
+        report("a flood of allowed lookups", pace, lambda: longest_wait_ms(way, look_up))
 
 
 def attached(pace: Pace) -> None:
-    way, count = Way("attached", egwd), pace.sandboxes // 50
+    way, count, hosts = Way("attached", egwd), pace.sandboxes // 50, pace.sandboxes // 10
     with way.lab as lab:
         for number in range(count):
-            lab.egwd("attach", f"a{number}", "--node", "box1", "--address", f"{FIRST[:-1]}{number:x}", "--policy",
-                     lab.write_policy(f"a{number}", budgeted(many_hosts(pace.sandboxes // 10, f"a{number}-"))))
-        report(f"a reload with {count} attached sandboxes, each with {pace.sandboxes // 10:,} hosts of its own",
+            lab.egwd("attach", f"a{number}", "--node", "box1", "--address", f"{FIRST[:-1]}{number:x}",
+                     "--policy", lab.write_policy(f"a{number}", budgeted(many_hosts(hosts, f"a{number}-"))))
+        report(f"a reload with {count} attached sandboxes, each with {hosts:,} hosts of its own",
                pace, lambda: wait_during(way, "reload"))
 
 
@@ -131,7 +133,8 @@ def costs(pace: Pace) -> None:
         with way.lab as lab:
             way.spawn("hold", 0, pace.sandboxes, FIRST, pace.sandboxes, family=6, host=lab.sandbox("agent-2"),
                       stderr=subprocess.DEVNULL).communicate()
-            cost_beside(pace, f"{pace.sandboxes:,} sandboxes under its node's budget and in its pool", plain, way)
+            cost_beside(pace, f"{pace.sandboxes:,} sandboxes under one node's budget and one pool",
+                        plain, way)
 
 
 def stalls(pace: Pace) -> None:

@@ -225,7 +225,7 @@ static int bound_config(const struct arguments *arguments, struct config *config
 	if (only && !count) {
 		AUTO_FREE char *message = must_format(
 			"egwd: %s has no sandbox, node or pool named \"%.63s\"\n  fix: `egwd status` lists "
-		        "them; for one that was attached, the daemon must be running\n",
+			"them; for one that was attached, the daemon must be running\n",
 			config->path, only);
 		show_lines(stderr, message);
 		return EXIT_FAILURE;

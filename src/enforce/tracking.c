@@ -78,6 +78,8 @@ struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow) {
 	if (!error && !connection.closed && judge_wants_ack(enforcer->state, flow)) {
 		flow->probed = true;
 		tracking_provoke_server(enforcer, &connection, flow);
+		if (connection.half_closed) /* the exchange shortens its timeout again */
+			flow_look_in(enforcer->state, flow, FLOW_FIRST_LOOK_MS);
 	}
 	if (!error && connection.half_closed) {
 		flow_half_close(enforcer->state, flow);

@@ -24,7 +24,8 @@ def ask(agent):
 def rules(lab):
     """Without what a run of the daemon changes."""
     listing = lab.control.run("nft", "--stateless", "--terse", "list", "ruleset").stdout
-    return sorted(re.sub(r"\t(counter|quota) \S+/\S+ {.*?}\n\n?| # progname \S+", "", listing, flags=re.S).split("table "))
+    lasting = re.sub(r"\t(counter|quota) \S+/\S+ {.*?}\n\n?| # progname \S+", "", listing, flags=re.S)
+    return sorted(lasting.split("table "))
 
 
 def test_what_comes_while_no_daemon_runs_waits_and_is_then_judged(lab):

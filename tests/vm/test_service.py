@@ -129,10 +129,10 @@ def test_restart_keeps_the_quarantine_and_an_open_connection(control):
 
 
 def test_a_lookup_waits_for_the_next_daemon(control):
-    """The daemon is stopped first, so the query is surely in the queue. With one try, it is never sent again."""
+    """The daemon is stopped first, so the query is surely in the queue. It is never sent again."""
     control.run("systemctl kill --kill-whom=main --signal=STOP egwd")
-    control.run("""RES_OPTIONS='attempts:1 timeout:30' on box1 ip netns exec agent-1 getent ahostsv4 httpbin.org \\
-            >/tmp/answer 2>&1 &
+    control.run("""on box1 ip netns exec agent-1 env RES_OPTIONS='attempts:1 timeout:30' \\
+            getent ahostsv4 httpbin.org >/tmp/answer 2>&1 &
         sleep 3; systemctl kill --kill-whom=main --signal=KILL egwd""")
     control.wait("grep -q 198.51.100.80 /tmp/answer")
     control.assert_open("agent-1")
