@@ -81,9 +81,9 @@ verify_daemon() {
 	check "this machine has a default route" "connect it" prints . ip -4 route show default
 }
 
-# latest_ms PATTERN LOG-OPTION...: the time of the latest such event in the last five minutes, or 0.
-latest_ms() {
-	{ echo 0 && egwd log --since 5m --json "${@:2}" | grep "$1" | grep -oP '"ts":\K[\d.]+'; } | tail -1 | tr -d .
+# latest PATTERN LOG-OPTION...: the time of the latest such event in the last five minutes, or 0.
+latest() {
+	{ echo 0 && egwd log --since 5m --json "${@:2}" | grep "$1" | grep -oP '"ts":\K[\d.]+'; } | tail -1
 }
 
 # forwards_for NODE: a firewall that drops by default may well accept the link's traffic. Only a sandbox can
@@ -91,9 +91,9 @@ latest_ms() {
 forwards_for() {
 	local passed started
 	prints "hook forward .*policy drop" nft list chains || return 0
-	passed=$(latest_ms '"event":"flow".*"protocol":"tcp"' --sandbox "$1" --decision allow)
-	started=$(latest_ms '"event":"ready"')
-	((passed > started))
+	passed=$(latest '"event":"flow".*"protocol":"tcp"' --sandbox "$1" --decision allow)
+	started=$(latest '"event":"ready"')
+	awk -v passed="$passed" -v started="$started" 'BEGIN { exit !(passed > started) }'
 }
 
 verify_ipv6() {

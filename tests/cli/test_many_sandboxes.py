@@ -63,15 +63,18 @@ def test_a_file_comes_first_and_a_preset_last(configure, tmp_path):
 
 def test_explain_check_and_bound_know_deny(configure):
     def daily(config):
-        return json.loads(egwd("bound", *config, "ci", "--json").stdout)["sandboxes"][0]["payload_bytes_per_day"]
+        [entry] = json.loads(egwd("bound", *config, "ci", "--json").stdout)["sandboxes"]
+        return entry["payload_bytes_per_day"]
 
     assert daily(configure()) == 2 << 30
     config = configure({"deny": ["b.example.com"]}, deny=["*.example.com:80", "203.0.113.0/24"])
     assert daily(config) == 1 << 30
-    assert "deny overrides these hosts of the policy:\n    b.example.com\n" in egwd("check", "--strict", *config).stderr
+    said = egwd("check", "--strict", *config).stderr
+    assert "deny overrides these hosts of the policy:\n    b.example.com\n" in said
     egwd("explain", *config, "--sandbox", "ci", "a.example.com:443")
     egwd("explain", *config, "--policy", "team", "b.example.com:443")
-    for arguments, entry in [(["b.example.com:443"], "b.example.com"), (["a.example.com:80"], "*.example.com:80"),
+    for arguments, entry in [(["b.example.com:443"], "b.example.com"),
+                             (["a.example.com:80"], "*.example.com:80"),
                              (["--address", "203.0.113.9", "a.example.com:443"], "203.0.113.0/24")]:
         said = egwd("explain", *config, "--sandbox", "ci", *arguments, status=1).stdout
         assert "(host_denied)" in said and f"deny: {entry}\n" in said

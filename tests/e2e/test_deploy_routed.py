@@ -13,7 +13,7 @@ from lab.servers import HTTPBIN
 from test_deploy_kubernetes import ROOT, Machine
 
 pytestmark = [pytest.mark.unsanitized,
-              pytest.mark.skipif(not HAS_OTHER_USERS, reason="the scripts create users, which needs real root")]
+              pytest.mark.skipif(not HAS_OTHER_USERS, reason="only real root can create users")]
 
 LINK = "/usr/local/libexec/egwd/egwd-link"
 NETWORK = "ip address; ip route; ip -6 route; ip -6 rule; ip netns; sysctl -a -r 'forwarding|accept_ra$'"
@@ -40,7 +40,8 @@ def machines(make_lab):
 
 
 def set_up(control, *options, **more):
-    return control.script("control-node.sh", "--routed", "--staged", control.folder / "staged", "--interface", "sb1",
+    return control.script("control-node.sh", "--routed", "--staged", control.folder / "staged",
+                          "--interface", "sb1",
                           "--subnet", "192.0.2.0/24", *options, **more)
 
 
@@ -74,7 +75,8 @@ def test_both_families_are_routed_governed_and_undone(machines):
     control.host.run("install", control.folder / "systemctl", "/usr/local/sbin/")
     said = set_up(control, "--subnet6", "2001:db8:5::/64").stdout
     assert control.host.run(LINK, "up", "sb1", check=False).returncode, "egwd does not govern the link yet"
-    lab.config_file.write_text(control.read("/etc/egwd/egwd.yaml").replace("httpbin.yaml", "/etc/egwd/httpbin.yaml") +
+    written = control.read("/etc/egwd/egwd.yaml")
+    lab.config_file.write_text(written.replace("httpbin.yaml", "/etc/egwd/httpbin.yaml") +
                                f"state_dir: {lab.state_dir}\nsocket: {lab.socket}\n")
     lab.daemon.start()
     control.host.run(LINK, "up", "sb1")
@@ -84,7 +86,8 @@ def test_both_families_are_routed_governed_and_undone(machines):
         node.script(*shlex.split(command), "eth0")
 
     def fetch(family, name="httpbin.org", *options, seconds=20):
-        return node.host.run("ip", "netns", "exec", "agent-1", "curl", "-sS", f"-{family}", "--max-time", seconds,
+        return node.host.run("ip", "netns", "exec", "agent-1", "curl", "-sS", f"-{family}",
+                             "--max-time", seconds,
                              *options, f"https://{name}/", check=False).stdout
 
     for family in 4, 6:

@@ -59,7 +59,8 @@ def test_bridge_that_is_not_filtered(lab):
 
 
 def test_short_timeouts(lab, agent):
-    for name, seconds, health in [("tcp_timeout_established", 599, "fault"), ("tcp_timeout_established", 3600, "warning"),
+    for name, seconds, health in [("tcp_timeout_established", 599, "fault"),
+                                  ("tcp_timeout_established", 3600, "warning"),
                                   ("tcp_timeout_close_wait", 10, "warning"), ("udp_timeout", 1, "fault")]:
         lab.control.sysctl(f"net.netfilter.nf_conntrack_{name}", seconds)
         result = lab.egwd("doctor", check=False)
@@ -97,7 +98,8 @@ COMMIT
 
 def firewall(lab):
     """The health, text and remedy of each finding."""
-    return re.findall(r"(?m)^(fault|warning) +firewall: (.*)\n +fix: (.*)", lab.egwd("doctor", check=False).stdout)
+    said = lab.egwd("doctor", check=False).stdout
+    return re.findall(r"(?m)^(fault|warning) +firewall: (.*)\n +fix: (.*)", said)
 
 
 def gets_through(agent, family):
@@ -139,7 +141,8 @@ def test_forward_chains_of_nftables(lab, agent):
     for policy, rules, health in [
         ("accept", 'iifname "wan0" ct state new drop; udp dport 9 drop', None),
         ("accept", 'counter log prefix "a b" drop comment "accept"', "fault"),
-        ("accept", f"{replies}; iifname lo accept; jump empty; reject with icmp type admin-prohibited", "fault"),
+        ("accept", f"{replies}; iifname lo accept; jump empty; reject with icmp type admin-prohibited",
+         "fault"),
         ("drop", f'{replies}; iifname {{ "sb0", "sb1" }} oifname "wan*" counter accept', None),
         ("drop", f'{replies}; iifname != "sb0" accept; oifname "docker0" accept', "fault"),
         ("drop", f"{replies}; ip saddr 192.0.2.0/24 goto open", None),

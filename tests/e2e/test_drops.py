@@ -28,7 +28,8 @@ def test_each_reason_is_logged_and_paced(lab, agent, family):
     counters = lab.status()["counters"]
     assert (counters["odd_tcp_options"], counters["invalid_packets"]) == (200, 400)
     for reason in packets:
-        assert len(lab.events("flow", reason_code=reason)) <= BURST + (time.monotonic() - began) / SECONDS_APART
+        logged = len(lab.events("flow", reason_code=reason))
+        assert logged <= BURST + (time.monotonic() - began) / SECONDS_APART
 
     # One sandbox does not use up another's reports, nor have them written in its name.
     neighbour, other_node = lab.sandbox("agent-2"), {4: "192.0.2.40", 6: "2001:db8:1::40"}[family]
@@ -43,7 +44,8 @@ def test_the_tail_of_a_connection_is_only_counted(lab, agent, family):
     ends = (agent.address[family], 40000), (agent.resolve("sink.example.com", family)[0], 9000)
     lab.control.sysctl("net.netfilter.nf_conntrack_tcp_loose", 0)
     capture = lab.capture()
-    send(agent, tcp(*ends, FIN | ACK), tcp(*ends, FIN | ACK, payload=SECRET), tcp(*ends, RST), tcp(*ends, ACK))
+    send(agent, tcp(*ends, FIN | ACK), tcp(*ends, FIN | ACK, payload=SECRET),
+         tcp(*ends, RST), tcp(*ends, ACK))
     wait_until(lambda: lab.status()["counters"]["invalid_packets"] == 4, "the strays to be counted")
     send(agent, tcp((ends[0][0], 40001), ends[1], ACK, payload=SECRET))
     lab.wait_event("flow", reason_code="packet_invalid", source_port=40001)

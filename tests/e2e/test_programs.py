@@ -116,7 +116,8 @@ def test_what_the_daemon_runs_writes_only_beside_its_state(lab):
     elsewhere.mkdir()
     (elsewhere / "kept").write_text("as it was")
     (elsewhere / "nft").write_text(f"""#!/bin/sh
-        (cd {elsewhere}; touch made; echo more >>kept; truncate -s 0 kept; mkdir folder; rm kept) 2>{state}/said
+        (cd {elsewhere}; touch made; echo more >>kept; truncate -s 0 kept; mkdir folder; rm kept
+        ) 2>{state}/said
         exec {shutil.which("nft")} "$@"\n""")
     (elsewhere / "nft").chmod(0o755)
     lab.configure(state_dir=str(state), socket=str(lab.dir / "run/egwd/control.sock"))

@@ -115,7 +115,8 @@ def test_http2_without_tls(lab):
     for way in "--http2-prior-knowledge", "--http2":
         assert agent.curl("-4", way, "-H", f"Host: {UNLISTED}", f"http://{ALLOWED}/", check=False).returncode
     assert {entry["host"] for entry in lab.web.requests()} == {ALLOWED}
-    wait_until(lambda: len(lab.events("flow", host=UNLISTED, reason_code="host_not_allowed")) == 2, "two refusals")
+    wait_until(lambda: len(lab.events("flow", host=UNLISTED, reason_code="host_not_allowed")) == 2,
+               "two refusals")
 
     # As gRPC does, this client waits for the server's settings before it names a host.
     sock = agent.connect(ALLOWED, 8080)
@@ -135,7 +136,8 @@ def test_ipv6_privacy_addresses(lab):
     sources = set()
     for _ in range(2):
         agent.ip("addr flush dev eth0 to 2001:db8:5::/64", "addr add 2001:db8:5::10/64 dev eth0 mngtmpaddr")
-        wait_until(lambda: "temporary" in agent.run(*"ip address show -tentative".split()).stdout, "an address")
+        wait_until(lambda: "temporary" in agent.run(*"ip address show -tentative".split()).stdout,
+                   "an address")
         sock = agent.connect(address, 9000)
         assert echoes(sock)
         sources.add(sock.getsockname()[0])
@@ -148,10 +150,12 @@ def test_ipv6_privacy_addresses(lab):
 def test_frames_with_a_priority_tag_are_judged(lab, agent):
     """That is VLAN 0, which a kernel takes without a VLAN device. tests/vm has a VLAN as a link."""
     [link] = json.loads(lab.control.run("ip", "-json", "link", "show", "sb0").stdout)
-    header = bytes.fromhex(link["address"].replace(":", "") + "020000000001 8100 a000") + struct.pack("!H", ETH_P_IP)
+    header = bytes.fromhex(link["address"].replace(":", "") + "020000000001 8100 a000")
+    header += struct.pack("!H", ETH_P_IP)
     wire = lab.node.open_socket(socket.AF_PACKET, socket.SOCK_RAW)
     for port, name in enumerate([UNLISTED, ALLOWED], 40000):
-        wire.sendto(header + udp((agent.address[4], port), (lab.resolver[4], 53), question(name)), ("eth0", 0))
+        wire.sendto(header + udp((agent.address[4], port), (lab.resolver[4], 53), question(name)),
+                    ("eth0", 0))
     assert wait_until(lab.dns.queries, "the allowed query") == [ALLOWED]
     lab.wait_event("dns", sandbox="agent-1", host=UNLISTED, decision="deny")
 
@@ -223,7 +227,8 @@ def test_a_sandbox_renews_its_dhcp_lease(lab):
         udp sport 67 udp checksum set 0; }; }""")
     control.spawn("dnsmasq", "--keep-in-foreground", "--conf-file=/dev/null", "--user=", "--group=",
                   "--pid-file=", "--port=0", "--leasefile-ro", "--no-ping", "--interface=sb1",
-                  f"--dhcp-range={address},{address}", "--dhcp-option=option:T1,3", "--log-facility=/dev/null")
+                  f"--dhcp-range={address},{address}", "--dhcp-option=option:T1,3",
+                  "--log-facility=/dev/null")
     lab.start(nodes={"box2": {"interface": "sb1", "control_ports": ["67/udp"], "on_trip": "cut"}},
               sandboxes={"guest": {"node": "box2", "addresses": [address], "policy": "agent-1.yaml"}})
     script, log = guest.home / "dhcp-script", guest.home / "dhclient.log"

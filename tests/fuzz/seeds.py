@@ -49,7 +49,8 @@ def first_payloads():
 
 
 def http_streams():
-    chunked = b"Transfer-Encoding: chunked\r\n\r\n2;a=b\r\nab\r\n400\r\n" + bytes(1024) + b"\r\n0\r\nA: b\r\n\r\n"
+    chunked = b"Transfer-Encoding: chunked\r\n\r\n2;a=b\r\nab\r\n400\r\n" + bytes(1024)
+    chunked += b"\r\n0\r\nA: b\r\n\r\n"
     yield b"\0\7\2CONNECT [2001:db8::1]:443 HTTP/1.1\r\nHost: [2001:db8::1]\r\n\r\n"
     yield (b"\0\7\2POST http://example.com:80/ HTTP/1.1\r\n" + chunked +
            b"PUT https://example.com HTTP/1.0\r\nContent-Length: 2\r\n\r\nab\r\n")
