@@ -5,25 +5,33 @@
 #include <unistd.h>
 
 #define QUEUE_NAME "queue"
+#define DISCARD_WITHIN_US 5000000
 
 struct inherited {
 	int nft, queue;
 };
 
+/* systemd has closed it too when this returns, so whatever it held is free. */
+static void discard(int fd, const char *name) {
+	close(fd);
+	sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", name);
+	sd_notify_barrier(0, DISCARD_WITHIN_US);
+}
+
+/* A socket unit's come first, so egwd-guard.socket wins over a stored one. */
 static struct inherited take_sockets(const char *queue_name) {
 	struct inherited inherited = { -1, -1 };
 	AUTO_FREE char **names = NULL;
 	int count = sd_listen_fds_with_names(true, &names);
 	for (int i = 0; i < count; i++) {
 		int fd = SD_LISTEN_FDS_START + i;
-		if (strcmp(names[i], queue_name) == 0) {
+		if (strcmp(names[i], queue_name) == 0)
 			inherited.queue = fd;
-		} else if (strncmp(names[i], QUEUE_NAME, strlen(QUEUE_NAME)) == 0) {
-			sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", names[i]); /* `queue` has been changed */
-			close(fd);
-		} else if (sd_is_socket(fd, AF_NETLINK, 0, -1) > 0) {
+		else if (inherited.nft < 0 && strncmp(names[i], QUEUE_NAME, strlen(QUEUE_NAME)) != 0 &&
+		         sd_is_socket(fd, AF_NETLINK, 0, -1) > 0)
 			inherited.nft = fd;
-		}
+		else
+			discard(fd, names[i]);
 		free(names[i]);
 	}
 	return inherited;
