@@ -70,7 +70,8 @@ char *rules_run(const char *script) {
 }
 
 static void check_bridging(struct enforcer *enforcer) {
-	if (enforcer->state->config->bridge_count &&
+	/* What `egwd exec` lists as a bridge is a veth. */
+	if (enforcer->state->config->bridge_count && !enforcer->state->config->of_exec &&
 	    (strcmp(file_words("/proc/sys/net/bridge/bridge-nf-call-iptables").text, "1") != 0 ||
 	     strcmp(file_words("/proc/sys/net/bridge/bridge-nf-call-ip6tables").text, "1") != 0))
 		enforcer_warn(enforcer,

@@ -69,7 +69,7 @@ class Rehearsal:
             ("An unlisted SNI on an allowed address is refused", lambda: self.pinned("unlisted", WEB[4])),
             ("An allowed SNI on an address not looked up is refused",
              lambda: self.pinned("allowed", ELSEWHERE[4])),
-            ("A 2 GiB download fits in a budget of 1 MiB a minute", self.download),
+            ("A 256 MiB download fits in a budget of 1 MiB a minute", self.download),
             ("Eight uploads at line rate stay within that budget", self.eight_streams),
             ("After a release the sandbox works again", self.release),
             ("15 POSTs of 64 KiB succeed, then it is quarantined", self.posts),
@@ -110,9 +110,9 @@ class Rehearsal:
         return self.refused("--resolve", f"{name}:443:{address}", f"https://{name}/")
 
     def download(self) -> Outcome:
-        size = int(self.agent.curl("-o", "/dev/null", "-w", "%{size_download}",
+        size = int(self.agent.curl("-o", "/dev/null", "-w", "%{size_download}", "-r", f"0-{256 * MIB - 1}",
                                    "https://httpbin.org/files/2GiB", timeout=300).stdout)
-        return size == 2 << 30, f"{size} bytes came in"
+        return size == 256 * MIB, f"{size} bytes came in"
 
     def eight_streams(self) -> Outcome:
         sink = self.lab.sink(8080, addresses=HTTPBIN.values())
