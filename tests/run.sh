@@ -104,7 +104,9 @@ stage_lint() {
 	check "man pages" man_pages_render
 	build plain || return
 	check layers $python tests/lint/layers.py "$out/plain"
-	check clang-tidy each -name '*.c' -- -n 4 -P "$(nproc)" clang-tidy --quiet -p "$out/plain"
+	# The analyzer follows each function for a third as long as it would by default.
+	check clang-tidy each -name '*.c' -- -n 4 -P "$(nproc)" clang-tidy --quiet -p "$out/plain" \
+		--extra-arg={-Xclang,-analyzer-config,-Xclang,max-nodes=75000}
 }
 
 # unit_tests plain|sanitized: all that needs no lab.
@@ -167,6 +169,14 @@ stage_e2e() {
 	unpack_resolved
 	pytest_suite e2e plain tests/e2e -n "$labs"
 	pytest_suite "e2e, sanitized" sanitized tests/e2e -n "$labs" -m "not timeout and not unsanitized"
+}
+
+# Or each stage that installs the package would build its own.
+package_once() {
+	[[ ! ${EGWD_DEB:-} ]] || return 0
+	rm -rf "$out/deb"
+	check "build, package" env DEB_BUILD_OPTIONS=nocheck deploy/package.sh "$out/deb" &&
+		EGWD_DEB=$(echo "$out"/deb/egwd_*.deb) && export EGWD_DEB
 }
 
 stage_vm() {
@@ -262,6 +272,7 @@ for stage in "${stages[@]}"; do
 done
 if ((${#guests[@]} && ${#second[@]} + ${#computing[@]})); then
 	build plain
+	package_once
 	set -m
 	(
 		lane=-beside

@@ -99,13 +99,12 @@ static void take_event(const struct connection *connection, void *context) {
 	if (!flow || flow->state == FLOW_REFUSED)
 		return;
 	/* The event may be older than the flow, and of an earlier connection on its ports. */
-	if (flow->since_ms >= enforcer->events_read_ms) {
-		flow_look_now(enforcer->state, flow);
-	} else if (connection->gone) {
+	bool doubtful = flow->since_ms >= enforcer->events_read_ms;
+	if (connection->gone && !doubtful) {
 		take_counters(enforcer, flow, connection);
 		forget(enforcer, flow);
-	} else if (connection->closed && !flow->closed) {
-		flow_look_now(enforcer->state, flow); /* this event has no counters */
+	} else if (doubtful || (connection->closed && !flow->closed)) {
+		flow_look_now(enforcer->state, flow); /* for the counters, which this event lacks */
 	} else if (connection->half_closed) {
 		flow_half_close(enforcer->state, flow);
 	}

@@ -5,7 +5,7 @@
 #include "judge/state.h"
 
 /* Refusals are all counted, but told only so often. */
-void announce(struct state *state, const struct event *event);
+void announce(struct state *state, const struct event *given);
 /* Whether one more of something fits its pace. */
 bool keeps_pace(const struct state *state, uint64_t *quiet_until_ms, uint64_t every_ms, uint64_t burst);
 /* The same for an event. One that does not fit is counted as suppressed. */

@@ -110,6 +110,20 @@ void budget_read_selectors(const struct value *map, struct budget *budget) {
 	}
 }
 
+static enum scope read_scope(const struct value *map, enum budget_place place) {
+	switch (place) {
+	case BUDGET_OF_POOL:
+		return SCOPE_POOL;
+	case BUDGET_ON_NODE:
+		return SCOPE_NODE;
+	case BUDGET_OF_FLEET:
+		return SCOPE_FLEET;
+	default:
+		return read_choice(map_get(map, "scope"), "scope", WORDS("host", "sandbox"),
+		                   place == BUDGET_BY_DEFAULT ? SCOPE_SANDBOX : SCOPE_HOST);
+	}
+}
+
 bool budget_read(const struct value *map, enum budget_place place, struct budget *budget) {
 	const char *const *const known[] = {
 		[BUDGET_IN_POLICY] = WORDS(LIMIT_KEYS, "scope", "on_exceed"),
@@ -151,13 +165,7 @@ bool budget_read(const struct value *map, enum budget_place place, struct budget
 		budget->on_exceed =
 			read_choice(map_get(map, "on_exceed"), "on_exceed", on_exceed_keys,
 		                    place == BUDGET_BY_DEFAULT ? ON_EXCEED_THROTTLE : ON_EXCEED_DENY);
-	if (place == BUDGET_OF_POOL)
-		budget->scope = SCOPE_POOL;
-	else if (place == BUDGET_ON_NODE || place == BUDGET_OF_FLEET)
-		budget->scope = place == BUDGET_ON_NODE ? SCOPE_NODE : SCOPE_FLEET;
-	else
-		budget->scope = read_choice(map_get(map, "scope"), "scope", WORDS("host", "sandbox"),
-		                            place == BUDGET_BY_DEFAULT ? SCOPE_SANDBOX : SCOPE_HOST);
+	budget->scope = read_scope(map, place);
 	if (place == BUDGET_IN_CONFIG || place == BUDGET_OF_FLEET || place == BUDGET_OF_POOL)
 		budget_read_selectors(map, budget);
 	return report->errors == errors;

@@ -83,9 +83,9 @@ static struct packet ask(struct scene *scene, struct decision *decision, uint16_
 		                         .well_formed = true,
 		                         .interface = "" };
 	struct packet answer = { 0 };
-	if (!sandbox_at(&scene->state, &tuple.source))
-		state_add_source(&scene->state, scene->sandboxes[0], &tuple.source);
+	state_add_source(&scene->state, scene->sandboxes[0], &tuple.source);
 	judge_packet(&scene->state, NULL, &arrival, decision);
+	state_remove_source(&scene->state, &tuple.source);
 	assert_true(decision->verdict == VERDICT_DROP && !scene->state.flows);
 	const struct reply *reply = &decision->reply;
 	assert_true(!reply->length ||

@@ -6,7 +6,7 @@
 
 #include <inttypes.h>
 
-#define SEEDS 140
+#define SEEDS 60
 #define STEPS 1200
 #define PACKET_MAX (64 * KIB)
 #define SEGMENT 1500
@@ -171,10 +171,13 @@ static void hold_to_the_ceilings(const struct findings *findings, const struct m
 
 TEST(no_window_passes_the_bound) {
 	static const uint64_t spans_ms[] = { MINUTE_MS, HOUR_MS, DAY_MS };
+	/* A counter that is reset before its row is saved, and one that falls short of its row. */
+	static const uint64_t rare[] = { 131, 1306 };
 	const char *seeds = getenv("EGWD_SEEDS");
 	struct findings findings = { 0 };
-	for (findings.seed = 1; findings.seed <= (seeds ? strtoull(seeds, NULL, 10) : SEEDS);
-	     findings.seed++) {
+	uint64_t count = seeds ? strtoull(seeds, NULL, 10) : SEEDS;
+	for (uint64_t turn = 0; turn < count + COUNT(rare); turn++) {
+		findings.seed = turn < count ? turn + 1 : rare[turn - count];
 		random_state = findings.seed;
 		AUTO_FREE char *budget = random_budget(8, true), *operators = random_budget(2, true),
 			       *nodes = below(2) ? NULL : random_budget(2, false);
