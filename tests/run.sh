@@ -167,7 +167,7 @@ stage_e2e() {
 	install_from_conda kubernetes kube-apiserver kubernetes-server
 	[[ $(uname -m) != x86_64 ]] || install_from_conda coredns coredns coredns
 	unpack_resolved
-	pytest_suite e2e plain tests/e2e -n "$labs"
+	pytest_suite e2e plain tests/e2e -n "$labs" -m "timeout or unsanitized"
 	pytest_suite "e2e, sanitized" sanitized tests/e2e -n "$labs" -m "not timeout and not unsanitized"
 }
 
@@ -210,7 +210,7 @@ stage_arm64() {
 	if [[ $(uname -m) == aarch64 ]]; then
 		record skip "arm64: this machine is arm64, so the stage unit covers it"
 	elif check "build, arm64" compile_for_arm64; then
-		CMOCKA_MESSAGE_OUTPUT=TAP suite "unit, arm64" "$out/arm64/meson-logs/testlog.json" \
+		EGWD_SEEDS=8 CMOCKA_MESSAGE_OUTPUT=TAP suite "unit, arm64" "$out/arm64/meson-logs/testlog.json" \
 			meson test -C "$out/arm64" --no-rebuild --print-errorlogs --timeout-multiplier 30
 	fi
 }

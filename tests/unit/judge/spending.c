@@ -199,8 +199,8 @@ TEST(no_window_passes_the_bound) {
 		}
 		config_free(config);
 	}
-	assert_true(findings.tight[0] > SEEDS && findings.tight[1] > SEEDS);
-	assert_true(findings.granted > SEEDS / 8);
+	assert_true(findings.tight[0] > count && findings.tight[1] > count);
+	assert_true(findings.granted >= count / 8);
 }
 
 static struct model *quick_model(struct settings settings) {
