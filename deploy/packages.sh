@@ -14,8 +14,8 @@ packages_for() {
 	run) echo nftables ;;
 	setup) echo iproute2 iputils-ping procps ;;
 	kubernetes) echo ca-certificates curl openssl ;;
-	bench) echo etcd-client etcd-server haproxy libnginx-mod-stream nghttp2-client python3-grpcio python3-jwt python3-cryptography \
-		python3-protobuf squid-openssl vdeplug vde-wirefilter ;;
+	bench) echo conntrack etcd-client etcd-server haproxy libnginx-mod-stream nghttp2-client \
+		squid-openssl vdeplug vde-wirefilter ;;
 	lab) echo curl dnsmasq-base iproute2 nginx openssl python3 python3-dnspython python3-yaml \
 		python3-cryptography python3-grpcio python3-jwt python3-protobuf ;;
 	lint) echo clang-format clang-tidy flake8 groff-base libcmocka-dev mypy python3-typeshed shellcheck ;;
