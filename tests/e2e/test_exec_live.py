@@ -40,7 +40,8 @@ def test_says_it_at_once_and_again_in_the_summary(lab):
     shell.said("egwd log --sandbox exec")
     shell.run(send(780 * KIB))
     shell.said("egwd: throttled sink.example.com: ")
-    assert sink.settled(at_least=780 * KIB) == 780 * KIB
+    wait_until(lambda: sink.received >= 780 * KIB, "the throttled rest", timeout=75)
+    assert sink.settled() == 780 * KIB
     post = f"head -c %d /dev/zero | {CURL} --max-time 2 -H Expect: --data-binary @- allowed.example.com"
     shell.run(post % 100000)
     shell.said("egwd: found allowed.example.com: ")

@@ -172,7 +172,8 @@ def test_emptied_conntrack_lets_nothing_through_unjudged(make_lab, masquerade, s
         pending.sendall(request("unlisted.example.com"))
     flood(admitted)
     assert sink.settled() <= MIB and web.received == 0
-    assert exchange(pending) == b""
+    # A reset, or egwd's own refusal if the request comes before the news from conntrack.
+    assert exchange(pending)[:12] in (b"", b"HTTP/1.1 403")
 
 
 def test_emptied_conntrack_refills_nothing(lab):
