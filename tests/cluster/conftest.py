@@ -4,28 +4,21 @@
 import contextlib
 import os
 import platform
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from cluster import PACKAGES, PROGRAMS, Cluster
-from image import root_image
+from early_image import build_image, built_image
 from lab import Lab, isolate
 from lab.package import debian_package
 
-IMAGE = pytest.StashKey[object]()
 CLUSTER = pytest.StashKey[Cluster]()
 MISSING = [name for name, path in PROGRAMS.items() if not path]
 
 
 def pytest_configure(config):
-    """The image needs this machine's apt sources, which are out of reach once it is isolated."""
     if platform.machine() == "x86_64" and not MISSING:
-        try:
-            config.stash[IMAGE] = root_image(PACKAGES)
-        except (OSError, subprocess.SubprocessError) as error:
-            config.stash[IMAGE] = error
+        build_image(config, PACKAGES)
     isolate()
 
 
@@ -53,8 +46,7 @@ def booted(pytestconfig):
     if MISSING:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(
             f"needs {', '.join(MISSING)} on PATH; tests/run.sh installs them where there is micromamba")
-    image = pytestconfig.stash[IMAGE]
-    assert isinstance(image, Path), f"the root image was not built: {image}"
+    image = built_image(pytestconfig)
     package = debian_package()
     with Lab(sandboxes=0) as lab, contextlib.ExitStack() as stack:
         pytestconfig.stash[CLUSTER] = Cluster(lab, image, package, stack)

@@ -3,26 +3,18 @@
 
 import contextlib
 import platform
-import subprocess
-from pathlib import Path
 
 import pytest
 
 from container_host import PACKAGES, ContainerHost
-from image import root_image
+from early_image import build_image, built_image
 from lab import Lab, isolate
 from lab.package import debian_package
 
-IMAGE = pytest.StashKey[object]()
-
 
 def pytest_configure(config):
-    """The image needs this machine's apt sources, which are out of reach once it is isolated."""
     if platform.machine() == "x86_64" and platform.freedesktop_os_release()["ID"] == "debian":
-        try:
-            config.stash[IMAGE] = root_image(PACKAGES)
-        except (OSError, subprocess.SubprocessError) as error:
-            config.stash[IMAGE] = error
+        build_image(config, PACKAGES)
     isolate()
 
 
@@ -44,10 +36,9 @@ def lab():
 
 @pytest.fixture(scope="session")
 def host(pytestconfig, lab):
-    image = pytestconfig.stash.get(IMAGE, None)
+    image = built_image(pytestconfig)
     if not image:
         pytest.skip("the guest is Debian on x86_64, and so must this machine be")
-    assert isinstance(image, Path), f"the root image was not built: {image}"
     with ContainerHost(lab, image, debian_package()) as guest:
         guest.run("/mnt/tests/docker/guest/prepare.sh", timeout=600)
         yield guest

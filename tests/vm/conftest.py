@@ -2,27 +2,20 @@
 """Booting is slow, so the tests share one control node, and each puts it back in order first."""
 
 import platform
-import subprocess
 import tempfile
 from pathlib import Path
 
 import pytest
 
 from control_node import LINKS, ControlNode
-from image import root_image
+from early_image import build_image, built_image
 from lab import isolate
 from machine import project_disk
 
-IMAGE = pytest.StashKey[object]()
-
 
 def pytest_configure(config):
-    """The image needs this machine's apt sources, which are out of reach once it is isolated."""
     if platform.machine() == "x86_64":
-        try:
-            config.stash[IMAGE] = root_image()
-        except (OSError, subprocess.SubprocessError) as error:
-            config.stash[IMAGE] = error
+        build_image(config)
     isolate()
 
 
@@ -41,10 +34,9 @@ def pytest_runtest_makereport(item):
 
 @pytest.fixture(scope="session")
 def disks(pytestconfig):
-    image = pytestconfig.stash.get(IMAGE, None)
+    image = built_image(pytestconfig)
     if not image:
         pytest.skip("the guest is x86_64, and so must egwd be")
-    assert isinstance(image, Path), f"the root image was not built: {image}"
     return image, project_disk(Path(tempfile.mkdtemp()))
 
 
