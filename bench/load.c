@@ -8,8 +8,8 @@
  *	load upload|download|echo|connect|flood|lookups ADDRESS PORT MILLISECONDS THREADS
  *	load hold ADDRESS PORT MILLISECONDS FLOWS FIRST_SOURCE SOURCES
  *
- * The second prints a rate, p50 and p99 in microseconds, and a count. The third prints a line once all are
- *open.
+ * The second prints a rate, p50 and p99 in microseconds, and a count. The third prints a line when
+ * all are open.
  */
 #include <arpa/inet.h>
 #include <err.h>

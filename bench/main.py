@@ -44,6 +44,7 @@ def draw(rates: dict[str, dict[str, float]], chart: Path) -> None:
 
 def beside_peers(pace: Pace, chart: Path | None) -> None:
     with contextlib.ExitStack() as labs:
+        spare_cores = labs.enter_context(paths.one_core())
         ways = {}
         for name, set_up in {paths.LIMIT: paths.forwarding, "egwd": paths.egwd, **paths.PROXIES}.items():
             ways[name] = paths.Way(name, set_up)
@@ -53,7 +54,7 @@ def beside_peers(pace: Pace, chart: Path | None) -> None:
         rates = speed.rates(pace, ways)
         speed.latencies(pace, ways)
         speed.lookups(pace, ways)
-        speed.neighbour(pace, ways)
+        speed.neighbour(pace, ways, spare_cores)
     if chart:
         draw(rates, chart)
 

@@ -8,7 +8,7 @@ import resource
 import subprocess
 import time
 from pathlib import Path
-from typing import Any, Callable, NamedTuple
+from typing import Any, Callable, Iterator, NamedTuple
 
 from lab import Host, Lab, budget, client, policy, servers, wait_until
 from lab.lab import EGWD
@@ -32,6 +32,21 @@ def cpu_microseconds() -> float:
         with contextlib.suppress(OSError):
             running += int(Path(task).read_text().split()[0])
     return running / 1000 + (ended.ru_utime + ended.ru_stime - time.process_time()) * 1e6
+
+
+@contextlib.contextmanager
+def one_core() -> Iterator[set[int]]:
+    """Pins all that starts meanwhile, and yields the other cores, if there are any.
+
+    With one core for client, server and filter, a rate is the inverse of all their work. On several, it
+    depends on where the scheduler puts them, and a filter with a core to itself would seem to cost nothing.
+    """
+    cores = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {max(cores)})
+    try:
+        yield cores - {max(cores)} or cores
+    finally:
+        os.sched_setaffinity(0, cores)
 
 
 class Way:
@@ -119,7 +134,7 @@ def haproxy(lab: Lab) -> None:
 def nginx(lab: Lab) -> None:
     proxy(lab, f"""
         load_module /usr/lib/nginx/modules/ngx_stream_module.so;
-        daemon off; user root; worker_processes auto; pid {lab.dir}/proxy.pid;
+        daemon off; user root; worker_processes 1; pid {lab.dir}/proxy.pid;
         events {{ worker_connections 4096; }}
         stream {{
             log_format flow '$remote_addr $ssl_preread_server_name $bytes_sent $bytes_received';

@@ -120,14 +120,14 @@ def overshoot(pace: Pace) -> None:
     verdict("0", f"{max(beyond):.0f}", not any(beyond))
 
 
-def neighbour(pace: Pace, ways: Ways) -> None:
-    """Forwarding shows how much of the change is the flooder's own use of a core."""
+def neighbour(pace: Pace, ways: Ways, flooders_cores: set[int]) -> None:
     def quiet(way: Way) -> float:
         return way.load("connect", pace.seconds, 1).p99
 
     def flooded(way: Way) -> float:
-        flood = way.lab.sandbox("agent-2").spawn(LOAD, "flood", servers.SINK[4], PORT + 1,
-                                                 pace.seconds * 2500, 1, stdout=subprocess.DEVNULL)
+        flood = way.lab.sandbox("agent-2").spawn(
+            "taskset", "--cpu-list", ",".join(map(str, flooders_cores)), LOAD, "flood", servers.SINK[4],
+            PORT + 1, pace.seconds * 2500, 1, stdout=subprocess.DEVNULL)
         time.sleep(pace.seconds)
         p99 = quiet(way)
         flood.wait()
