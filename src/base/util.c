@@ -116,18 +116,25 @@ struct words file_words(const char *path) {
 	return out;
 }
 
-static uint64_t clock_ms(clockid_t clock) {
+#define MILLISECOND_NS 1000000
+
+static uint64_t clock_ns(clockid_t clock) {
 	struct timespec now;
 	clock_gettime(clock, &now);
-	return (uint64_t)now.tv_sec * SECOND_MS + (uint64_t)now.tv_nsec / 1000000;
+	return (uint64_t)now.tv_sec * SECOND_MS * MILLISECOND_NS + (uint64_t)now.tv_nsec;
+}
+
+uint64_t boot_clock_ns(void) {
+	return clock_ns(CLOCK_BOOTTIME);
 }
 
 uint64_t boot_clock_ms(void) {
-	return clock_ms(CLOCK_BOOTTIME);
+	return boot_clock_ns() / MILLISECOND_NS;
 }
 
 double unix_time(void) {
-	return (double)clock_ms(CLOCK_REALTIME) / (double)SECOND_MS;
+	uint64_t whole_ms = clock_ns(CLOCK_REALTIME) / MILLISECOND_NS;
+	return (double)whole_ms / (double)SECOND_MS;
 }
 
 int fail(const char *format, ...) {

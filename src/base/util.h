@@ -70,6 +70,7 @@ static inline bool is_same_file(const struct stat *a, const struct stat *b) {
 /* The start of a small file, less its final newline; "" if it cannot be read. */
 struct words file_words(const char *path);
 
+uint64_t boot_clock_ns(void);
 uint64_t boot_clock_ms(void);
 double unix_time(void); /* to the millisecond */
 /* Writes "egwd: ..." to stderr and returns EXIT_FAILURE. */

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* egwd check: validates policies or the configuration, and names the hosts that have no budget of their own.
- */
+/* egwd check: validates policies or the configuration, and names the hosts with no budget of their own. */
 #include "base/hash.h"
 #include "cli/cli.h"
 #include "policy/bound.h"

@@ -60,8 +60,7 @@ struct config *load_config(const struct arguments *arguments, bool with_warnings
 /* For the services, which must run whatever is wrong with one sandbox's policy. */
 struct config *load_config_closing(const struct arguments *arguments, bool with_warnings);
 struct config *load_paths(const struct arguments *arguments); /* as config_load_paths() */
-/* Adds to the configuration a sandbox that a running daemon has attached. NULL, silently, if there is none.
- */
+/* Adds to the configuration a sandbox that the daemon has attached. NULL, silently, if there is none. */
 const struct sandbox_config *load_attached(struct config *config, const char *name);
 /* The file that a policy's name or path stands for. The caller frees it. */
 char *locate_policy(const struct arguments *arguments, const char *text);

@@ -225,8 +225,7 @@ static struct rule read_rule(const char *at, const struct crossing *crossing) {
 	return rule;
 }
 
-/* Returns ACCEPT, DROP or RETURN by the rules that surely apply. Sets `unsure` if another might let it pass.
- */
+/* Returns ACCEPT, DROP or RETURN by the rules that surely apply. Sets `unsure` if another might pass it. */
 /* NOLINTNEXTLINE(misc-no-recursion) */
 static enum action walk(const struct firewall *firewall, const struct chain *chain,
                         const struct crossing *crossing, unsigned depth, bool *unsure) {

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Other programs' chains, from the text of `nft list ruleset` or iptables-save, and what they do to a packet.
- */
+/* Other programs' chains, from `nft list ruleset` or iptables-save, and what they do to a packet. */
 #pragma once
 
 #include "base/address.h"

@@ -12,6 +12,5 @@ char *pool_part_text(const json_t *pool, const json_t *control_node);
 void show_pool(const json_t *pool);
 /* A line for each control node; nothing for a pool that is not shared. */
 void show_control_nodes(const json_t *pool);
-/* Waits until every control node has obeyed the last order, or says which have not. Returns an exit status.
- */
+/* Waits until every control node has obeyed the last order, or says which have not. Returns a status. */
 int pool_await_order(const char *socket_path, const char *name);

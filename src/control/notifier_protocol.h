@@ -25,6 +25,5 @@ struct inbox {
 
 typedef void message_handler(void *context, const char *type, const json_t *message);
 
-/* Reads once, and handles each whole message. Returns false at the end, or if a line is longer than `most`.
- */
+/* Reads once, and handles each whole message. Returns false at the end, or for a line longer than `most`. */
 bool inbox_read(struct inbox *inbox, int fd, size_t most, message_handler *handle, void *context);

@@ -65,8 +65,7 @@ char *core_load(struct core *core) {
 	if (fault)
 		return fault;
 	fault = saver_load(&core->saver);
-	/* One that no longer fits the configuration stays out, and so has no egress. An exec brings its own.
-	 */
+	/* One that no longer fits the configuration stays out, with no egress. An exec brings its own. */
 	if (!core->config->of_exec)
 		additions_extend(core->saver.facts, core->saver.attachments, core->config,
 		                 &(struct report){ .to = stderr });

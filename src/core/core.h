@@ -23,8 +23,7 @@ struct core {
 /* Takes the configuration. */
 void core_init(struct core *core, struct config *config);
 void core_free(struct core *core);
-/* Opens the store unless it is open, and puts all its sandboxes in place. Returns a fault to free, or NULL.
- */
+/* Opens the store if need be, and puts all its sandboxes in place. Returns a fault to free, or NULL. */
 char *core_load(struct core *core);
 
 /* Call when store_fd() is readable. */

@@ -27,7 +27,7 @@ static void obey(struct core *core, struct pool *pool, const struct pool_order *
 		struct sandbox *sandbox = member->sandbox;
 		if (order->quarantine || sandbox->containment.code != REASON_POOL_QUARANTINED)
 			continue;
-		containment_clear(&sandbox->containment);
+		containment_clear(&core->state, sandbox);
 		record_change(&core->state, &sandbox->record);
 		tell_of_order(core, "release", sandbox, pool);
 	}

@@ -22,18 +22,27 @@ void sources_save_departed(struct saver *saver) {
 	saver_set_fact(saver, DEPARTED, fact);
 }
 
-void sources_save_configured(struct saver *saver) {
+static void list_configured(json_t *fact, const struct sandbox_config *sandbox) {
+	if (sandbox->attached)
+		return;
+	EACH(address, sandbox->addresses, sandbox->address_count)
+		list(fact, sandbox->interface.name, range_single(address));
+	EACH(subnet, sandbox->subnets, sandbox->subnet_count)
+		list(fact, sandbox->interface.name, *subnet);
+}
+
+json_t *sources_of(const struct config *config) {
 	json_t *fact = must(json_object());
-	HASH_EACH(sandbox, saver->state->sandboxes) {
-		const struct sandbox_config *config = sandbox->config;
-		if (!config || config->attached)
-			continue;
-		EACH(address, config->addresses, config->address_count)
-			list(fact, config->interface.name, range_single(address));
-		EACH(subnet, config->subnets, config->subnet_count)
-			list(fact, config->interface.name, *subnet);
-	}
-	saver_set_fact(saver, CONFIGURED, fact);
+	EACH(node, config->nodes, config->node_count)
+		list_configured(fact, &(*node)->self);
+	EACH(sandbox, config->sandboxes, config->sandbox_count)
+		list_configured(fact, *sandbox);
+	return fact;
+}
+
+void sources_save_configured(struct saver *saver, json_t *sources) {
+	if (!json_equal(sources, json_object_get(saver->facts, CONFIGURED)))
+		saver_set_fact(saver, CONFIGURED, json_incref(sources));
 }
 
 static void add_if_gone(struct state *state, const char *interface, const char *text) {
@@ -61,5 +70,6 @@ void sources_load(struct saver *saver) {
 	read_fact(saver->state, json_object_get(saver->facts, CONFIGURED));
 	read_fact(saver->state, json_object_get(saver->facts, DEPARTED));
 	sources_save_departed(saver);
-	sources_save_configured(saver);
+	AUTO_JSON json_t *sources = sources_of(saver->state->config);
+	sources_save_configured(saver, sources);
 }

@@ -6,6 +6,8 @@
 
 /* At the start, before the first commit. What the last daemon's file had, and this one's lacks, has left. */
 void sources_load(struct saver *saver);
-/* Call whenever a file has been taken into use. */
-void sources_save_configured(struct saver *saver);
+/* Any thread may call this. */
+json_t *sources_of(const struct config *config);
+/* Call with that whenever a file has been taken into use. */
+void sources_save_configured(struct saver *saver, json_t *sources);
 void sources_save_departed(struct saver *saver);

@@ -8,6 +8,5 @@
 
 #include "enforce/enforcer.h"
 
-/* Opens the enforcer, with whichever of them there are. Returns an exit status, and has said what is wrong.
- */
+/* Opens the enforcer, with those that there are. Returns an exit status, and has said what is wrong. */
 int inheritance_open(struct enforcer *enforcer, const struct config *config);

@@ -32,7 +32,7 @@ struct reload {
 	char *path;
 	struct config *config;
 	json_t *attachments, *changed; /* as they were at the beginning, and those whose files differ */
-	json_t *facts;
+	json_t *facts, *sources;
 	struct report report;
 	char *faults;
 	size_t faults_size;
@@ -43,6 +43,7 @@ static void extend(struct reload *reload) {
 	AUTO_JSON json_t *attachments = must(json_copy(reload->attachments));
 	json_object_update(attachments, reload->changed);
 	additions_extend(reload->facts, attachments, config, &reload->report);
+	reload->sources = sources_of(config);
 	/* Files that are sound alone may still be too much together. */
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
 		if (sandbox_is_closed(*sandbox) && json_object_get(reload->changed, (*sandbox)->name))
@@ -177,7 +178,8 @@ static void release_read(struct reload *reload) {
 	json_decref(reload->facts);
 	json_decref(reload->attachments);
 	json_decref(reload->changed);
-	reload->changed = NULL;
+	json_decref(reload->sources);
+	reload->changed = reload->sources = NULL;
 }
 
 static void end_read(struct reload *reload) {
@@ -236,7 +238,7 @@ static int on_read(sd_event_source *source, int fd, uint32_t events, void *conte
 	}
 	if (apply_reviews(enforcer) || resync_is_under_way(enforcer))
 		return 0;
-	sources_save_configured(&reload->core->saver);
+	sources_save_configured(&reload->core->saver, reload->sources);
 	finish(reload, true);
 	return 0;
 }

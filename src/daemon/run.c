@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Start, loop, stop. Being killed at any point of the start leaves the rules closed and the accounts right.
- */
+/* Start, loop, stop. A kill at any point of the start leaves the rules closed and the accounts right. */
 #include "base/privilege.h"
 #include "control/notifier.h"
 #include "core/grants.h"
@@ -42,7 +41,7 @@ static void wake(struct daemon *daemon) {
 }
 
 static void each_second(struct daemon *daemon) {
-	fleet_review(&daemon->core.state);
+	fleet_begin_review(&daemon->core.state);
 	sharing_tick(&daemon->core.state);
 	quotas_begin_round(&daemon->core.enforcer);
 	recorder_tick(&daemon->recorder);
@@ -51,7 +50,7 @@ static void each_second(struct daemon *daemon) {
 }
 
 static void each_minute(struct daemon *daemon) {
-	state_begin_expiry(&daemon->core.state);
+	walk_begin(&daemon->core.state, WALK_EXPIRY);
 	malloc_trim(0); /* a large status or reload leaves holes behind */
 }
 
@@ -147,6 +146,7 @@ static int turn(struct daemon *daemon) {
 		resync_proceed(enforcer);
 	bool more = packets_serve(enforcer);
 	more |= leases_tick(&daemon->core.state);
+	more |= fleet_review(&daemon->core.state);
 	more |= state_expire(&daemon->core.state);
 	apply_repairs(enforcer);
 	grants_tick(&daemon->core);
@@ -216,11 +216,10 @@ static bool give_up_renewal(struct nft *nft, bool failed) {
 	return again;
 }
 
-static int install_guard(struct core *core) {
-	struct enforcer *enforcer = &core->enforcer;
+static int install_guard(struct enforcer *enforcer) {
 	int error;
 	do
-		error = guard_install(&enforcer->nft, core->config->packet_bit, &enforcer->rules.layout);
+		error = rules_install_guard(enforcer);
 	while (give_up_renewal(&enforcer->nft, error));
 	return error;
 }
@@ -244,7 +243,7 @@ static int take_over(struct core *core) {
 	rules_read_containment(enforcer, &in_kernel);
 	apply_found_containment(enforcer, &in_kernel);
 	rules_plan(enforcer);
-	int error = install_guard(core);
+	int error = install_guard(enforcer);
 	if (error == -EPERM)
 		return fail("table " NFT_GUARD_TABLE
 		            " is taken: another egwd is already running\n  fix: stop that one first");
@@ -304,8 +303,7 @@ static int start(struct daemon *daemon) {
 	struct enforcer *enforcer = &core->enforcer;
 	if (need_capabilities())
 		return EXIT_FAILURE;
-	/* Root may run it by hand after `systemctl stop egwd`, and only root can have systemd drop the guard.
-	 */
+	/* Root may run it by hand after `systemctl stop egwd`. Only root can have systemd drop the guard. */
 	if (privilege_held() & CAPABILITY(CAP_SETUID))
 		guard_release();
 	notifier_start_early(core->log.notifier);

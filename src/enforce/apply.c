@@ -2,6 +2,7 @@
 #include "enforce/apply.h"
 
 #include "enforce/links.h"
+#include "enforce/plan.h"
 #include "enforce/ports.h"
 #include "enforce/quotas.h"
 #include "enforce/resync.h"
@@ -22,8 +23,7 @@ static char *replace_tables(struct enforcer *enforcer) {
 		return rules_load(enforcer);
 	quotas_recover(enforcer, true);
 	/* The guard's elements may have been in the transaction that failed. */
-	int error =
-		guard_install(&enforcer->nft, enforcer->state->config->packet_bit, &enforcer->rules.layout);
+	int error = rules_install_guard(enforcer);
 	char *fault = error ? must_format("cannot renew table " NFT_GUARD_TABLE ": %s", strerror(-error))
 	                    : rules_load(enforcer);
 	if (!fault)
@@ -57,6 +57,7 @@ static bool update_rules(struct enforcer *enforcer) {
 
 void change_remove(struct enforcer *enforcer, struct change *change, struct sandbox *sandbox) {
 	leases_withdraw(enforcer->state, &sandbox, 1);
+	plan_sandbox(&change->before, sandbox);
 	state_detach(enforcer->state, sandbox);
 	record_change(enforcer->state, &sandbox->record);
 	*APPEND(change->sandboxes, change->count) = sandbox;
@@ -69,27 +70,29 @@ struct sandbox *change_add(struct enforcer *enforcer, struct change *change,
 	return *APPEND(change->sandboxes, change->count) = sandbox;
 }
 
-static bool is_same_place(const struct sandbox_config *old, const struct sandbox_config *new) {
-	return strcmp(old->pool ? old->pool->name : "", new->pool ? new->pool->name : "") == 0 &&
-	       old->address_count == new->address_count &&
+/* This covers all that plan_sandbox() reads. */
+static bool is_same_place(const struct sandbox_config *old, const struct sandbox_config *next) {
+	return !old->lifelines == !next->lifelines &&
+	       (old->node && old->node->shared) == (next->node && next->node->shared) &&
+	       strcmp(old->pool ? old->pool->name : "", next->pool ? next->pool->name : "") == 0 &&
+	       old->address_count == next->address_count &&
 	       (!old->address_count ||
-	        memcmp(old->addresses, new->addresses, old->address_count * sizeof *old->addresses) == 0) &&
-	       old->subnet_count == new->subnet_count &&
+	        memcmp(old->addresses, next->addresses, old->address_count * sizeof *old->addresses) == 0) &&
+	       old->subnet_count == next->subnet_count &&
 	       (!old->subnet_count ||
-	        memcmp(old->subnets, new->subnets, old->subnet_count * sizeof *old->subnets) == 0) &&
-	       strcmp(old->interface.name, new->interface.name) == 0 &&
-	       strcmp(old->node ? old->node->self.name : "", new->node ? new->node->self.name : "") == 0;
+	        memcmp(old->subnets, next->subnets, old->subnet_count * sizeof *old->subnets) == 0) &&
+	       strcmp(old->interface.name, next->interface.name) == 0 &&
+	       strcmp(old->node ? old->node->self.name : "", next->node ? next->node->self.name : "") == 0;
 }
 
-static void note_place(const struct state *state, struct change *change, const struct sandbox_config *new) {
-	struct sandbox *sandbox = sandbox_named(state, new->name);
-	if (sandbox && sandbox->config)
-		sandbox->review_due = is_same_place(sandbox->config, new);
-	if (sandbox && sandbox->review_due)
+static void note_place(struct state *state, struct change *change, const struct sandbox_config *next) {
+	struct sandbox *sandbox = sandbox_get(state, next->name);
+	sandbox->review_due = sandbox->config && is_same_place(sandbox->config, next);
+	if (sandbox->review_due)
 		return;
-	EACH(address, new->addresses, new->address_count)
+	EACH(address, next->addresses, next->address_count)
 		change->new_sources |= !sandbox_at(state, address);
-	change->new_sources |= new->subnet_count != 0;
+	change->new_sources |= next->subnet_count != 0;
 }
 
 void change_all(struct enforcer *enforcer, struct change *change, const struct config *config) {
@@ -99,14 +102,21 @@ void change_all(struct enforcer *enforcer, struct change *change, const struct c
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
 		note_place(state, change, *sandbox);
 	HASH_EACH(sandbox, state->sandboxes)
-		if (!sandbox->review_due)
+		if (!sandbox->review_due) {
 			*APPEND(change->sandboxes, change->count) = sandbox;
+			plan_sandbox(&change->before, sandbox);
+		}
 	leases_withdraw(state, change->sandboxes, change->count);
 	state_configure(state, config);
+	walk_begin(state, WALK_REVIEW);
 }
 
 bool apply_change(struct enforcer *enforcer, struct change *change) {
-	rules_change_layout(enforcer);
+	AUTO(elements_free) struct elements after = { 0 };
+	EACH(sandbox, change->sandboxes, change->count)
+		plan_sandbox(&after, *sandbox);
+	rules_change_layout(enforcer, &change->before, &after);
+	elements_free(&change->before);
 	bool applied = update_rules(enforcer);
 	EACH(sandbox, change->sandboxes, change->count) {
 		tracking_review(enforcer, *sandbox);
@@ -122,8 +132,8 @@ bool apply_change(struct enforcer *enforcer, struct change *change) {
 bool apply_reviews(struct enforcer *enforcer) {
 	AUTO_FREE struct sandbox **share = NULL;
 	size_t count = 0, effort = 0;
-	for (struct sandbox *sandbox = enforcer->state->sandboxes; sandbox && effort < REVIEWS_AT_ONCE;
-	     sandbox = sandbox->hh.next)
+	for (struct sandbox *sandbox;
+	     effort < REVIEWS_AT_ONCE && (sandbox = walk_next(enforcer->state, WALK_REVIEW)); effort++)
 		if (sandbox->review_due) {
 			*APPEND(share, count) = sandbox;
 			effort += sandbox->flow_count + FLOWS_FOR_A_METER * sandbox->meter_count;
@@ -150,13 +160,13 @@ static void end_flows(struct enforcer *enforcer, struct sandbox *sandbox) {
 
 bool apply_containment(struct enforcer *enforcer) {
 	struct state *state = enforcer->state;
-	struct sandbox *member;
+	struct sandbox *sandbox, *member;
 	if (!state->containment_pending)
 		return true;
 	state->containment_pending = false;
 	bool applied = update_rules(enforcer);
-	HASH_EACH(sandbox, state->sandboxes) {
-		if (!sandbox->containment.active || sandbox->containment.since)
+	TAILQ_FOREACH(sandbox, &state->contained, of_contained) {
+		if (sandbox->containment.since)
 			continue;
 		sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
 		record_change(state, &sandbox->record);
@@ -176,7 +186,7 @@ void apply_found_containment(struct enforcer *enforcer, const struct elements *f
 }
 
 bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_spent) {
-	containment_clear(&sandbox->containment);
+	containment_clear(enforcer->state, sandbox);
 	if (!keep_spent) {
 		leases_withdraw(enforcer->state, &sandbox, 1);
 		meters_reset(enforcer->state, sandbox);

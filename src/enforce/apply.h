@@ -11,7 +11,8 @@
 struct change {
 	struct sandbox **sandboxes; /* whose flows and counters need a look */
 	size_t count;
-	bool new_sources; /* conntrack may have connections of theirs from before they were governed */
+	struct elements before; /* what the kernel has for those */
+	bool new_sources;       /* conntrack may have connections of theirs from before they were governed */
 };
 
 /* Call before its configuration is freed. */

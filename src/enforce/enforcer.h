@@ -16,8 +16,7 @@ struct enforcer_listener {
 	void (*warn)(void *context, const char *text);
 	/* A quarantine or a cut is in force, and its connections have ended. */
 	void (*contained)(void *context, struct sandbox *sandbox);
-	/* The least ruleset that keeps everything shut, for a boot at which the configuration cannot be read.
-	 */
+	/* The least ruleset that keeps everything shut, for a boot with no readable configuration. */
 	void (*closing_changed)(void *context, const char *script);
 	void (*departures_changed)(void *context);
 	void (*repaired)(void *context, uint64_t took_ms);
@@ -48,7 +47,7 @@ struct enforcer {
 	struct machine machine;
 
 	struct {
-		struct elements layout, containment; /* as the kernel has them */
+		struct elements layout, containment; /* as the kernel has them; see plan.h */
 		size_t count;
 		bool needs_repair; /* the tables may differ from those, so nothing is lent until they are
 		                      replaced */

@@ -64,8 +64,7 @@ void links_plan(struct enforcer *enforcer, struct elements *layout, const struct
 		if (device && device->up)
 			follow(&devices, device->index, element->interface);
 	}
-	EACH(element, devices.items, devices.count)
-		*APPEND(layout->items, layout->count) = *element;
+	elements_append(layout, &devices);
 	elements_finish(layout);
 }
 

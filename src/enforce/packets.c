@@ -10,7 +10,6 @@
 #include "judge/dns_stream.h"
 #include "judge/resync.h"
 
-#include <time.h>
 #include <unistd.h>
 
 #define LOOKS_AT_ONCE 32
@@ -112,8 +111,7 @@ static void take_copy(struct cursor bytes, void *context) {
 	judge_syn_ack(flow_find(enforcer->state, &tuple), &packet);
 }
 
-/* A SYN-ACK's copy comes before the payload that follows it, and before a SYN that reuses its ports.
- */
+/* A SYN-ACK's copy comes before the payload that follows it, and before a SYN that reuses its ports. */
 static void read_copies(struct enforcer *enforcer) {
 	if (enforcer->copies)
 		copies_read(enforcer->copies, take_copy, enforcer);
@@ -178,23 +176,17 @@ void packets_read(struct enforcer *enforcer) {
 	}
 }
 
-static uint64_t clock_ns(void) {
-	struct timespec now;
-	clock_gettime(CLOCK_MONOTONIC, &now);
-	return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
-
 /* The kernel forwards a packet as part of its verdict, so that is the sender's time too. */
 static uint64_t serve_turn(struct enforcer *enforcer, bool *in_step) {
-	uint64_t allowed_ns = turns_begin(&enforcer->turns), began_ns = clock_ns();
+	uint64_t allowed_ns = turns_begin(&enforcer->turns), began_ns = boot_clock_ns();
 	do {
 		AUTO_FREE struct kept_packet *packet = turns_take(&enforcer->turns);
 		if (!packet)
 			break;
 		serve(enforcer, &packet->queued, in_step);
-	} while (clock_ns() - began_ns < allowed_ns);
+	} while (boot_clock_ns() - began_ns < allowed_ns);
 	queue_flush(&enforcer->judge_queue);
-	uint64_t took_ns = clock_ns() - began_ns;
+	uint64_t took_ns = boot_clock_ns() - began_ns;
 	turns_end(&enforcer->turns, took_ns);
 	return took_ns;
 }

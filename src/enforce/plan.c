@@ -29,8 +29,6 @@ static void plan_subnets(struct elements *layout, const struct sandbox *sandbox)
 	const char *interface = config->interface.name;
 	bool shared = config->node && config->node->shared;
 	elements_add(layout, SET_SUBNET_LINKS, interface, NULL, sandbox->name)->mark = sandbox->subnet_id;
-	if (shared)
-		elements_add(layout, SET_GUARDED_SUBNET_LINKS, interface, NULL, "");
 	EACH(subnet, config->subnets, config->subnet_count) {
 		/* The kernel is not told the interface, which is for noting a departure. */
 		text_copy(elements_add_range(layout, SET_SUBNETS, subnet, sandbox->name)->interface, IFNAMSIZ,
@@ -39,6 +37,23 @@ static void plan_subnets(struct elements *layout, const struct sandbox *sandbox)
 		if (shared)
 			elements_add_range(layout, SET_GUARDED_SUBNETS, subnet, "");
 	}
+}
+
+void plan_sandbox(struct elements *out, const struct sandbox *sandbox) {
+	if (!sandbox->config || sandbox_is_node(sandbox))
+		return;
+	plan_sources(out, sandbox->config);
+	if (sandbox->config->subnet_count)
+		plan_subnets(out, sandbox);
+}
+
+/* Several sandboxes may need this one element, so none of them can own it. */
+static void plan_shared_link(struct elements *layout, const struct sandbox *node) {
+	const struct sandbox *member;
+	TAILQ_FOREACH(member, &node->members, membership)
+		if (member->config->subnet_count)
+			elements_add(layout, SET_GUARDED_SUBNET_LINKS, member->config->interface.name, NULL,
+			             "");
 }
 
 static void plan_control_port(struct elements *layout, const struct node_config *node,
@@ -73,12 +88,10 @@ static void plan_node(struct elements *layout, const struct node_config *node) {
 struct elements plan_layout(const struct state *state) {
 	const struct config *config = state->config;
 	struct elements layout = { 0 };
-	EACH(node, config->nodes, config->node_count)
+	EACH(node, config->nodes, config->node_count) {
 		plan_node(&layout, *node);
-	EACH(sandbox, config->sandboxes, config->sandbox_count) {
-		plan_sources(&layout, *sandbox);
-		if ((*sandbox)->subnet_count)
-			plan_subnets(&layout, sandbox_named(state, (*sandbox)->name));
+		if ((*node)->shared)
+			plan_shared_link(&layout, sandbox_named(state, (*node)->self.name));
 	}
 	EACH(bridge, config->bridges, config->bridge_count) {
 		govern(&layout, SET_BRIDGES, &(*bridge)->interface, "");
@@ -127,8 +140,9 @@ static void plan_cut(struct elements *containment, const struct sandbox *node) {
 
 struct elements plan_containment(const struct state *state) {
 	struct elements containment = { 0 };
-	HASH_EACH(sandbox, state->sandboxes) {
-		if (!sandbox->containment.active || !sandbox->config)
+	const struct sandbox *sandbox;
+	TAILQ_FOREACH(sandbox, &state->contained, of_contained) {
+		if (!sandbox->config)
 			continue;
 		if (sandbox_is_node(sandbox))
 			plan_cut(&containment, sandbox);

@@ -5,7 +5,10 @@
 #include "judge/state.h"
 #include "kernel/elements.h"
 
+/* All but the containment, and what plan_sandbox() gives. */
 struct elements plan_layout(const struct state *state);
+/* Appends its addresses and subnets, which no other sandbox has. A node's are in the layout. */
+void plan_sandbox(struct elements *out, const struct sandbox *sandbox);
 struct elements plan_containment(const struct state *state);
 /* `set` is SET_QUARANTINED or SET_CUT. */
 void plan_contained_range(struct elements *containment, enum set set, struct range range, const char *owner);

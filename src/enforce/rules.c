@@ -24,6 +24,20 @@ void rules_plan(struct enforcer *enforcer) {
 	ports_plan(enforcer, &enforcer->rules.layout, &followed);
 }
 
+static struct elements with_all_sandboxes(const struct enforcer *enforcer) {
+	struct elements all = { 0 };
+	elements_append(&all, &enforcer->rules.layout);
+	HASH_EACH(sandbox, enforcer->state->sandboxes)
+		plan_sandbox(&all, sandbox);
+	elements_finish(&all);
+	return all;
+}
+
+int rules_install_guard(struct enforcer *enforcer) {
+	AUTO(elements_free) struct elements all = with_all_sandboxes(enforcer);
+	return guard_install(&enforcer->nft, enforcer->state->config->packet_bit, &all);
+}
+
 static char *script_for(struct enforcer *enforcer, const struct elements *layout, const char *epoch_counter) {
 	const struct ruleset_options options = {
 		enforcer->state->config->conntrack_mask, enforcer->state->config->packet_bit, epoch_counter,
@@ -35,8 +49,18 @@ static char *script_for(struct enforcer *enforcer, const struct elements *layout
 }
 
 static void save_closing(struct enforcer *enforcer) {
+	const struct config *config = enforcer->state->config;
+	const struct sandbox *member;
+	AUTO(elements_free) struct elements planned = { 0 };
 	AUTO(elements_free) struct elements closing = { 0 };
-	EACH(element, enforcer->rules.layout.items, enforcer->rules.layout.count) {
+	elements_append(&planned, &enforcer->rules.layout);
+	/* Any other link is closed as a whole. */
+	EACH(node, config->nodes, config->node_count)
+		if ((*node)->shared)
+			TAILQ_FOREACH(member, &sandbox_named(enforcer->state, (*node)->self.name)->members,
+			              membership)
+				plan_sandbox(&planned, member);
+	EACH(element, planned.items, planned.count) {
 		if (element->set == SET_LINKS || element->set == SET_BRIDGES || element->set == SET_OVERLAYS)
 			*APPEND(closing.items, closing.count) = *element;
 		if (element->set == SET_GUARDED_SUBNETS)
@@ -81,9 +105,9 @@ static void check_bridging(struct enforcer *enforcer) {
 }
 
 char *rules_load(struct enforcer *enforcer) {
-	AUTO_FREE char *script =
-		script_for(enforcer, &enforcer->rules.layout,
-	                   enforcer->listening ? enforcer->state->run.epoch_counter.text : NULL);
+	AUTO(elements_free) struct elements all = with_all_sandboxes(enforcer);
+	AUTO_FREE char *script = script_for(
+		enforcer, &all, enforcer->listening ? enforcer->state->run.epoch_counter.text : NULL);
 	char *fault = enforcer->nft.refused_renewal ? must_copy("the tables hold what is not egwd's")
 	                                            : rules_run(script);
 	if (fault)
@@ -111,11 +135,12 @@ int rules_commit(struct enforcer *enforcer) {
 	return error;
 }
 
-static void note_departures(struct enforcer *enforcer, const struct elements *next) {
+static void note_departures(struct enforcer *enforcer, const struct elements *from,
+                            const struct elements *to) {
 	bool any = false;
-	EACH(element, enforcer->rules.layout.items, enforcer->rules.layout.count)
+	EACH(element, from->items, from->count)
 		if ((element->set == SET_SOURCES || element->set == SET_SUBNETS) &&
-		    !elements_hold(next, element)) {
+		    !elements_hold(to, element)) {
 			departure_add(enforcer->state, element->interface, element_range(element));
 			any = true;
 		}
@@ -123,12 +148,17 @@ static void note_departures(struct enforcer *enforcer, const struct elements *ne
 		enforcer->listener->departures_changed(enforcer->context);
 }
 
-void rules_change_layout(struct enforcer *enforcer) {
+void rules_change_layout(struct enforcer *enforcer, struct elements *from, struct elements *to) {
 	struct elements layout = plan_layout(enforcer->state);
 	links_plan(enforcer, &layout, &enforcer->rules.layout);
 	ports_plan(enforcer, &layout, &enforcer->rules.layout);
-	note_departures(enforcer, &layout);
-	elements_change(&enforcer->nft, &enforcer->rules.layout, &layout);
+	/* As one change, since an address can pass between a node and a sandbox. */
+	elements_append(from, &enforcer->rules.layout);
+	elements_append(to, &layout);
+	elements_finish(from);
+	elements_finish(to);
+	note_departures(enforcer, from, to);
+	elements_change(&enforcer->nft, from, to);
 	replace(&enforcer->rules.layout, layout);
 }
 

@@ -6,12 +6,17 @@
 
 /* Sets `rules.layout` and `rules.containment` from the state, and changes nothing in the kernel. */
 void rules_plan(struct enforcer *enforcer);
+/* Makes or renews the guard's table. Returns 0 or -errno. */
+int rules_install_guard(struct enforcer *enforcer);
 /* Replaces the tables with what is planned. Returns a fault for the caller to free, or NULL. */
 char *rules_load(struct enforcer *enforcer);
 char *rules_run(const char *script);
 
-/* Adds to the open transaction what has changed in the layout. */
-void rules_change_layout(struct enforcer *enforcer);
+/*
+ * Adds to the open transaction what has changed. The two lists have what plan_sandbox() gave before and gives
+ * now, for the sandboxes that changed, and are added to.
+ */
+void rules_change_layout(struct enforcer *enforcer, struct elements *from, struct elements *to);
 /* These commit the open transaction, and return 0 or -errno. After a failure the rules need repair. */
 int rules_update_containment(struct enforcer *enforcer);
 int rules_commit(struct enforcer *enforcer);

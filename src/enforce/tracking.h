@@ -12,8 +12,7 @@ struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow);
 void tracking_count(struct enforcer *enforcer, struct flow *flow);
 uint8_t tracking_mark_of(const struct enforcer *enforcer, const struct connection *connection);
 bool tracking_mark(struct enforcer *enforcer, const struct flow *flow);
-/* Call when conntrack has events, and before judging packets that may reuse a tuple. */
-/* Reads some, and returns whether more are waiting. */
+/* Reads some, and returns whether more wait. Call it before judging packets that may reuse a tuple. */
 bool tracking_read_events(struct enforcer *enforcer);
 
 void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue_verdict verdict,
@@ -24,8 +23,7 @@ void tracking_refuse(struct enforcer *enforcer, struct flow *flow);
 void tracking_end(struct enforcer *enforcer, struct flow *flow);
 /* Ends those of a sandbox's flows that it may no longer have, and moves the others to their meters. */
 void tracking_review(struct enforcer *enforcer, struct sandbox *sandbox);
-/* The same for one, whose conntrack mark is `mark`. `host` is NULL until it is admitted. False if it ended.
- */
+/* The same for one, with its conntrack mark. `host` is NULL until it is admitted. False if it ended. */
 bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const char *host, uint8_t mark);
 /* Has a client, the tuple's destination, reset a connection that conntrack has forgotten. */
 void tracking_provoke_reset(const struct enforcer *enforcer, const struct tuple *tuple);

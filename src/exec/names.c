@@ -152,8 +152,7 @@ static bool write_file(const char *path, const char *text) {
 	return fd >= 0 && fchmod(fd, 0644) == 0 && dprintf(fd, "%s", text) >= 0;
 }
 
-/* If the file was in a hidden folder, there is room for ours. Otherwise /proc lends its place for a moment.
- */
+/* If the file was in a hidden folder, there is room for ours. Otherwise /proc briefly lends its place. */
 static bool replace_file(const char *path, const char *text) {
 	bool placed = access(path, F_OK) < 0
 	                      ? write_file(path, text)

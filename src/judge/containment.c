@@ -1,11 +1,20 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/containment.h"
 
-void containment_clear(struct containment *containment) {
+void containment_set(struct state *state, struct sandbox *sandbox, struct containment next) {
+	struct containment *containment = &sandbox->containment;
+	if (next.active && !containment->active)
+		TAILQ_INSERT_TAIL(&state->contained, sandbox, of_contained);
+	if (!next.active && containment->active)
+		TAILQ_REMOVE(&state->contained, sandbox, of_contained);
 	free(containment->by);
 	free(containment->reason);
 	free(containment->host);
-	*containment = (struct containment){ 0 };
+	*containment = next;
+}
+
+void containment_clear(struct state *state, struct sandbox *sandbox) {
+	containment_set(state, sandbox, (struct containment){ 0 });
 }
 
 static void contain_one(struct state *state, struct sandbox *sandbox, const char *by, enum reason code,
@@ -17,12 +26,12 @@ static void contain_one(struct state *state, struct sandbox *sandbox, const char
 	if (containment->active &&
 	    (containment->code != REASON_POOL_QUARANTINED || code == containment->code))
 		return;
-	containment_clear(containment);
-	*containment = (struct containment){ .active = true,
-		                             .code = code,
-		                             .by = must_copy(by),
-		                             .reason = must_copy(reason),
-		                             .host = host ? must_copy(host) : NULL };
+	containment_set(state, sandbox,
+	                (struct containment){ .active = true,
+	                                      .code = code,
+	                                      .by = must_copy(by),
+	                                      .reason = must_copy(reason),
+	                                      .host = host ? must_copy(host) : NULL });
 	state->containment_pending = true;
 }
 

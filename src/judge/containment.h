@@ -9,7 +9,9 @@ void contain(struct state *state, struct sandbox *sandbox, const char *by, enum 
              const char *reason);
 /* For what the kernel's sets hold: the last daemon may have died before it saved that. */
 void contain_as_found(struct state *state, const char *name, bool cut);
-void containment_clear(struct containment *containment);
+/* Takes over its texts. Nothing is saved or enacted for it. */
+void containment_set(struct state *state, struct sandbox *sandbox, struct containment next);
+void containment_clear(struct state *state, struct sandbox *sandbox);
 /* Why nothing of this sandbox's may leave, or REASON_NONE. */
 enum reason containment_refusal(const struct sandbox *sandbox);
 

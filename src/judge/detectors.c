@@ -31,8 +31,7 @@ static bool has_learnt(const struct baseline *baseline) {
 	       baseline->busy_minutes >= LEARN_BUSY_MINUTES;
 }
 
-/* The policy's wildcard for the host, or where it has none, the host's siblings. False if it spells it out.
- */
+/* The policy's wildcard for the host, or without one, the host's siblings. False if it spells it out. */
 static bool wildcard_of(const struct policy *policy, const char *host, char wildcard[static HOST_SIZE]) {
 	const char *entry = policy_meter_name(policy, host), *parent = strchr(host, '.');
 	if (strcmp(entry, host) == 0)

@@ -3,10 +3,13 @@
 
 #include "judge/events.h"
 
+#define REVIEW_EFFORT 1024 /* sandboxes and meters */
+
 struct fleet_host {
 	UT_hash_handle hh;
 	const struct sandbox *last; /* that was counted; a sandbox may have several meters for a host */
-	uint64_t writers, bytes, quiet_until_ms;
+	uint64_t writers;           /* at the last whole count */
+	uint64_t counted, bytes, quiet_until_ms;
 	char host[];
 };
 
@@ -76,7 +79,7 @@ static void count_writer(struct state *state, const struct meter *meter) {
 		memcpy(fleet_host->host, meter->name, size);
 		HASH_ADD(hh, state->fleet_hosts, host, size - 1, fleet_host);
 	}
-	fleet_host->writers += fleet_host->last != meter->sandbox;
+	fleet_host->counted += fleet_host->last != meter->sandbox;
 	fleet_host->last = meter->sandbox;
 	fleet_host->bytes += bytes;
 }
@@ -88,6 +91,7 @@ static void fleet_host_free(struct state *state, struct fleet_host *fleet_host) 
 
 static void report(struct state *state, struct fleet_host *fleet_host) {
 	const struct budget *fleet = state->config->fleet;
+	fleet_host->writers = fleet_host->counted;
 	if (state->now_ms < fleet_host->quiet_until_ms)
 		return;
 	if (!fleet_host->writers) {
@@ -113,21 +117,43 @@ void fleet_mark(const struct state *state, struct meter *meter) {
 		share_of(meter)->held = held;
 }
 
-void fleet_review(struct state *state) {
-	const struct meter *each;
-	if (!state->config->fleet)
+void fleet_begin_review(struct state *state) {
+	if (!state->config->fleet || state->fleet_phase != FLEET_IDLE)
 		return;
 	HASH_EACH(fleet_host, state->fleet_hosts) {
-		fleet_host->writers = fleet_host->bytes = 0;
+		fleet_host->counted = fleet_host->bytes = 0;
 		fleet_host->last = NULL;
 	}
-	HASH_EACH(sandbox, state->sandboxes)
-		TAILQ_FOREACH(each, &sandbox->meters, link)
-			count_writer(state, each);
+	state->fleet_phase = FLEET_COUNTING;
+	walk_begin(state, WALK_FLEET);
+}
+
+static void end_phase(struct state *state) {
+	bool counted = state->fleet_phase == FLEET_COUNTING && state->config->fleet;
+	state->fleet_phase = counted ? FLEET_MARKING : FLEET_IDLE;
+	if (!counted)
+		return;
 	HASH_EACH(fleet_host, state->fleet_hosts)
 		report(state, fleet_host);
-	HASH_EACH(meter, state->meters)
-		fleet_mark(state, meter);
+	walk_begin(state, WALK_FLEET);
+}
+
+bool fleet_review(struct state *state) {
+	struct meter *meter;
+	for (size_t effort = 0; state->fleet_phase != FLEET_IDLE && effort < REVIEW_EFFORT; effort++) {
+		const struct sandbox *sandbox = walk_next(state, WALK_FLEET);
+		if (!sandbox) {
+			end_phase(state);
+			continue;
+		}
+		effort += sandbox->meter_count;
+		TAILQ_FOREACH(meter, &sandbox->meters, link)
+			if (state->fleet_phase == FLEET_MARKING)
+				fleet_mark(state, meter);
+			else if (state->config->fleet) /* a reload may have removed it */
+				count_writer(state, meter);
+	}
+	return state->fleet_phase != FLEET_IDLE;
 }
 
 void fleet_clear(struct state *state) {

@@ -7,8 +7,10 @@
 
 #include "judge/ledger.h"
 
-/* Counts each host's writers, reports crowds, and marks their meters. Call every second. */
-void fleet_review(struct state *state);
+/* A review counts each host's writers, reports crowds, and marks their meters. Begin one every second. */
+void fleet_begin_review(struct state *state);
+/* Does a part of it. Returns whether any is left. */
+bool fleet_review(struct state *state);
 /* A new meter needs this at once: at line rate, the second until the next review is a gigabyte. */
 void fleet_mark(const struct state *state, struct meter *meter);
 /* It would be a writer but for the throttle, and must go on counting as one. */

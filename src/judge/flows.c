@@ -94,6 +94,16 @@ static void set_meter(struct flow *flow, struct meter *meter) {
 	flow->meter = meter;
 }
 
+static void set_host(struct flow *flow, const char *host) {
+	flow->stats = host_stats_get(flow->sandbox, host, &flow->tuple.destination);
+	flow->host = strcmp(flow->stats->host, host) == 0 ? flow->stats->host : must_copy(host);
+}
+
+static void drop_host(struct flow *flow) {
+	if (flow->stats && flow->host != flow->stats->host)
+		free(flow->host);
+}
+
 bool flow_assign(struct state *state, struct flow *flow, const char *host) {
 	struct meter *meter = NULL;
 	if (!flow->lifeline && !meter_for(state, flow->sandbox, host, &meter))
@@ -107,8 +117,7 @@ bool flow_assign(struct state *state, struct flow *flow, const char *host) {
 		return true;
 	flow->state = FLOW_ADMITTED;
 	flow->since_ms = flow->counted_ms = state->now_ms;
-	flow->host = must_copy(host);
-	flow->stats = host_stats_get(flow->sandbox, host, &flow->tuple.destination);
+	set_host(flow, host);
 	activity_count(state, flow->sandbox, host, (struct counts){ .connections = !flow->taken_over },
 	               state->now_ms);
 	if (!flow->closed)
@@ -135,8 +144,10 @@ static void add_to_host_stats(struct state *state, const struct flow *flow, uint
 
 void flow_count(struct state *state, struct flow *flow, uint64_t bytes_out, uint64_t bytes_in,
                 uint64_t packets_in) {
-	bytes_out = less_or_zero(bytes_out, flow->earlier_out);
-	bytes_in = less_or_zero(bytes_in, flow->earlier_in);
+	if (flow->proxied) {
+		bytes_out = less_or_zero(bytes_out, flow->proxied->earlier_out);
+		bytes_in = less_or_zero(bytes_in, flow->proxied->earlier_in);
+	}
 	uint64_t more_out = less_or_zero(bytes_out, flow->bytes_out);
 	uint64_t more_in = less_or_zero(bytes_in, flow->bytes_in);
 	if (flow->meter)
@@ -191,14 +202,13 @@ static void report_end(struct state *state, const struct flow *flow) {
 
 void flow_change_host(struct state *state, struct flow *flow, const char *host) {
 	report_end(state, flow);
-	flow->earlier_out += flow->bytes_out;
-	flow->earlier_in += flow->bytes_in;
-	flow->earlier_payload += flow->payload_out;
+	flow->proxied->earlier_out += flow->bytes_out;
+	flow->proxied->earlier_in += flow->bytes_in;
+	flow->proxied->earlier_payload += flow->payload_out;
 	flow->bytes_out = flow->bytes_in = flow->payload_out = flow->payload_told = 0;
 	flow->untold_since_ms = state->now_ms;
-	free(flow->host);
-	flow->host = must_copy(host);
-	flow->stats = host_stats_get(flow->sandbox, host, &flow->tuple.destination);
+	drop_host(flow);
+	set_host(flow, host);
 }
 
 void flow_close(struct state *state, struct flow *flow) {
@@ -249,7 +259,7 @@ void flow_free(struct state *state, struct flow *flow) {
 	HASH_DEL(state->flows, flow);
 	sandbox->flow_count--;
 	free(flow->proxied);
-	free(flow->host);
+	drop_host(flow);
 	free(flow);
 }
 

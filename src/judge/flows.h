@@ -47,16 +47,15 @@ struct flow {
 	struct sandbox *sandbox;
 	struct handshake *handshake;
 	struct proxied *proxied; /* NULL unless it leads to a proxy */
-	char *host;
+	char *host;              /* usually that of `stats` */
 	struct meter *meter;
 	struct flow_queue *queues; /* NULL until a packet has had to wait */
 	struct host_stats *stats;
 	uint64_t bytes_out, bytes_in, packets_in;
-	uint64_t earlier_out, earlier_in; /* bytes for the hosts that it had before, behind a proxy */
-	uint64_t bytes_when_kept;         /* both ways, when its half-closed entry was last given more time */
-	uint64_t counted_ms;              /* when those were read */
-	uint64_t payload_out, earlier_payload, payload_told, untold_since_ms; /* see progress.h */
-	uint64_t since_ms;                                                    /* in this state */
+	uint64_t bytes_when_kept; /* both ways, when its half-closed entry was last given more time */
+	uint64_t counted_ms;      /* when those were read */
+	uint64_t payload_out, payload_told, untold_since_ms; /* see progress.h */
+	uint64_t since_ms;                                   /* in this state */
 	uint32_t judged_end; /* the sequence number after the bytes that it was admitted on */
 	uint16_t wheel_slot;
 	uint8_t looks_skipped;
@@ -79,7 +78,7 @@ void flow_free(struct state *state, struct flow *flow);
 
 /* Also for a flow that is admitted already. Fails if the sandbox has no meter or slot left. */
 bool flow_assign(struct state *state, struct flow *flow, const char *host);
-/* Reports the end for its present host, and counts for this one from now on. */
+/* For a flow to a proxy. Reports the end for its present host, and counts for this one from now on. */
 void flow_change_host(struct state *state, struct flow *flow, const char *host);
 /* egwd's bits of the conntrack mark. */
 uint8_t flow_mark(const struct flow *flow);

@@ -85,8 +85,7 @@ static bool is_registering(const struct packet_context *ctx) {
 	       is_registration_port(ctx->state->config, ctx->arrival->interface, tuple->destination_port);
 }
 
-/* An unknown source gets no answer: its address may be anyone's, and the answer would carry its bytes there.
- */
+/* An unknown source gets no answer: its address may be anyone's, and an answer would take its bytes there. */
 static void judge_unknown_source(const struct packet_context *ctx) {
 	const struct arrival *arrival = ctx->arrival;
 	struct sandbox *node = node_behind(ctx->state, arrival);

@@ -32,10 +32,11 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	host_stats_clear(state, sandbox);
 	recent_free(sandbox);
 	free(sandbox->requests);
-	containment_clear(&sandbox->containment);
+	containment_clear(state, sandbox);
 	ledger_unlist(state, sandbox);
-	if (state->expiring == sandbox)
-		state->expiring = sandbox->hh.next;
+	for (enum walk walk = 0; walk < WALK_COUNT; walk++)
+		if (state->walks[walk] == sandbox)
+			walk_next(state, walk);
 	record_drop(state, &sandbox->record);
 	HASH_DEL(state->sandboxes, sandbox);
 	free(sandbox);
@@ -105,14 +106,9 @@ static bool has_expired(const struct state *state, const struct sandbox *sandbox
 	       state->now_ms > sandbox->absent_since_ms + KEEP_ABSENT_MS;
 }
 
-void state_begin_expiry(struct state *state) {
-	state->expiring = state->expiring ?: state->sandboxes;
-}
-
 bool state_expire(struct state *state) {
-	for (size_t effort = 0; state->expiring && effort < EXPIRY_EFFORT;) {
-		struct sandbox *sandbox = state->expiring;
-		state->expiring = sandbox->hh.next;
+	struct sandbox *sandbox;
+	for (size_t effort = 0; effort < EXPIRY_EFFORT && (sandbox = walk_next(state, WALK_EXPIRY));) {
 		effort += 1 + HASH_COUNT(sandbox->bindings) + sandbox->meter_count;
 		bindings_expire(state, sandbox);
 		exchanges_expire(state, sandbox);
@@ -120,7 +116,7 @@ bool state_expire(struct state *state) {
 		if (has_expired(state, sandbox))
 			sandbox_forget(state, sandbox);
 	}
-	return state->expiring;
+	return state->walks[WALK_EXPIRY];
 }
 
 void state_free(struct state *state) {

@@ -10,8 +10,9 @@ struct sandbox *state_attach(struct state *state, const struct sandbox_config *c
 void state_detach(struct state *state, struct sandbox *sandbox);
 /* It must be absent, and have no flow and nothing in the kernel. */
 void sandbox_forget(struct state *state, struct sandbox *sandbox);
-/* Call every minute. Forgets old bindings and queries, and sandboxes that have been absent for a day. */
-void state_begin_expiry(struct state *state);
-/* Does a little of that, and returns whether more is left. */
+/*
+ * Forgets old bindings and queries, and sandboxes that have been absent for a day. It does a little of
+ * WALK_EXPIRY, which should begin every minute, and returns whether more is left.
+ */
 bool state_expire(struct state *state);
 void state_free(struct state *state);

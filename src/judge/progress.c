@@ -2,6 +2,7 @@
 #include "judge/progress.h"
 
 #include "judge/events.h"
+#include "judge/proxied.h"
 
 /* Less than this changes no budget, and is not worth an event. */
 #define LEAST_BYTES (64 * KIB)
@@ -28,7 +29,7 @@ struct event progress_event(const struct state *state, const struct flow *flow, 
 }
 
 void progress_note(struct state *state, struct flow *flow, uint64_t payload_out) {
-	flow->payload_out = less_or_zero(payload_out, flow->earlier_payload);
+	flow->payload_out = less_or_zero(payload_out, flow->proxied ? flow->proxied->earlier_payload : 0);
 	if (flow->state != FLOW_ADMITTED || flow->closed)
 		return;
 	if (flow->payload_out >= flow->payload_told + LEAST_BYTES) {

@@ -28,9 +28,10 @@ struct proxied {
 	uint32_t saved_seq;   /* of the requests, when the store was last told */
 	uint32_t request_ack; /* what the client had received when it sent its last request */
 	uint64_t probed_ms;
-	size_t memory;      /* that its sandbox has been charged for */
-	bool replies_begun; /* `replies.seq` is known */
-	bool heard;         /* this daemon has seen an ACK */
+	uint64_t earlier_out, earlier_in, earlier_payload; /* bytes for the hosts that it had before */
+	size_t memory;                                     /* that its sandbox has been charged for */
+	bool replies_begun;                                /* `replies.seq` is known */
+	bool heard;                                        /* this daemon has seen an ACK */
 	bool pipelines;
 	bool stopped; /* the daemon is stopping, so what is saved now stays exact */
 };

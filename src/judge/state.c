@@ -26,6 +26,7 @@ void state_init(struct state *state, void (*tell)(void *, const struct event *),
 	TAILQ_INIT(&state->pools);
 	TAILQ_INIT(&state->live_meters);
 	TAILQ_INIT(&state->busy);
+	TAILQ_INIT(&state->contained);
 	TAILQ_INIT(&state->grants);
 	EACH(slot, state->wheel, WHEEL_SLOTS)
 		TAILQ_INIT(slot);
@@ -54,6 +55,17 @@ void record_drop(struct state *state, struct record *record) {
 struct sandbox *sandbox_named(const struct state *state, const char *name) {
 	struct sandbox *sandbox;
 	HASH_FIND_STR(state->sandboxes, name, sandbox);
+	return sandbox;
+}
+
+void walk_begin(struct state *state, enum walk walk) {
+	state->walks[walk] = state->walks[walk] ?: state->sandboxes;
+}
+
+struct sandbox *walk_next(struct state *state, enum walk walk) {
+	struct sandbox *sandbox = state->walks[walk];
+	if (sandbox)
+		state->walks[walk] = sandbox->hh.next;
 	return sandbox;
 }
 

@@ -76,6 +76,7 @@ struct sandbox {
 	TAILQ_HEAD(, sandbox) members;
 	TAILQ_ENTRY(sandbox) membership;
 	struct containment containment;
+	TAILQ_ENTRY(sandbox) of_contained;
 	TAILQ_HEAD(, grant) grants; /* oldest first */
 	TAILQ_HEAD(, pending) pending;
 
@@ -173,6 +174,9 @@ struct run_facts {
 	bool leases_known;          /* the records tell every open lease */
 };
 
+/* Work on every sandbox is done a few at a time, so that packets get their turn in between. */
+enum walk { WALK_EXPIRY, WALK_FLEET, WALK_REVIEW, WALK_COUNT };
+
 struct state {
 	const struct config *config;
 	uint64_t now_ms;
@@ -203,8 +207,9 @@ struct state {
 		bool running, reading;
 		size_t left;
 		uint64_t began_ms;
-	} round;                  /* of leases_tick() */
-	struct sandbox *expiring; /* the next for state_expire(), or NULL */
+	} round;                           /* of leases_tick() */
+	struct sandbox *walks[WALK_COUNT]; /* the next of each, or NULL */
+	enum { FLEET_IDLE, FLEET_COUNTING, FLEET_MARKING } fleet_phase;
 	struct fleet_host *fleet_hosts;
 	TAILQ_HEAD(, pool) pools;
 	struct activity *activity; /* NULL where no history is kept */
@@ -224,6 +229,7 @@ struct state {
 	uint64_t refusals[REASON_COUNT];
 	uint64_t quiet_until_ms, trips_quiet_until_ms, events_suppressed;
 
+	TAILQ_HEAD(, sandbox) contained;
 	bool containment_pending; /* some containment has yet to be enacted */
 	bool save_due;            /* traffic may soon wait for the next commit */
 	bool checkpoint_due;      /* the next commit must not stay in a log that could be damaged unnoticed */
@@ -245,6 +251,11 @@ struct sandbox *sandbox_named(const struct state *state, const char *name);
 /* Absent, if it is new. */
 struct sandbox *sandbox_get(struct state *state, const char *name);
 struct sandbox *sandbox_at(const struct state *state, const struct address *address);
+
+/* One that is under way goes on. It meets the sandboxes that are made meanwhile, unless it has ended. */
+void walk_begin(struct state *state, enum walk walk);
+/* NULL at the end. */
+struct sandbox *walk_next(struct state *state, enum walk walk);
 
 /* "" if it has none. */
 const char *sandbox_alias(const struct sandbox *sandbox);

@@ -168,8 +168,7 @@ void judge_first_payload(const struct packet_context *ctx) {
 	}
 	const struct first_payload *first_payload = &facts.first_payload.first_payload;
 	enum first_payload_result result = facts.first_payload.result;
-	/* A gRPC client says no more until the server has spoken, so its name is awaited only where needed.
-	 */
+	/* A gRPC client says no more until the server speaks, so its name is awaited only where needed. */
 	if (first_payload->kind == FIRST_PAYLOAD_HTTP2 && !access_by_binding(ctx->state, &ctx->route).refusal)
 		result = FIRST_PAYLOAD_NAMELESS;
 	ctx->flow->handshake->unsure =

@@ -158,8 +158,7 @@ static struct usage with_losses(struct sum *sum, const struct sandbox *owner, bo
 	uint64_t busy = busy_reserve(terms->limit, terms->value),
 		 idle = idle_reserve(terms->limit, terms->value);
 	sum->is.other += take(sum, &owner->losses, busy);
-	/* Under a total, an idle sandbox can only look names up. That is held back for a day, not for good.
-	 */
+	/* Under a total, an idle sandbox can only look names up. That waits for a day, not for good. */
 	sum->limit = MIN(sum->limit, LIMIT_BYTES_PER_DAY);
 	sum->is.other += take(sum, &owner->idle_losses, idle);
 	sum->is.reserve = owner->busy_on_disk || of_requests ? busy : idle;

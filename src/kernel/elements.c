@@ -103,6 +103,11 @@ struct element *elements_add_range(struct elements *elements, enum set set, cons
 	return element;
 }
 
+void elements_append(struct elements *elements, const struct elements *more) {
+	EACH(element, more->items, more->count)
+		*APPEND(elements->items, elements->count) = *element;
+}
+
 struct range element_range(const struct element *element) {
 	return (struct range){ element->address, element->bits };
 }

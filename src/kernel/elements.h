@@ -79,6 +79,7 @@ struct element *elements_add(struct elements *elements, enum set set, const char
                              const struct address *address, const char *owner);
 struct element *elements_add_range(struct elements *elements, enum set set, const struct range *range,
                                    const char *owner);
+void elements_append(struct elements *elements, const struct elements *more);
 struct range element_range(const struct element *element);
 /* Sorts them and drops repeated keys. The functions below take finished lists. */
 void elements_finish(struct elements *elements);

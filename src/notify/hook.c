@@ -53,8 +53,7 @@ static char *job_try(const struct job *job) {
 	return status ? must_format("it ended with status %d", status) : NULL;
 }
 
-/* Waits while the only jobs are retries that are not due. NULL once there are none, and the worker must end.
- */
+/* Waits while the only jobs are retries that are not due. NULL if there are none, and the worker must end. */
 static struct job *next_job(struct hooks *hooks) {
 	for (;; usleep(POLL_US)) {
 		struct job *found = NULL, *job;

@@ -71,8 +71,7 @@ struct dns_answer {
 	bool only_id;   /* an error that repeats no question */
 	bool dnssec_ok; /* the client asked for signatures */
 	size_t count;   /* addresses beyond DNS_ADDRESSES are left out */
-	/* The first `alias_count` targets are the CNAME chain, in order. The rest serve the name at its end.
-	 */
+	/* The first `alias_count` targets are the CNAME chain, in order. The rest serve its last name. */
 	size_t target_count, alias_count;
 	struct {
 		struct address address;

@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* `proxies`, and the cluster's `upstream_proxy`: the HTTP proxies through which allowed hosts may be reached.
- */
+/* `proxies`, and the cluster's `upstream_proxy`: the HTTP proxies that lead to allowed hosts. */
 #pragma once
 
 #include "policy/config.h"

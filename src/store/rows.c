@@ -2,6 +2,7 @@
 #include "store/rows.h"
 
 #include "judge/bindings.h"
+#include "judge/containment.h"
 #include "judge/grants.h"
 #include "judge/groups.h"
 #include "judge/host_stats.h"
@@ -107,18 +108,19 @@ static json_t *containment_json(const struct containment *containment) {
 	return out;
 }
 
-static void containment_read(const json_t *in, struct containment *out) {
+static struct containment containment_read(const json_t *in) {
 	if (json_is_null(in))
-		return;
+		return (struct containment){ 0 };
 	const char *host = get_text(in, "host");
-	*out = (struct containment){ .active = true,
-		                     .since = MAX(get_number(in, "since"), 1),
-		                     .by = must_copy(get_text(in, "by")),
-		                     .reason = must_copy(get_text(in, "reason")),
-		                     .host = *host ? must_copy(host) : NULL };
+	struct containment out = { .active = true,
+		                   .since = MAX(get_number(in, "since"), 1),
+		                   .by = must_copy(get_text(in, "by")),
+		                   .reason = must_copy(get_text(in, "reason")),
+		                   .host = *host ? must_copy(host) : NULL };
 	for (enum reason code = 0; code < REASON_COUNT; code++)
 		if (strcmp(reason_code(code), get_text(in, "reason_code")) == 0)
-			out->code = code;
+			out.code = code;
+	return out;
 }
 
 static json_t *grants_json(const struct sandbox *sandbox) {
@@ -278,7 +280,7 @@ static bool load_sandbox(json_t *row, void *context) {
 	if (sandbox->record.row)
 		return false;
 	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->state->now_ms;
-	containment_read(containment, &sandbox->containment);
+	containment_set(saver->state, sandbox, containment_read(containment));
 	grants_read(grants, saver->state, sandbox);
 	sandbox->busy_since_ms = json_is_null(busy) || json_integer_value(busy);
 	bool sound = history_read(losses, &sandbox->losses) &&

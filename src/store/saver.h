@@ -33,8 +33,7 @@ void saver_set_attachment(struct saver *saver, const char *name, json_t *request
 
 /* Begins a commit if one is due. Call it whenever the loop is about to sleep. */
 void saver_tick(struct saver *saver, bool commands_wait);
-/* Makes one due at once. Returns the number of the first commit that will hold the records as they are now.
- */
+/* Makes one due at once. Returns the number of the first commit that will hold the present records. */
 uint64_t saver_hurry(struct saver *saver);
 void saver_begin(struct saver *saver);
 /*

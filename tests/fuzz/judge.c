@@ -201,7 +201,7 @@ static void take_step(struct state *state, const struct step *step) {
 	} else if (step->action == WAIT) {
 		pass_time(state, (uint64_t)step->seq << (step->flags & 7));
 	} else if (step->action == RELEASE) {
-		containment_clear(&sandbox_named(state, "one")->containment);
+		containment_clear(state, sandbox_named(state, "one"));
 	} else if (flow && step->action == CLOSE) {
 		give_held(flow);
 		flow_close(state, flow);

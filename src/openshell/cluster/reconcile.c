@@ -18,8 +18,7 @@ struct pass {
 	struct cluster *cluster;
 	json_t *state;
 	char *fault; /* the first */
-	/* Until when each new supervisor waits for its policy, by id: from the last pass, and for the next.
-	 */
+	/* Until when each new supervisor waits for its policy, by id: of the last pass, and the next. */
 	json_t *waited, *waiting;
 };
 

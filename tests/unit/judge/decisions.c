@@ -291,7 +291,7 @@ TEST(only_what_is_absent_free_and_a_day_old_is_forgotten) {
 		if (row->absent)
 			state_detach(&model->state, sandbox);
 		model->state.now_ms += row->after_ms;
-		state_begin_expiry(&model->state);
+		walk_begin(&model->state, WALK_EXPIRY);
 		assert_false(state_expire(&model->state));
 		sandbox = sandbox_named(&model->state, "s0");
 		if ((sandbox != NULL) != row->kept || (sandbox && sandbox->bindings))

@@ -255,7 +255,7 @@ static void lift_quarantines(struct model *model) {
 	struct state *state = &model->state;
 	HASH_EACH(sandbox, state->containment_pending ? state->sandboxes : NULL) {
 		model->quarantines += sandbox->containment.active;
-		containment_clear(&sandbox->containment);
+		containment_clear(state, sandbox);
 	}
 	state->containment_pending = false;
 }
