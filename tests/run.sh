@@ -162,13 +162,20 @@ unpack_resolved() {
 }
 
 # The tests mostly wait, so there are more labs than cores; but a flood in one must not starve the others.
-stage_e2e() {
+e2e_tests() {
 	local labs=${EGWD_TEST_LABS:-$(($(nproc) > 10 ? 12 : $(nproc) + 2))}
 	install_from_conda kubernetes kube-apiserver kubernetes-server
 	[[ $(uname -m) != x86_64 ]] || install_from_conda coredns coredns coredns
 	unpack_resolved
-	pytest_suite e2e plain tests/e2e -n "$labs" -m "timeout or unsanitized"
-	pytest_suite "e2e, sanitized" sanitized tests/e2e -n "$labs" -m "not timeout and not unsanitized"
+	pytest_suite "e2e, $1" "$1" tests/e2e -n "$labs" -m "$2"
+}
+
+stage_e2e_plain() {
+	e2e_tests plain "timeout or unsanitized"
+}
+
+stage_e2e_sanitized() {
+	e2e_tests sanitized "not timeout and not unsanitized"
 }
 
 # Or each stage that installs the package would build its own.
@@ -259,19 +266,22 @@ run_stages() {
 	done
 }
 
-# A guest keeps one core busy, so a second lane runs beside it: the stage docker, and then those that only
-# compute, which yield to the guests.
-guests=() second=() computing=() others=()
+# No stage but those that only compute keeps two cores busy. So there are two lanes, and those come last in the
+# second, and yield to the first.
+first=() second=() computing=() last=()
 for stage in "${stages[@]}"; do
 	case $stage in
-	vm | cluster) guests+=("$stage") ;;
-	docker) second+=("$stage") ;;
+	vm | cluster) first+=("$stage") ;;
+	docker) second=(docker "${second[@]}") ;;
+	e2e) second+=(e2e_plain) last+=(e2e_sanitized) ;;
 	lint | unit | fuzz | package | arm64) computing+=("$stage") ;;
-	*) others+=("$stage") ;;
+	*) last+=("$stage") ;;
 	esac
 done
-if ((${#guests[@]} && ${#second[@]} + ${#computing[@]})); then
+if ((${#first[@]} && ${#second[@]} + ${#computing[@]})); then
+	# Or both lanes might build in one folder.
 	build plain
+	[[ ${last[*]} != *sanitized* ]] || build sanitized
 	package_once
 	set -m
 	(
@@ -283,12 +293,11 @@ if ((${#guests[@]} && ${#second[@]} + ${#computing[@]})); then
 	beside=$!
 	set +m
 	trap 'kill -- -$beside; exit 130' INT TERM
-	run_stages "${guests[@]}"
+	run_stages "${first[@]}" "${last[@]}"
 	wait "$beside"
 	trap 'exit 130' INT TERM
 	cat "$out/beside.log"
 else
-	run_stages "${computing[@]}" "${guests[@]}" "${second[@]}"
+	run_stages "${computing[@]}" "${first[@]}" "${second[@]}" "${last[@]}"
 fi
-run_stages "${others[@]}"
 summarize

@@ -29,7 +29,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport(item):
     report = (yield).get_result()
     for lab in item.stash.get(LABS, []):
-        if report.failed and lab.dir.exists():
+        if report.failed and lab.daemon.events_file.exists():
             events = lab.daemon.events_file.read_text(errors="replace").splitlines()
             report.sections += [("egwd's stderr", lab.daemon.stderr[-8000:]),
                                 ("egwd's last events", "\n".join(events[-20:]))]

@@ -60,7 +60,8 @@ class Lab:
         self.dir = Path(tempfile.mkdtemp(prefix="lab-", dir="/run"))
         self.dir.chmod(0o755)
         self._cleanup = contextlib.ExitStack()
-        self._cleanup.callback(shutil.rmtree, self.dir)
+        # A shell that was hung up may still write its history. What is left goes with the private /run.
+        self._cleanup.callback(shutil.rmtree, self.dir, ignore_errors=True)
         self.resolver = {"upstream": servers.RESOLVER, "control": CONTROL}[resolver]
         self.nodes: dict[str, Host] = {}
         self.sandboxes: dict[str, Host] = {}
