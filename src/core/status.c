@@ -10,9 +10,9 @@
 #include "policy/bound.h"
 #include "policy/deny.h"
 
+#define PAGE_EFFORT 200 /* a few milliseconds */
 /* Beyond this many on a page, the counts of open flows are as of their last routine look. */
-#define PAGE_EFFORT 400 /* a few milliseconds */
-#define FLOWS_READ_AFRESH 1024
+#define FLOWS_READ_AFRESH 512
 
 static void put_containment(json_t *out, const struct containment *containment) {
 	put_text(out, "host", containment->host);

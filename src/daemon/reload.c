@@ -160,8 +160,16 @@ static bool take_configuration(struct reload *reload) {
 	return true;
 }
 
-static void *free_configuration(void *config) {
-	config_free(config);
+struct leftovers {
+	struct config *config;
+	json_t *json[4];
+};
+
+static void *free_leftovers(void *argument) {
+	AUTO_FREE struct leftovers *leftovers = argument;
+	config_free(leftovers->config);
+	EACH(json, leftovers->json, COUNT(leftovers->json))
+		json_decref(*json);
 	return NULL;
 }
 
@@ -173,12 +181,12 @@ static void await_freeing(struct reload *reload) {
 
 static void release_read(struct reload *reload) {
 	await_freeing(reload);
-	reload->freer = thread_start(free_configuration, reload->config);
+	struct leftovers *leftovers = must_alloc(sizeof *leftovers);
+	*leftovers = (struct leftovers){
+		reload->config, { reload->facts, reload->attachments, reload->changed, reload->sources }
+	};
+	reload->freer = thread_start(free_leftovers, leftovers);
 	reload->freeing = true;
-	json_decref(reload->facts);
-	json_decref(reload->attachments);
-	json_decref(reload->changed);
-	json_decref(reload->sources);
 	reload->changed = reload->sources = NULL;
 }
 

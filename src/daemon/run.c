@@ -355,6 +355,7 @@ int daemon_run(struct config *config, json_t *exec_request) {
 	signal(SIGXFSZ, SIG_IGN);
 	signal(SIGCHLD, SIG_DFL);
 	mallopt(M_ARENA_MAX, 1); /* so that flows can use the room that reading a configuration leaves */
+	mallopt(M_MXFAST, 0);    /* or some later free() merges all that a reload left, while packets wait */
 
 	daemon->exec_request = exec_request;
 	core_init(&daemon->core, config);

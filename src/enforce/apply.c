@@ -15,7 +15,7 @@
 
 #define REPAIR_EVERY_MS 100
 #define RETRY_EVERY_MS SECOND_MS
-#define REVIEWS_AT_ONCE 2048 /* flows */
+#define REVIEWS_AT_ONCE 1024 /* flows */
 #define FLOWS_FOR_A_METER 16 /* what taking a lease back costs */
 
 static char *replace_tables(struct enforcer *enforcer) {
@@ -85,8 +85,8 @@ static bool is_same_place(const struct sandbox_config *old, const struct sandbox
 	       strcmp(old->node ? old->node->self.name : "", next->node ? next->node->self.name : "") == 0;
 }
 
-static void note_place(struct state *state, struct change *change, const struct sandbox_config *next) {
-	struct sandbox *sandbox = sandbox_get(state, next->name);
+static void note_place(const struct state *state, struct change *change, struct sandbox *sandbox,
+                       const struct sandbox_config *next) {
 	sandbox->review_due = sandbox->config && is_same_place(sandbox->config, next);
 	if (sandbox->review_due)
 		return;
@@ -97,10 +97,13 @@ static void note_place(struct state *state, struct change *change, const struct 
 
 void change_all(struct enforcer *enforcer, struct change *change, const struct config *config) {
 	struct state *state = enforcer->state;
+	struct sandbox *last = NULL;
 	EACH(node, config->nodes, config->node_count)
-		note_place(state, change, &(*node)->self);
-	EACH(sandbox, config->sandboxes, config->sandbox_count)
-		note_place(state, change, *sandbox);
+		note_place(state, change, sandbox_get(state, (*node)->self.name), &(*node)->self);
+	EACH(sandbox, config->sandboxes, config->sandbox_count) {
+		last = sandbox_get_after(state, last, (*sandbox)->name);
+		note_place(state, change, last, *sandbox);
+	}
 	HASH_EACH(sandbox, state->sandboxes)
 		if (!sandbox->review_due) {
 			*APPEND(change->sandboxes, change->count) = sandbox;

@@ -52,8 +52,9 @@ static void place(struct state *state, struct sandbox *sandbox, const struct san
 		state_add_subnet(state, sandbox, subnet);
 }
 
-struct sandbox *state_attach(struct state *state, const struct sandbox_config *config) {
-	struct sandbox *sandbox = sandbox_get(state, config->name);
+static struct sandbox *attach_after(struct state *state, const struct sandbox *previous,
+                                    const struct sandbox_config *config) {
+	struct sandbox *sandbox = sandbox_get_after(state, previous, config->name);
 	if (!sandbox->config)
 		place(state, sandbox, config);
 	sandbox->config = config;
@@ -63,6 +64,10 @@ struct sandbox *state_attach(struct state *state, const struct sandbox_config *c
 	if (sandbox->member)
 		member_obey(state, sandbox->member);
 	return sandbox;
+}
+
+struct sandbox *state_attach(struct state *state, const struct sandbox_config *config) {
+	return attach_after(state, NULL, config);
 }
 
 static void unplace(struct state *state, struct sandbox *sandbox) {
@@ -85,6 +90,7 @@ void state_detach(struct state *state, struct sandbox *sandbox) {
 }
 
 void state_configure(struct state *state, const struct config *config) {
+	const struct sandbox *previous = NULL;
 	HASH_EACH(sandbox, state->sandboxes)
 		if (!sandbox->review_due) /* otherwise it stays in place */
 			unplace(state, sandbox);
@@ -93,7 +99,7 @@ void state_configure(struct state *state, const struct config *config) {
 	EACH(node, config->nodes, config->node_count)
 		state_attach(state, &(*node)->self);
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
-		state_attach(state, *sandbox);
+		previous = attach_after(state, previous, *sandbox);
 	HASH_EACH(sandbox, state->sandboxes)
 		if (!sandbox->config)
 			meters_review(state, sandbox);

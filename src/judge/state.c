@@ -109,6 +109,11 @@ struct sandbox *sandbox_get(struct state *state, const char *name) {
 	return sandbox;
 }
 
+struct sandbox *sandbox_get_after(struct state *state, const struct sandbox *previous, const char *name) {
+	struct sandbox *next = previous ? previous->hh.next : NULL;
+	return next && strcmp(next->name, name) == 0 ? next : sandbox_get(state, name);
+}
+
 static struct source *find_source(const struct state *state, const struct address *address) {
 	struct source *source;
 	HASH_FIND(hh, state->sources, address, sizeof *address, source);

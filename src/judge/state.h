@@ -250,6 +250,8 @@ void state_remove_subnet(struct state *state, const struct range *range);
 struct sandbox *sandbox_named(const struct state *state, const char *name);
 /* Absent, if it is new. */
 struct sandbox *sandbox_get(struct state *state, const char *name);
+/* The same, but quicker for one that was made just after `previous`, which may be NULL. */
+struct sandbox *sandbox_get_after(struct state *state, const struct sandbox *previous, const char *name);
 struct sandbox *sandbox_at(const struct state *state, const struct address *address);
 
 /* One that is under way goes on. It meets the sandboxes that are made meanwhile, unless it has ended. */
