@@ -129,14 +129,24 @@ def upheavals(pace: Pace, many: Way) -> None:
         lab.daemon.forget_events()
         return longest_wait_ms(many, lab.daemon.restart)
 
-    lab.configure(policy(f"{NAME}:{PORT}", budget(NAME, bytes_per_minute="1GiB")), sandboxes={
-        "new": {"node": "box1", "addresses": ["2001:db8:1::2:0"], "policy": "agent-1.yaml"}})
-    attach = "attach", "guest", "--node", "box1", "--address", "2001:db8:1::3:0", "--policy", "anthropic"
-    for during, command in {"a reload that lowers every budget and adds a sandbox": ("reload",),
-                            "an attach": attach, "a quarantine": ("quarantine", "s1")}.items():
-        wait = wait_during(many, *command)
-        row(f"The same: longest wait during {during}, ms", {"egwd": [wait]})
-        verdict(f"at most {LONGEST_MS}", f"{wait:.0f}", wait <= LONGEST_MS)
+    def lower(turn: int) -> float:
+        lab.configure(policy(f"{NAME}:{PORT}", budget(NAME, bytes_per_minute=f"{1024 >> turn}MiB")),
+                      sandboxes={f"new{turn}": {"node": "box1", "addresses": [f"2001:db8:1::2:{turn}"],
+                                                "policy": "agent-1.yaml"}})
+        return wait_during(many, "reload")
+
+    def attach(turn: int) -> float:
+        return wait_during(many, "attach", f"guest{turn}", "--node", "box1", "--policy", "anthropic",
+                           "--address", f"2001:db8:1::3:{turn}")
+
+    def quarantine(turn: int) -> float:
+        return wait_during(many, "quarantine", f"s{turn}")
+
+    waits = [(lower(turn), attach(turn), quarantine(turn)) for turn in range(pace.rounds)]
+    for during, each in zip(["a reload that lowers every budget and adds a sandbox", "an attach",
+                             "a quarantine"], zip(*waits)):
+        wait = row(f"The same: longest wait during {during}, ms", {"egwd": each})["egwd"]
+        verdict(f"at most {LONGEST_MS}", f"{wait:.0f}, and {max(each):.0f} at worst", wait <= LONGEST_MS)
     lost = [lost_in_restart(many) for _ in range(pace.rounds)]
     row("The same: a restart", {"SYNs and lookups lost": lost,
                                 "longest wait in ms": [restart_ms() for _ in range(pace.rounds)]})

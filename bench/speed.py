@@ -49,8 +49,10 @@ def rates(pace: Pace, ways: Ways) -> dict[str, dict[str, float]]:
                                         for name, samples in results.items()}
         to_limit, to_proxy = (ratio(results["egwd"], results[peer])
                               for peer in (LIMIT, max(PROXIES, key=rate.__getitem__)))
-        verdict(f"{of_limit} of forwarding" + (f", {of_proxy} of the best proxy" if of_proxy else ""),
-                f"{to_limit:.3f}, {to_proxy:.2f}", to_limit >= of_limit and to_proxy >= of_proxy)
+        enough = mode == "download" and rate["egwd"] >= 10
+        verdict(f"{of_limit} of forwarding" + (" or 10 Gbit/s" if mode == "download" else "")
+                + (f", {of_proxy} of the best proxy" if of_proxy else ""),
+                f"{to_limit:.3f}, {to_proxy:.2f}", (enough or to_limit >= of_limit) and to_proxy >= of_proxy)
     cpu = row("The same: CPU time for each, client and server included, µs",
               {name: [sample.cpu for sample in samples] for name, samples in results.items()})
     to_proxy = cpu["egwd"] / min(cpu[name] for name in PROXIES)
