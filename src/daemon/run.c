@@ -145,8 +145,8 @@ static int turn(struct daemon *daemon) {
 	if (resyncing)
 		resync_proceed(enforcer);
 	bool more = packets_serve(enforcer);
-	more |= leases_tick(&daemon->core.state);
-	more |= fleet_review(&daemon->core.state);
+	/* In this order, or a writer would keep its lease for a second after the finding. */
+	more |= fleet_review(&daemon->core.state) || leases_tick(&daemon->core.state);
 	more |= state_expire(&daemon->core.state);
 	apply_repairs(enforcer);
 	grants_tick(&daemon->core);
