@@ -33,7 +33,8 @@ def test_bars_and_refusals_are_live(lab):
     agent, terminal = lab.sandbox("agent-2"), open_top(lab)
     offer(agent, "sink.example.com", 9000, bytes(50 << 10))
     screen = terminal.wait(r"sink.example.com █+░+ +5\d%  5\d(\.\d)? KiB of 100 KiB a minute")
-    assert abs(screen.count("█") - screen.count("░")) <= 3
+    full, empty, percent = screen.count("█"), screen.count("░"), int(re.search(r"(5\d)%", screen)[1])
+    assert abs(full - (full + empty) * percent / 100) <= 1.5
     assert screen.index("agent-2") < screen.index("agent-1")
     agent.query("unlisted.example.com")
     terminal.wait(r"agent-2 +deny lookup unlisted.example.com A \(host_not_allowed\)")
