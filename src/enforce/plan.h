@@ -5,7 +5,7 @@
 #include "judge/state.h"
 #include "kernel/elements.h"
 
-/* All but the containment, and what plan_sandbox() gives. */
+/* Nodes, bridges, resolvers and proxies. It lacks what the next two give. */
 struct elements plan_layout(const struct state *state);
 /* Appends its addresses and subnets, which no other sandbox has. A node's are in the layout. */
 void plan_sandbox(struct elements *out, const struct sandbox *sandbox);

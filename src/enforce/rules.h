@@ -8,7 +8,7 @@
 void rules_plan(struct enforcer *enforcer);
 /* Makes or renews the guard's table. Returns 0 or -errno. */
 int rules_install_guard(struct enforcer *enforcer);
-/* Replaces the tables with what is planned. Returns a fault for the caller to free, or NULL. */
+/* Replaces the tables with what is planned and all sandboxes. Returns a fault to free, or NULL. */
 char *rules_load(struct enforcer *enforcer);
 char *rules_run(const char *script);
 
