@@ -33,7 +33,7 @@ is_governed() {
 
 up() {
 	# Fails, and so leaves forwarding off, unless egwd's rules govern the link. The question also fails if the
-	# daemon replaces them just then, as it does at a boot.
+	# daemon replaces them just then, as it does after a flush.
 	is_governed 2>/dev/null || { sleep 1 && is_governed; }
 	nat
 	ip -batch - <<-END

@@ -117,7 +117,15 @@ def test_an_ungoverned_link_is_never_forwarded(control):
     assert not control.succeeds("systemctl start egwd-link@sb0")
     assert "prohibit" in control.output("ip -6 rule show iif sb0")
     control.assert_closed("agent-1")
-    control.run("systemctl start egwd; systemctl start egwd-link@sb0")
+    # Starting the daemon brings the link back, however long that takes.
+    control.run(r"""mkdir /run/systemd/system/egwd.service.d
+        printf '[Service]\nExecStartPre=sleep 10\n' >/run/systemd/system/egwd.service.d/slow.conf
+        systemctl daemon-reload""")
+    try:
+        control.run("systemctl start egwd")
+        control.wait("systemctl is-active egwd-link@sb0")
+    finally:
+        control.run("rm -r /run/systemd/system/egwd.service.d; systemctl daemon-reload")
     assert not control.output("ip -6 rule show iif sb0")
     control.assert_open("agent-1")
 
