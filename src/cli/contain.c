@@ -20,7 +20,7 @@ static struct config *load_what_is_sound(const struct arguments *arguments) {
 	return config;
 }
 
-/* Other commands may be ahead of this one. A daemon, which takes its queues first, may be about to listen. */
+/* Other commands may be ahead of this one. A daemon, which takes its group first, may be about to listen. */
 static int act_alone(const struct arguments *arguments, json_t *request, json_t **reply) {
 	struct config *config = load_what_is_sound(arguments);
 	if (!config)
@@ -28,8 +28,9 @@ static int act_alone(const struct arguments *arguments, json_t *request, json_t 
 	int error = -ENOENT;
 	for (uint64_t begun_ms = boot_clock_ms(), down_ms = begun_ms; client_found_no_daemon(error);) {
 		uint64_t now_ms = boot_clock_ms();
-		/* The second, since systemd keeps the first. */
-		bool down = !queue_is_taken(config->queue + 1), late = now_ms > begun_ms + AWAIT_TURN_MS;
+		/* The queues cannot tell, since systemd keeps them. */
+		bool down = !copies_are_taken(copies_group(config->queue));
+		bool late = now_ms > begun_ms + AWAIT_TURN_MS;
 		if (down)
 			down_ms = now_ms;
 		int lock_fd = down || now_ms > down_ms + AWAIT_SOCKET_MS ? store_lock(config->state_dir, 0)

@@ -37,7 +37,7 @@ static bool try_features(const struct config *config) {
 	const struct ruleset_options options = { .conntrack_mask = config->conntrack_mask,
 		                                 .packet_bit = config->packet_bit };
 	AUTO_FREE char *script = ruleset_script(&options, NULL, 0), *complaint = NULL;
-	bool faulty = lacks("NFQUEUE", queue_open(&queue, config->queue, QUEUE_WHOLE_PACKETS),
+	bool faulty = lacks("NFQUEUE", queue_open(&queue, config->queue, QUEUE_WHOLE_PACKETS, -1),
 	                    "modprobe nfnetlink_queue");
 	faulty |=
 		lacks("conntrack over netlink", conntrack_open(&conntrack), "modprobe nf_conntrack_netlink");

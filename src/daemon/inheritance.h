@@ -1,7 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /*
  * The sockets that systemd keeps from one daemon to the next. One holds the guard table: in
- * egwd-guard.socket, or else in the unit's file descriptor store. The other holds the judge's queue, in which
+ * egwd-guard.socket, or else in the unit's file descriptor store. The others hold the two queues, in which
  * packets wait during a restart.
  */
 #pragma once

@@ -27,11 +27,14 @@ int enforcer_open(struct enforcer *enforcer, int nft_socket) {
 	return error ? fail("cannot list the interfaces: %s", strerror(-error)) : 0;
 }
 
-int enforcer_listen(struct enforcer *enforcer, const struct config *config, int queue_socket) {
-	int error = queue_socket < 0 ? queue_open(&enforcer->judge_queue, config->queue, QUEUE_WHOLE_PACKETS)
-	                             : queue_inherit(&enforcer->judge_queue, config->queue, queue_socket);
+int enforcer_listen(struct enforcer *enforcer, const struct config *config, int judge_socket,
+                    int lease_socket) {
+	int error = queue_open(&enforcer->judge_queue, config->queue, QUEUE_WHOLE_PACKETS, judge_socket);
 	if (!error)
-		error = queue_open(&enforcer->lease_queue, config->queue + 1, HEADERS_SIZE);
+		error = queue_open(&enforcer->lease_queue, config->queue + 1, HEADERS_SIZE, lease_socket);
+	/* Without what a throttle held, its senders would wait for a timeout of up to two minutes. */
+	if (!error && lease_socket >= 0)
+		queue_rewind(&enforcer->lease_queue);
 	if (error == -EPERM || error == -EBUSY)
 		return fail("queue %u or %u is taken: is another egwd already running?\n  fix: stop that "
 		            "one, or if it is another program, set `queue` in %s",

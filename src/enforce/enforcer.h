@@ -87,7 +87,8 @@ struct enforcer {
 
 /* These two return an exit status, and have said what went wrong. A socket is -1, or one to inherit. */
 int enforcer_open(struct enforcer *enforcer, int nft_socket);
-int enforcer_listen(struct enforcer *enforcer, const struct config *config, int queue_socket);
+int enforcer_listen(struct enforcer *enforcer, const struct config *config, int judge_socket,
+                    int lease_socket);
 void enforcer_close(struct enforcer *enforcer);
 void enforcer_read_clock(struct enforcer *enforcer);
 void enforcer_warn(struct enforcer *enforcer, const char *format, ...) PRINTF(2, 3);

@@ -5,6 +5,7 @@
 #include <errno.h>
 #include <linux/netfilter/nfnetlink.h>
 #include <linux/netfilter/nfnetlink_log.h>
+#include <stdlib.h>
 
 #define MESSAGE(type) (NFNL_SUBSYS_ULOG << 8 | (type))
 #define HEADERS_SIZE 128
@@ -44,4 +45,17 @@ static void relay_payload(const struct nlmsghdr *message, void *context) {
 
 void copies_read(struct mnl_socket *socket, copy_reader *read, void *context) {
 	netlink_drain(socket, COPIES_AT_ONCE, relay_payload, &(struct relay){ read, context });
+}
+
+/* The kernel lists a group for as long as some program has it open. */
+bool copies_are_taken(uint16_t group) {
+	FILE *table = fopen("/proc/self/net/netfilter/nfnetlink_log", "re");
+	bool found = false;
+	char line[256];
+	if (!table)
+		return false;
+	while (!found && fgets(line, sizeof line, table))
+		found = strtoul(line, NULL, 10) == group;
+	fclose(table);
+	return found;
 }

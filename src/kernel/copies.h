@@ -19,3 +19,5 @@ int copies_open(struct mnl_socket **socket, uint16_t group);
 typedef void copy_reader(struct cursor packet, void *context);
 /* Reads all that have come. */
 void copies_read(struct mnl_socket *socket, copy_reader *read, void *context);
+/* Whether any program in this network namespace has that group open. */
+bool copies_are_taken(uint16_t group);

@@ -22,21 +22,15 @@ _Static_assert(QUEUE_DROP == NF_DROP && QUEUE_ACCEPT == NF_ACCEPT && QUEUE_REPEA
 #define SOCKET_SIZE (32 * MIB)
 #define QUEUE_LENGTH (1 << 20)
 
-static void make_slots(struct queue *queue, uint16_t number, unsigned bytes_to_copy) {
+int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy, int fd) {
 	queue->number = number;
 	queue->slot_size = MNL_ALIGN(bytes_to_copy + ATTRIBUTES_SIZE);
 	queue->slots = must_alloc(QUEUE_BATCH * queue->slot_size);
-}
-
-int queue_inherit(struct queue *queue, uint16_t number, int fd) {
-	make_slots(queue, number, QUEUE_WHOLE_PACKETS);
-	queue->inherited = true;
-	queue->socket = mnl_socket_fdopen(fd);
-	return queue->socket ? 0 : -errno;
-}
-
-int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy) {
-	make_slots(queue, number, bytes_to_copy);
+	if (fd >= 0) {
+		queue->inherited = true;
+		queue->socket = mnl_socket_fdopen(fd);
+		return queue->socket ? 0 : -errno;
+	}
 	queue->socket = netlink_open(NETLINK_NETFILTER, 0);
 	if (!queue->socket)
 		return -errno;
@@ -98,13 +92,17 @@ static bool parse(const struct nlmsghdr *message, struct queued *out) {
 	return true;
 }
 
-void queue_verdict_on_all(struct queue *queue, enum queue_verdict verdict) {
+static void verdict_up_to(struct queue *queue, uint32_t last_id, uint32_t verdict) {
 	struct request request = { 0 };
 	struct nlmsghdr *message = nfq_nlmsg_put(request.bytes, NFQNL_MSG_VERDICT_BATCH, queue->number);
-	nfq_nlmsg_verdict_put(message, (int)queue->last_id, (int)verdict);
+	nfq_nlmsg_verdict_put(message, (int)last_id, (int)verdict);
+	mnl_socket_sendto(queue->socket, message, message->nlmsg_len);
+}
+
+void queue_verdict_on_all(struct queue *queue, enum queue_verdict verdict) {
 	queue_flush(queue);
 	if (!queue->inherited)
-		mnl_socket_sendto(queue->socket, message, message->nlmsg_len);
+		verdict_up_to(queue, queue->last_id, verdict);
 }
 
 static void count_gap(struct queue *queue, uint32_t id) {
@@ -121,7 +119,7 @@ static void count_gap(struct queue *queue, uint32_t id) {
 	queue->last_id = id;
 }
 
-size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]) {
+static size_t receive(struct queue *queue, struct queued packets[static QUEUE_BATCH]) {
 	struct iovec slots[QUEUE_BATCH];
 	struct mmsghdr datagrams[QUEUE_BATCH];
 	for (size_t i = 0; i < QUEUE_BATCH; i++) {
@@ -133,10 +131,40 @@ size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]
 		queue->overflows++;
 	size_t count = 0;
 	for (int i = 0; i < received; i++)
-		if (mnl_nlmsg_ok(slots[i].iov_base, (int)datagrams[i].msg_len) &&
-		    parse(slots[i].iov_base, &packets[count]))
-			count_gap(queue, packets[count++].id);
+		count += mnl_nlmsg_ok(slots[i].iov_base, (int)datagrams[i].msg_len) &&
+		         parse(slots[i].iov_base, &packets[count]);
 	return count;
+}
+
+size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]) {
+	size_t count = receive(queue, packets);
+	EACH(packet, packets, count)
+		count_gap(queue, packet->id);
+	return count;
+}
+
+static void skip_unread(struct queue *queue) {
+	struct queued packets[QUEUE_BATCH];
+	for (size_t reads = 0; reads < QUEUE_LENGTH / QUEUE_BATCH && !queue_is_empty(queue); reads++) {
+		size_t count = receive(queue, packets);
+		if (count) {
+			queue->inherited = false;
+			queue->last_id = packets[count - 1].id;
+		}
+	}
+}
+
+/* A packet that is queued again gets a new number, so none may stay unread under its old one. */
+void queue_rewind(struct queue *queue) {
+	uint32_t again = NF_QUEUE_NR((uint32_t)queue->number);
+	skip_unread(queue);
+	if (queue->inherited) { /* No number is known. They wrap, so each verdict covers half of them. */
+		verdict_up_to(queue, INT32_MAX, again);
+		verdict_up_to(queue, UINT32_MAX, again);
+		skip_unread(queue);
+	}
+	if (!queue->inherited)
+		verdict_up_to(queue, queue->last_id, again);
 }
 
 static void add_verdict(struct queue *queue, uint32_t id, uint32_t verdict, uint32_t priority,
@@ -190,17 +218,4 @@ void queue_flush(struct queue *queue) {
 	if (queue->verdicts_size && queue->socket)
 		mnl_socket_sendto(queue->socket, queue->verdicts, queue->verdicts_size);
 	queue->verdicts_size = 0;
-}
-
-/* The kernel lists a queue for as long as some program has it open. */
-bool queue_is_taken(uint16_t number) {
-	FILE *table = fopen("/proc/self/net/netfilter/nfnetlink_queue", "re");
-	bool found = false;
-	char line[256];
-	if (!table)
-		return false;
-	while (!found && fgets(line, sizeof line, table))
-		found = strtoul(line, NULL, 10) == number;
-	fclose(table);
-	return found;
 }

@@ -42,10 +42,13 @@ struct queue {
 	_Alignas(struct nlmsghdr) char verdicts[16384];
 };
 
-/* -EPERM also where another process has that queue. */
-int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy);
-/* Takes over a socket on which an earlier daemon had opened that queue, for whole packets. */
-int queue_inherit(struct queue *queue, uint16_t number, int fd);
+/*
+ * `fd` is -1, or a socket on which an earlier daemon had opened the queue in the same way. -EPERM also where
+ * another process has that queue.
+ */
+int queue_open(struct queue *queue, uint16_t number, unsigned bytes_to_copy, int fd);
+/* Has the packets that an earlier daemon read, and gave no verdict, come again. */
+void queue_rewind(struct queue *queue);
 void queue_close(struct queue *queue);
 size_t queue_read(struct queue *queue, struct queued packets[static QUEUE_BATCH]);
 
@@ -61,6 +64,3 @@ void queue_verdict_on_all(struct queue *queue, enum queue_verdict verdict);
 void queue_split(struct queue *queue, uint32_t id);
 void queue_flush(struct queue *queue);
 bool queue_is_empty(const struct queue *queue);
-
-/* Whether any program in this network namespace has that queue open. */
-bool queue_is_taken(uint16_t number);

@@ -1,5 +1,5 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
-"""Where the service manager keeps the queue, a restart loses no lookup and no SYN."""
+"""Where the service manager keeps the queues, a restart loses no lookup, no SYN and no held packet."""
 
 import re
 import select
@@ -82,6 +82,27 @@ def test_steady_clients_lose_nothing_in_restarts(lab):
         sock.sendall(b"ping\n")
     sink.wait_received(5 * len(connections))
     assert not lab.events(decision="deny")
+
+
+@pytest.mark.parametrize("end", ["stop", "kill"])
+def test_a_throttled_sender_goes_on_with_the_packets_that_were_held(lab, end):
+    sink = lab.sink()
+    lab.daemon.keep_sockets()
+    agent = lab.start(limited(bytes_per_minute=MIB, on_exceed="throttle"))
+    # As after a long wait in the queue, so nothing that is dropped comes again in time.
+    agent.run("ip", "route", "add", *agent.run("ip", "-4", "route", "show", "default").stdout.replace(
+        "default", SINK[4]).split(), "rto_min", "100s")
+    agent.run("sysctl", "-q", "net.ipv4.tcp_early_retrans=0")
+    agent.resolve("sink.example.com")
+    sock = agent.connect(SINK[4], METERED)
+    flood(sock)
+    wait_until(lambda: lab.status("agent-1")["throttled"], "the throttle")
+    for _ in range(2):
+        getattr(lab.daemon, end)()
+        before = sink.settled()
+        lab.daemon.start()
+        wait_until(lambda: sink.received > before + 5000, "more of the upload", 40)
+    assert sink.busiest_window(60) <= MIB
 
 
 @pytest.mark.parametrize("change", [
