@@ -73,7 +73,7 @@ void serve_contain(struct core *core, struct call *call) {
 	core->state.containment_pending =
 		true; /* even if it was contained already, the kernel must have that */
 	call->unapplied = !apply_containment(&core->enforcer);
-	core_after_saving(core, call, confirm);
+	core_after_endings(core, call, confirm);
 }
 
 static void lift(struct core *core, struct call *call, struct sandbox *sandbox) {

@@ -5,8 +5,11 @@
 #include "core/info_page.h"
 #include "core/sources.h"
 #include "core/status.h"
+#include "enforce/endings.h"
 #include "enforce/quotas.h"
 #include "judge/membership.h"
+
+#define AFTER_ENDINGS UINT64_MAX /* a call's commit, while its number is not yet known */
 
 static void on_warning(void *core, const char *text) {
 	log_warning(&((struct core *)core)->log, "%s", text);
@@ -81,6 +84,24 @@ void core_after_saving(struct core *core, struct call *call,
 	TAILQ_INSERT_TAIL(&core->calls, call, link);
 }
 
+void core_after_endings(struct core *core, struct call *call,
+                        void (*resume)(struct core *, struct call *, const char *)) {
+	core_after_saving(core, call, resume);
+	call->commit = AFTER_ENDINGS;
+}
+
+bool core_proceed(struct core *core) {
+	struct call *call;
+	if (endings_proceed(&core->enforcer))
+		return true;
+	TAILQ_FOREACH(call, &core->calls, link)
+		if (call->commit == AFTER_ENDINGS) {
+			call->commit = saver_hurry(&core->saver);
+			core->state.checkpoint_due = true;
+		}
+	return false;
+}
+
 /* Those that waited for this commit, or all of them if it failed. */
 static void resume_calls(struct core *core) {
 	TAILQ_HEAD(, call) due = TAILQ_HEAD_INITIALIZER(due);
@@ -119,6 +140,8 @@ static void await_commit(struct core *core) {
 }
 
 bool core_save_now(struct core *core) {
+	while (core_proceed(core))
+		continue;
 	uint64_t wanted = saver_hurry(&core->saver);
 	await_commit(core);
 	do {

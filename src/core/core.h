@@ -33,3 +33,8 @@ bool core_save_now(struct core *core);
 /* Calls `resume` once the records as they are now are on the disk, or that has failed. */
 void core_after_saving(struct core *core, struct call *call,
                        void (*resume)(struct core *core, struct call *call, const char *fault));
+/* The same, but first waits until the connections of all that are contained have ended. */
+void core_after_endings(struct core *core, struct call *call,
+                        void (*resume)(struct core *core, struct call *call, const char *fault));
+/* Ends some of those. Returns whether any are left. */
+bool core_proceed(struct core *core);

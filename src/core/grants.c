@@ -45,7 +45,7 @@ void grants_tick(struct core *core) {
 			grant_spend(&core->state, grant);
 			tell_of(core, "grant_spent", grant, NULL);
 		}
-		tracking_review(&core->enforcer, sandbox);
+		tracking_review(&core->enforcer, sandbox, SIZE_MAX);
 	}
 }
 
@@ -155,7 +155,7 @@ static void confirm(struct core *core, struct call *call, const char *fault) {
 
 static void apply_and_confirm(struct core *core, struct call *call, struct sandbox *sandbox,
                               const char *outcome) {
-	tracking_review(&core->enforcer, sandbox);
+	tracking_review(&core->enforcer, sandbox, SIZE_MAX);
 	put_text(call->request, "outcome", outcome);
 	core_after_saving(core, call, confirm);
 }

@@ -3,6 +3,7 @@
 
 #include "control/pool_json.h"
 #include "enforce/apply.h"
+#include "enforce/endings.h"
 #include "judge/containment.h"
 #include "judge/sharing.h"
 
@@ -21,6 +22,8 @@ static void tell_of_order(struct core *core, const char *what, const struct sand
 /* A release lifts only what the pool's quarantine stopped, and gives no spending back. */
 static void obey(struct core *core, struct pool *pool, const struct pool_order *order) {
 	const struct member *member;
+	if (!order->quarantine)
+		endings_finish(&core->enforcer, NULL);
 	pool_obey(&core->state, pool, order);
 	tell_of_order(core, order->quarantine ? "pool_quarantine" : "pool_release", NULL, pool);
 	TAILQ_FOREACH(member, &pool->members, link) {
@@ -81,7 +84,7 @@ void serve_pool_order(struct core *core, struct call *call) {
 	pool->order_unshared = true;
 	obey(core, pool, &order);
 	call->unapplied = !apply_containment(&core->enforcer);
-	core_after_saving(core, call, confirm_order);
+	core_after_endings(core, call, confirm_order);
 }
 
 static void note_fault(struct core *core, struct pool *pool, const char *fault) {

@@ -147,14 +147,16 @@ static int turn(struct daemon *daemon) {
 	bool more = packets_serve(enforcer);
 	/* In this order, or a writer would keep its lease for a second after the finding. */
 	more |= fleet_review(&daemon->core.state) || leases_tick(&daemon->core.state);
+	more |= leases_top_up_saved(&daemon->core.state);
 	more |= state_expire(&daemon->core.state);
 	apply_repairs(enforcer);
 	grants_tick(&daemon->core);
 	uint64_t sleep_ms = lease_queue_tick(enforcer);
 	apply_containment(enforcer);
+	more |= core_proceed(&daemon->core);
 	uint64_t recorder_ms = recorder_step(&daemon->recorder);
 	sleep_ms = MIN(sleep_ms, recorder_ms);
-	saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
+	more |= saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
 	if (more || resyncing || resync_is_under_way(enforcer) || !daemon->core.state.grants_due_ms)
 		sleep_ms = 0;
 	return sd_event_run(daemon->control.loop, sleep_ms == UINT64_MAX ? UINT64_MAX : sleep_ms * 1000);

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "enforce/apply.h"
 
+#include "enforce/endings.h"
 #include "enforce/links.h"
 #include "enforce/plan.h"
 #include "enforce/ports.h"
@@ -122,7 +123,7 @@ bool apply_change(struct enforcer *enforcer, struct change *change) {
 	elements_free(&change->before);
 	bool applied = update_rules(enforcer);
 	EACH(sandbox, change->sandboxes, change->count) {
-		tracking_review(enforcer, *sandbox);
+		tracking_review(enforcer, *sandbox, SIZE_MAX);
 		if (!(*sandbox)->config)
 			quotas_forget(enforcer, *sandbox);
 	}
@@ -144,7 +145,7 @@ bool apply_reviews(struct enforcer *enforcer) {
 	leases_review(enforcer->state, share, count);
 	EACH(sandbox, share, count) {
 		(*sandbox)->review_due = false;
-		tracking_review(enforcer, *sandbox);
+		tracking_review(enforcer, *sandbox, SIZE_MAX);
 	}
 	backlog_hurry(enforcer->state);
 	return effort >= REVIEWS_AT_ONCE;
@@ -156,30 +157,12 @@ void apply_devices(struct enforcer *enforcer) {
 		apply_change(enforcer, &(struct change){ 0 });
 }
 
-static void end_flows(struct enforcer *enforcer, struct sandbox *sandbox) {
-	tracking_review(enforcer, sandbox);
-	leases_withdraw(enforcer->state, &sandbox, 1);
-}
-
 bool apply_containment(struct enforcer *enforcer) {
-	struct state *state = enforcer->state;
-	struct sandbox *sandbox, *member;
-	if (!state->containment_pending)
+	if (!enforcer->state->containment_pending)
 		return true;
-	state->containment_pending = false;
+	enforcer->state->containment_pending = false;
 	bool applied = update_rules(enforcer);
-	TAILQ_FOREACH(sandbox, &state->contained, of_contained) {
-		if (sandbox->containment.since)
-			continue;
-		sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
-		record_change(state, &sandbox->record);
-		if (sandbox_is_node(sandbox))
-			TAILQ_FOREACH(member, &sandbox->members, membership)
-				end_flows(enforcer, member);
-		else
-			end_flows(enforcer, sandbox);
-		enforcer->listener->contained(enforcer->context, sandbox);
-	}
+	endings_begin(enforcer);
 	return applied;
 }
 
@@ -189,6 +172,7 @@ void apply_found_containment(struct enforcer *enforcer, const struct elements *f
 }
 
 bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_spent) {
+	endings_finish(enforcer, sandbox);
 	containment_clear(enforcer->state, sandbox);
 	if (!keep_spent) {
 		leases_withdraw(enforcer->state, &sandbox, 1);

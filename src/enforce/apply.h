@@ -25,7 +25,7 @@ bool apply_change(struct enforcer *enforcer, struct change *change);
 /* Reviews some, so that packets get their turn in between. Returns whether any may be left. */
 bool apply_reviews(struct enforcer *enforcer);
 
-/* Cheap when the judge has contained nothing new. It may free any flow. */
+/* Cheap when the judge has contained nothing new. It may free any flow. endings.h has the rest. */
 bool apply_containment(struct enforcer *enforcer);
 /* Takes over the quarantines and cuts that the kernel's sets hold. */
 void apply_found_containment(struct enforcer *enforcer, const struct elements *found);

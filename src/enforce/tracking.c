@@ -188,11 +188,15 @@ bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const ch
 	return !refusal;
 }
 
-void tracking_review(struct enforcer *enforcer, struct sandbox *sandbox) {
-	TAILQ_EACH_SAFE(flow, &sandbox->closed, of_sandbox)
-		tracking_review_flow(enforcer, flow, flow->state == FLOW_ADMITTED ? flow->host : NULL,
-		                     flow_mark(flow));
-	TAILQ_EACH_SAFE(flow, &sandbox->open, of_sandbox)
-		tracking_review_flow(enforcer, flow, flow->state == FLOW_ADMITTED ? flow->host : NULL,
-		                     flow_mark(flow));
+size_t tracking_review(struct enforcer *enforcer, struct sandbox *sandbox, size_t most) {
+	struct flow_list *lists[] = { &sandbox->closed, &sandbox->open };
+	size_t ended = 0;
+	EACH(list, lists, COUNT(lists))
+		TAILQ_EACH_SAFE(flow, *list, of_sandbox) {
+			if (ended == most)
+				return ended;
+			ended += !tracking_review_flow(
+				enforcer, flow, flow->state == FLOW_ADMITTED ? flow->host : NULL, flow_mark(flow));
+		}
+	return ended;
 }

@@ -21,8 +21,11 @@ void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue
 void tracking_refuse(struct enforcer *enforcer, struct flow *flow);
 /* The same, but also resets the client, and frees the flow. */
 void tracking_end(struct enforcer *enforcer, struct flow *flow);
-/* Ends those of a sandbox's flows that it may no longer have, and moves the others to their meters. */
-void tracking_review(struct enforcer *enforcer, struct sandbox *sandbox);
+/*
+ * Ends those of a sandbox's flows that it may no longer have, and moves the others to their meters. It stops
+ * once it has ended `most`, and returns how many it has.
+ */
+size_t tracking_review(struct enforcer *enforcer, struct sandbox *sandbox, size_t most);
 /* The same for one, with its conntrack mark. `host` is NULL until it is admitted. False if it ended. */
 bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const char *host, uint8_t mark);
 /* Has a client, the tuple's destination, reset a connection that conntrack has forgotten. */

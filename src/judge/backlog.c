@@ -7,6 +7,9 @@
 #define WAIT_MIN_MS 2
 #define SPLIT_EVERY_MS 10
 #define DOWNLOAD_RATIO 16
+#define PACKETS_AT_ONCE 512
+#define PACKETS_FOR_A_SANDBOX 8 /* what taking its lease back costs */
+#define REFUSALS_AT_ONCE 32
 
 /* While its flow control waits, a sender joins those messages into segments too large for the ruleset to
  * tell. */
@@ -101,26 +104,39 @@ static void split_first(struct state *state, struct flow_queue *queue, uint64_t 
 	flow_queue_pop(state, queue);
 }
 
-static void refuse_host(struct state *state, struct meter *meter) {
-	TAILQ_EACH_SAFE(flow, &meter->sandbox->open, of_sandbox) {
-		if (flow->meter != meter)
-			continue;
-		announce(state, &(struct event){ .kind = EVENT_FLOW,
-		                                 .sandbox = flow->sandbox,
-		                                 .host = flow->host,
-		                                 .tuple = &flow->tuple,
-		                                 .refusal = REASON_BUDGET_EXCEEDED });
-		state->kernel->end_flow(state->kernel_context, flow);
-	}
+static void refuse_flow(struct state *state, struct flow *flow) {
+	announce(state, &(struct event){ .kind = EVENT_FLOW,
+	                                 .sandbox = flow->sandbox,
+	                                 .host = flow->host,
+	                                 .tuple = &flow->tuple,
+	                                 .refusal = REASON_BUDGET_EXCEEDED });
+	state->kernel->end_flow(state->kernel_context, flow);
 }
 
-static void try_first(struct state *state, struct flow_queue *queue) {
+/* Ends a few of its meter's flows. `last` stays until the others are gone, and its packet brings it back. */
+static void refuse_host(struct state *state, struct flow *last) {
+	size_t count = 0;
+	TAILQ_EACH_SAFE(flow, &last->sandbox->open, of_sandbox) {
+		if (flow == last || flow->meter != last->meter)
+			continue;
+		if (count++ == REFUSALS_AT_ONCE)
+			return;
+		refuse_flow(state, flow);
+	}
+	if (last->closed)
+		flow_queues_free(state, last);
+	else
+		refuse_flow(state, last);
+}
+
+/* Returns the effort, in packets. */
+static size_t try_first(struct state *state, struct flow_queue *queue) {
 	struct flow *flow = queue->flow;
 	const struct queued_packet *packet = &queue->packets[0];
 	if (!flow->meter) { /* a reload has taken its budget away */
 		state->kernel->verdict(state->kernel_context, packet->id, PASSAGE_RETRY, 0);
 		flow_queue_pop(state, queue);
-		return;
+		return 1;
 	}
 	/* The ruleset holds a FIN back for want of either lease, so it has to be let go. */
 	const struct cost cost = { .bytes = packet->length,
@@ -131,39 +147,53 @@ static void try_first(struct state *state, struct flow_queue *queue) {
 	                                       : leases_pass(state, flow, packet->id, cost);
 	if (assessment.spend == SPEND_OK) {
 		note_served(state, queue);
-	} else if (assessment.spend >= SPEND_REFUSE) {
+	} else if (assessment.spend == SPEND_REFUSE) {
+		refuse_host(state, flow);
+	} else if (assessment.spend > SPEND_REFUSE) {
 		flow_queue_clear(state, queue);
-		if (assessment.spend == SPEND_REFUSE)
-			refuse_host(state, flow->meter);
 	} else {
 		block(state, queue, &assessment);
 		split_first(state, queue, assessment.packet_max);
 	}
+	return assessment.spend == SPEND_REFUSE ? PACKETS_AT_ONCE : 1;
 }
 
-static void serve(struct state *state, struct sandbox *sandbox) {
+static size_t serve(struct state *state, struct sandbox *sandbox) {
 	struct flow_queue *queue;
+	size_t effort = PACKETS_FOR_A_SANDBOX;
 	sandbox->retry_ms = state->now_ms + SECOND_MS;
 	TAILQ_FOREACH(queue, &sandbox->queues, link)
 		queue->blocked = false;
-	while ((queue = next_in_turn(state, sandbox)))
-		try_first(state, queue);
+	while (effort < PACKETS_AT_ONCE && (queue = next_in_turn(state, sandbox)))
+		effort += try_first(state, queue);
+	if (effort >= PACKETS_AT_ONCE)
+		sandbox->retry_ms = 0;
+	return effort;
+}
+
+static void send_first_back(struct state *state) {
+	struct sandbox *first = TAILQ_FIRST(&state->backlog);
+	TAILQ_REMOVE(&state->backlog, first, in_backlog);
+	TAILQ_INSERT_TAIL(&state->backlog, first, in_backlog);
 }
 
 uint64_t backlog_run(struct state *state) {
 	uint64_t next_ms = UINT64_MAX;
+	size_t effort = 0;
 	TAILQ_EACH_SAFE(sandbox, &state->backlog, in_backlog) {
+		if (effort >= PACKETS_AT_ONCE) { /* the next run begins here */
+			while (TAILQ_FIRST(&state->backlog) != sandbox)
+				send_first_back(state);
+			return state->now_ms;
+		}
 		if (sandbox->retry_ms <= state->now_ms)
-			serve(state, sandbox);
+			effort += serve(state, sandbox);
 		if (sandbox->queued_packets)
 			next_ms = MIN(next_ms, sandbox->retry_ms);
 	}
 	/* In a group, sandboxes take turns at being first. */
-	struct sandbox *first = TAILQ_FIRST(&state->backlog);
-	if (first) {
-		TAILQ_REMOVE(&state->backlog, first, in_backlog);
-		TAILQ_INSERT_TAIL(&state->backlog, first, in_backlog);
-	}
+	if (!TAILQ_EMPTY(&state->backlog))
+		send_first_back(state);
 	return next_ms;
 }
 

@@ -11,7 +11,7 @@
 /* `flow` is admitted, and has a meter. `flow_control` is what the ruleset took the packet for. */
 void backlog_add(struct state *state, struct flow *flow, uint32_t id, const struct packet *packet,
                  bool aggregate, bool flow_control);
-/* Lets through what has room. Returns when to call it again, or UINT64_MAX if nothing waits. */
+/* Lets through some of what has room. Returns when to call it again, or UINT64_MAX if nothing waits. */
 uint64_t backlog_run(struct state *state);
 /* Has the next run try everything, for when room may have come early. */
 void backlog_hurry(struct state *state);

@@ -17,6 +17,14 @@ void containment_clear(struct state *state, struct sandbox *sandbox) {
 	containment_set(state, sandbox, (struct containment){ 0 });
 }
 
+void containment_set_ending(struct state *state, struct sandbox *sandbox, bool is_ending) {
+	if (sandbox->is_ending)
+		TAILQ_REMOVE(&state->ending, sandbox, of_ending);
+	if (is_ending)
+		TAILQ_INSERT_TAIL(&state->ending, sandbox, of_ending);
+	sandbox->is_ending = is_ending;
+}
+
 static void contain_one(struct state *state, struct sandbox *sandbox, const char *by, enum reason code,
                         const char *host, const char *reason) {
 	struct containment *containment = &sandbox->containment;

@@ -12,6 +12,8 @@ void contain_as_found(struct state *state, const char *name, bool cut);
 /* Takes over its texts. Nothing is saved or enacted for it. */
 void containment_set(struct state *state, struct sandbox *sandbox, struct containment next);
 void containment_clear(struct state *state, struct sandbox *sandbox);
+/* Puts it at the end of the list `ending`, or takes it out. */
+void containment_set_ending(struct state *state, struct sandbox *sandbox, bool is_ending);
 /* Why nothing of this sandbox's may leave, or REASON_NONE. */
 enum reason containment_refusal(const struct sandbox *sandbox);
 

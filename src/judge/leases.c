@@ -204,10 +204,20 @@ void leases_offer(struct state *state, struct meter *meter) {
 }
 
 void leases_saved(struct state *state) {
-	AUTO_FREE uint64_t *ids = state->short_of_disk.ids;
-	size_t count = state->short_of_disk.count;
-	state->short_of_disk = (struct meter_ids){ 0 };
-	EACH(id, ids, count) {
+	state->saved_meters = state->short_of_disk.count;
+}
+
+bool leases_top_up_saved(struct state *state) {
+	struct meter_ids *waiting = &state->short_of_disk;
+	uint64_t ids[TICK_EFFORT / KERNEL_EFFORT];
+	size_t count = MIN(state->saved_meters, COUNT(ids));
+	if (!count)
+		return false;
+	state->saved_meters -= count;
+	waiting->count -= count;
+	memcpy(ids, waiting->ids, count * sizeof *ids);
+	memmove(waiting->ids, waiting->ids + count, waiting->count * sizeof *ids);
+	EACH(id, &ids[0], count) {
 		struct meter *meter = meter_by_id(state, *id);
 		if (!meter)
 			continue;
@@ -216,6 +226,7 @@ void leases_saved(struct state *state) {
 			top_up(state, meter, account);
 	}
 	KERNEL(state, commit);
+	return state->saved_meters;
 }
 
 static bool is_overlent(const struct state *state, const struct meter *meter, enum account account) {

@@ -78,6 +78,8 @@ void leases_reopen(struct state *state, bool queue_is_empty);
 void leases_offer(struct state *state, struct meter *meter);
 /* Call after a commit to the disk. */
 void leases_saved(struct state *state);
+/* Lends more to a few of the meters that waited for one, and returns whether any are left. */
+bool leases_top_up_saved(struct state *state);
 /* Call every second, saying whether any lease may have been drawn on. A round that is running goes on. */
 void leases_begin_round(struct state *state, bool may_have_moved);
 /* Reads a few meters' counters, tops up their leases or ends them, and returns whether the round goes on. */

@@ -33,6 +33,7 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	recent_free(sandbox);
 	free(sandbox->requests);
 	containment_clear(state, sandbox);
+	containment_set_ending(state, sandbox, false);
 	ledger_unlist(state, sandbox);
 	for (enum walk walk = 0; walk < WALK_COUNT; walk++)
 		if (state->walks[walk] == sandbox)

@@ -76,7 +76,7 @@ struct sandbox {
 	TAILQ_HEAD(, sandbox) members;
 	TAILQ_ENTRY(sandbox) membership;
 	struct containment containment;
-	TAILQ_ENTRY(sandbox) of_contained;
+	TAILQ_ENTRY(sandbox) of_contained, of_ending;
 	TAILQ_HEAD(, grant) grants; /* oldest first */
 	TAILQ_HEAD(, pending) pending;
 
@@ -89,6 +89,7 @@ struct sandbox {
 	struct flow_list open, closed; /* oldest first */
 	struct flow_list half_closed;  /* some of the open ones, in the order that they became so */
 	bool review_due;               /* a reload has left it in place, and has yet to look at it */
+	bool is_ending;                /* it is in that list of the state's */
 	size_t saved_flows;            /* from before the start, and not yet matched with conntrack */
 	size_t flow_count, dns_flow_count, held_packets, stream_bytes;
 	size_t proxied_bytes;  /* kept of its requests to proxies */
@@ -222,6 +223,7 @@ struct state {
 		uint64_t *ids;
 		size_t count;
 	} draining, short_of_disk; /* meters to be lent more once the queue is empty, or after a commit */
+	size_t saved_meters;       /* the first of those, whose commit has come */
 
 	struct flow_list wheel[WHEEL_SLOTS]; /* flows by when they next need a look */
 	uint64_t wheel_tick;
@@ -230,6 +232,7 @@ struct state {
 	uint64_t quiet_until_ms, trips_quiet_until_ms, events_suppressed;
 
 	TAILQ_HEAD(, sandbox) contained;
+	TAILQ_HEAD(, sandbox) ending; /* the rules stop them, but they may still have flows and leases */
 	bool containment_pending; /* some containment has yet to be enacted */
 	bool save_due;            /* traffic may soon wait for the next commit */
 	bool checkpoint_due;      /* the next commit must not stay in a log that could be damaged unnoticed */

@@ -113,7 +113,7 @@ static struct containment containment_read(const json_t *in) {
 		return (struct containment){ 0 };
 	const char *host = get_text(in, "host");
 	struct containment out = { .active = true,
-		                   .since = MAX(get_number(in, "since"), 1),
+		                   .since = get_number(in, "since"),
 		                   .by = must_copy(get_text(in, "by")),
 		                   .reason = must_copy(get_text(in, "reason")),
 		                   .host = *host ? must_copy(host) : NULL };
@@ -281,6 +281,8 @@ static bool load_sandbox(json_t *row, void *context) {
 		return false;
 	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->state->now_ms;
 	containment_set(saver->state, sandbox, containment_read(containment));
+	/* The last daemon died before it had told of it. */
+	saver->state->containment_pending |= sandbox->containment.active && !sandbox->containment.since;
 	grants_read(grants, saver->state, sandbox);
 	sandbox->busy_since_ms = json_is_null(busy) || json_integer_value(busy);
 	bool sound = history_read(losses, &sandbox->losses) &&

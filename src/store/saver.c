@@ -10,6 +10,7 @@
 #include <systemd/sd-id128.h>
 
 #define COMMIT_EVERY_MS 50
+#define ROWS_AT_ONCE 256
 #define RETRY_EVERY_MS SECOND_MS
 #define CLOCK_EVERY_MS (10 * SECOND_MS) /* time that is not saved does not count after a power cut */
 #define AWAIT_LOCK_MS (5 * SECOND_MS)   /* a command that works without the daemon may hold it */
@@ -105,13 +106,15 @@ void saver_set_attachment(struct saver *saver, const char *name, json_t *request
 	set_pair(saver, TABLE_ATTACHMENTS, saver->attachments, name, request);
 }
 
-static void collect(struct saver *saver) {
+/* Returns whether that was all. A record that changes again is put again, later in the same transaction. */
+static bool collect_rows(struct saver *saver, size_t most) {
 	struct state *state = saver->state;
-	const struct run_facts *facts = &saver->state->run;
 	EACH(dropped, state->dropped, state->dropped_count)
 		store_delete(saver->store, (enum table)dropped->kind, json_integer(dropped->row));
 	state->dropped_count = 0;
 	TAILQ_EACH_SAFE(record, &state->changed, link) {
+		if (!most--)
+			return false;
 		/* Or damage to SQLite's log would give spending back. */
 		saver->state->checkpoint_due |=
 			record->kind == RECORD_METER || record->kind == RECORD_SANDBOX;
@@ -122,6 +125,13 @@ static void collect(struct saver *saver) {
 			*APPEND(saver->meters, saver->meter_count) = meter->id;
 		}
 	}
+	return true;
+}
+
+static void collect(struct saver *saver) {
+	struct state *state = saver->state;
+	const struct run_facts *facts = &saver->state->run;
+	collect_rows(saver, SIZE_MAX);
 	store_put(saver->store, TABLE_FACTS,
 	          json_pack("[s{sIsIsssssb}]", "run", "clock_ms", (json_int_t)state->now_ms,
 	                    "clock_offset_ms", (json_int_t)facts->clock_offset_ms, "boot_id", boot_id().text,
@@ -140,7 +150,7 @@ void saver_begin(struct saver *saver) {
 	saver->begun_ms = saver->state->now_ms;
 }
 
-void saver_tick(struct saver *saver, bool commands_wait) {
+bool saver_tick(struct saver *saver, bool commands_wait) {
 	const struct state *state = saver->state;
 	bool changed = saver->unsaved || state->dropped_count || !TAILQ_EMPTY(&state->changed);
 	uint64_t every_ms = changed ? COMMIT_EVERY_MS : CLOCK_EVERY_MS;
@@ -149,11 +159,15 @@ void saver_tick(struct saver *saver, bool commands_wait) {
 	else if (saver->urgent || state->save_due)
 		every_ms = 0;
 	if (store_is_busy(saver->store))
-		return;
-	if (state->now_ms >= saver->begun_ms + every_ms)
+		return false;
+	bool due = state->now_ms >= saver->begun_ms + every_ms;
+	if (due && !saver->fault && !collect_rows(saver, ROWS_AT_ONCE))
+		return saver->urgent = true;
+	if (due)
 		saver_begin(saver);
 	else if (!saver->fault)
 		store_look(saver->store, state->now_ms);
+	return false;
 }
 
 uint64_t saver_hurry(struct saver *saver) {

@@ -31,8 +31,11 @@ char *saver_load(struct saver *saver);
 void saver_set_fact(struct saver *saver, const char *key, json_t *value);
 void saver_set_attachment(struct saver *saver, const char *name, json_t *request);
 
-/* Begins a commit if one is due. Call it whenever the loop is about to sleep. */
-void saver_tick(struct saver *saver, bool commands_wait);
+/*
+ * Begins a commit if one is due. Call it whenever the loop is about to sleep. Returns true if it has more
+ * rows to gather first.
+ */
+bool saver_tick(struct saver *saver, bool commands_wait);
 /* Makes one due at once. Returns the number of the first commit that will hold the present records. */
 uint64_t saver_hurry(struct saver *saver);
 void saver_begin(struct saver *saver);

@@ -179,7 +179,7 @@ bool schema_follow_writes(sqlite3 *db) {
 	                    " DELETE FROM evidence WHERE key IN (SELECT key FROM evidence"
 	                    "  WHERE name = new.name ORDER BY key DESC LIMIT -1 OFFSET %d);"
 	                    " DELETE FROM evidence WHERE key IN (SELECT key FROM evidence"
-	                    "  ORDER BY key DESC LIMIT -1 OFFSET %d); END",
+	                    "  ORDER BY key LIMIT max(0, (SELECT count(*) FROM evidence) - %d)); END",
 	                    EVIDENCE_PER_NAME, EVIDENCE_IN_ALL);
 	for (enum table table = 0; table < TABLE_COUNT; table++)
 		made = made && follow(db, table, "insert", "new.") && follow(db, table, "delete", "old.");

@@ -206,6 +206,8 @@ static void finish_commit(struct model *model) {
 	EACH(id, disk->saving, disk->saving_count)
 		ledger_saved(meter_by_id(&model->state, *id));
 	leases_saved(&model->state);
+	while (leases_top_up_saved(&model->state))
+		continue;
 	backlog_hurry(&model->state);
 }
 

@@ -1,0 +1,52 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "enforce/endings.h"
+
+#include "enforce/tracking.h"
+#include "judge/containment.h"
+
+#define FLOWS_AT_ONCE 48
+#define FLOWS_FOR_A_SANDBOX 2 /* what its leases and its evidence cost */
+
+/* A node comes after its sandboxes, since its evidence has their last counts. */
+static void take_on(struct state *state, struct sandbox *sandbox) {
+	struct sandbox *member;
+	TAILQ_FOREACH(member, &sandbox->members, membership)
+		if (member != sandbox && !member->is_ending)
+			containment_set_ending(state, member, true);
+	containment_set_ending(state, sandbox, true);
+}
+
+void endings_begin(struct enforcer *enforcer) {
+	struct state *state = enforcer->state;
+	struct sandbox *sandbox;
+	TAILQ_FOREACH(sandbox, &state->contained, of_contained)
+		if (!sandbox->containment.since && !sandbox->is_ending)
+			take_on(state, sandbox);
+	endings_proceed(enforcer);
+}
+
+static void conclude(struct enforcer *enforcer, struct sandbox *sandbox) {
+	containment_set_ending(enforcer->state, sandbox, false);
+	leases_withdraw(enforcer->state, &sandbox, 1);
+	if (!sandbox->containment.active || sandbox->containment.since)
+		return;
+	sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
+	record_change(enforcer->state, &sandbox->record);
+	enforcer->listener->contained(enforcer->context, sandbox);
+}
+
+bool endings_proceed(struct enforcer *enforcer) {
+	struct sandbox *sandbox;
+	for (size_t effort = 0; effort < FLOWS_AT_ONCE && (sandbox = TAILQ_FIRST(&enforcer->state->ending));
+	     effort += FLOWS_FOR_A_SANDBOX) {
+		effort += tracking_review(enforcer, sandbox, FLOWS_AT_ONCE - effort);
+		if (effort < FLOWS_AT_ONCE)
+			conclude(enforcer, sandbox);
+	}
+	return !TAILQ_EMPTY(&enforcer->state->ending);
+}
+
+void endings_finish(struct enforcer *enforcer, const struct sandbox *sandbox) {
+	while ((!sandbox || sandbox->is_ending) && endings_proceed(enforcer))
+		continue;
+}

@@ -1,0 +1,15 @@
+/* SPDX-License-Identifier: GPL-2.0-or-later */
+/*
+ * What follows a quarantine or a cut once the rules have it: the connections are ended, the leases taken
+ * back, and the listener told. No packet can leave meanwhile, so this is done a few connections at a time.
+ */
+#pragma once
+
+#include "enforce/enforcer.h"
+
+/* Takes on those that have been contained since the last call, and does a first step. */
+void endings_begin(struct enforcer *enforcer);
+/* Returns whether any are left. It may free any flow. */
+bool endings_proceed(struct enforcer *enforcer);
+/* Call before a containment is lifted, which would otherwise go untold. With NULL, for all. */
+void endings_finish(struct enforcer *enforcer, const struct sandbox *sandbox);
