@@ -61,7 +61,7 @@ def start_ms(way: Way) -> float:
     return float(way.lab.events("ready")[-1]["ts"] - began) * 1000
 
 
-def longest_wait_ms(way: Way, action: Callable[[], object]) -> float:
+def longest_wait_ms(way: Way, action: Callable[[], object], neighbour: str = "agent-1") -> float:
     """For a lookup that is asked again every 10 ms, while `action` runs."""
     query, answered, done = dns.message.make_query(NAME, "A").to_wire(), [time.monotonic()], threading.Event()
 
@@ -72,7 +72,7 @@ def longest_wait_ms(way: Way, action: Callable[[], object]) -> float:
                 sock.recv(512)
                 answered.append(time.monotonic())
 
-    with way.lab.sandbox().open_socket(kind=socket.SOCK_DGRAM) as sock:
+    with way.lab.sandbox(neighbour).open_socket(kind=socket.SOCK_DGRAM) as sock:
         sock.connect((servers.RESOLVER[4], 53))
         sock.settimeout(0.01)
         asker = threading.Thread(target=ask, daemon=True)

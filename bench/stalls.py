@@ -101,6 +101,35 @@ def meters(pace: Pace) -> None:
         report("their connections all expire", once, lambda: longest_wait_ms(way, expire))
 
 
+def containments(pace: Pace) -> None:
+    """The neighbour is behind another node, and in no pool."""
+    def set_up(lab: Lab) -> None:
+        lab.write_policy(lab.add_sandbox(lab.add_node()).name, budgeted([]))
+        crowd(pace.sandboxes, lab)
+        lab.configure(pools={"all": {"bytes_per_minute": "10TiB"}},
+                      sandboxes={f"s{number}": {"pool": "all"} for number in range(pace.sandboxes)})
+        lab.egwd("reload")
+
+    def wait_for(sources: int, command: str, undo: str, *subject: str) -> float:
+        holder = way.spawn("hold", 3600 * 1000, pace.sandboxes, FIRST, sources, family=6,
+                           host=lab.sandbox("agent-2"))
+        if not holder.stdout or not holder.stdout.readline():
+            raise RuntimeError(f"the flows did not open:\n{lab.daemon.stderr}")
+        wait = longest_wait_ms(way, lambda: lab.egwd(command, *subject), "agent-3")
+        holder.kill()
+        holder.wait()
+        lab.egwd(undo, *subject)
+        return wait
+    way, count, few = Way("containments", set_up), pace.sandboxes, pace._replace(rounds=min(pace.rounds, 3))
+    with way.lab as lab:
+        report(f"the quarantine of a sandbox with {count:,} open connections", few,
+               lambda: wait_for(1, "quarantine", "release", "s0"))
+        report(f"the cut of a node with {count:,} connected sandboxes", few,
+               lambda: wait_for(count, "cut", "restore", "box1"))
+        report("the quarantine of their pool", few,
+               lambda: wait_for(count, "quarantine", "release", "--pool", "all"))
+
+
 def cost_beside(pace: Pace, case: str, plain: Way, way: Way) -> None:
     cost = row(f"CPU time for a connection, µs: {case}", interleave(pace.brisk(), {
         name: lambda each=each: each.load("connect", pace.brisk().seconds, 16).cpu  # type: ignore[misc]
@@ -138,5 +167,5 @@ def costs(pace: Pace) -> None:
 
 
 def stalls(pace: Pace) -> None:
-    for case in wildcards, attached, meters, costs:
+    for case in wildcards, attached, meters, containments, costs:
         case(pace)

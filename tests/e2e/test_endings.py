@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from faults import METERED, MIB, STREAM, flood, limited
+from faults import METERED, MIB, STREAM, flood, limited, wait_saved
 from lab import wait_until
 from lab.servers import SINK
 
@@ -57,7 +57,7 @@ def test_a_crash_in_the_middle_leaves_no_quarantine_untold(lab):
                               "policy": "agent-1.yaml", "pool": "all"} for number in range(3000)}
     lab.start(pools={"all": {"bytes_per_day": MIB}}, sandboxes=members)
     order = lab.control.spawn(lab.daemon.binary, "quarantine", "--config", lab.config_file, "--pool", "all")
-    lab.wait_event("quarantine", sandbox="s1000")
+    wait_saved(lab, "evidence")
     lab.daemon.kill()
     order.wait(60)
     lab.daemon.start()
