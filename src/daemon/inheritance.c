@@ -55,7 +55,8 @@ int inheritance_open(struct enforcer *enforcer, const struct config *config) {
 	if (enforcer_listen(enforcer, config, inherited.judge_queue, inherited.lease_queue))
 		return EXIT_FAILURE;
 	enforcer->nft.keeping_hooks = inherited.judge_queue >= 0;
-	enforcer->queue_is_kept = inherited.judge_queue >= 0 || store(enforcer->judge_queue.socket, judge_name);
+	enforcer->queue_is_kept =
+		inherited.judge_queue >= 0 || store(enforcer->judge_queue.socket, judge_name);
 	if (inherited.lease_queue < 0)
 		store(enforcer->lease_queue.socket, lease_name);
 	return 0;

@@ -195,8 +195,9 @@ size_t tracking_review(struct enforcer *enforcer, struct sandbox *sandbox, size_
 		TAILQ_EACH_SAFE(flow, *list, of_sandbox) {
 			if (ended == most)
 				return ended;
-			ended += !tracking_review_flow(
-				enforcer, flow, flow->state == FLOW_ADMITTED ? flow->host : NULL, flow_mark(flow));
+			ended += !tracking_review_flow(enforcer, flow,
+			                               flow->state == FLOW_ADMITTED ? flow->host : NULL,
+			                               flow_mark(flow));
 		}
 	return ended;
 }

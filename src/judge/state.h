@@ -233,9 +233,9 @@ struct state {
 
 	TAILQ_HEAD(, sandbox) contained;
 	TAILQ_HEAD(, sandbox) ending; /* the rules stop them, but they may still have flows and leases */
-	bool containment_pending; /* some containment has yet to be enacted */
-	bool save_due;            /* traffic may soon wait for the next commit */
-	bool checkpoint_due;      /* the next commit must not stay in a log that could be damaged unnoticed */
+	bool containment_pending;     /* some containment has yet to be enacted */
+	bool save_due;                /* traffic may soon wait for the next commit */
+	bool checkpoint_due; /* the next commit must not stay in a log that could be damaged unnoticed */
 	TAILQ_HEAD(, record) changed;
 	struct dropped_row {
 		enum record_kind kind;
