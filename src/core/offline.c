@@ -150,8 +150,7 @@ static int contain_without_store(struct core *core, json_t *request, const char 
 	rules_read_containment(&core->enforcer, &in_kernel);
 	apply_found_containment(&core->enforcer, &in_kernel);
 	HASH_EACH(sandbox, core->state.sandboxes) /* these have been announced before */
-		if (sandbox->containment.active)
-			sandbox->containment.since = MAX(sandbox->containment.since, 1);
+		sandbox->containment.untold = false;
 	rules_plan(&core->enforcer);
 	elements_free(&core->enforcer.rules.containment);
 	apply_again(core);

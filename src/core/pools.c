@@ -22,14 +22,13 @@ static void tell_of_order(struct core *core, const char *what, const struct sand
 /* A release lifts only what the pool's quarantine stopped, and gives no spending back. */
 static void obey(struct core *core, struct pool *pool, const struct pool_order *order) {
 	const struct member *member;
-	if (!order->quarantine)
-		endings_finish(&core->enforcer, NULL);
 	pool_obey(&core->state, pool, order);
 	tell_of_order(core, order->quarantine ? "pool_quarantine" : "pool_release", NULL, pool);
 	TAILQ_FOREACH(member, &pool->members, link) {
 		struct sandbox *sandbox = member->sandbox;
 		if (order->quarantine || sandbox->containment.code != REASON_POOL_QUARANTINED)
 			continue;
+		endings_finish(&core->enforcer, sandbox);
 		containment_clear(&core->state, sandbox);
 		record_change(&core->state, &sandbox->record);
 		tell_of_order(core, "release", sandbox, pool);

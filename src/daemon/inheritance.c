@@ -11,11 +11,19 @@ struct inherited {
 	int nft, judge_queue, lease_queue;
 };
 
+static char *lease_queue_name(const struct config *config) {
+	return must_format(QUEUE_NAME "%u-leases", config->queue);
+}
+
+static void unstore(const char *name) {
+	sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", name);
+	sd_notify_barrier(0, DISCARD_WITHIN_US);
+}
+
 /* systemd has closed it too when this returns, so whatever it held is free. */
 static void discard(int fd, const char *name) {
 	close(fd);
-	sd_notifyf(0, "FDSTOREREMOVE=1\nFDNAME=%s", name);
-	sd_notify_barrier(0, DISCARD_WITHIN_US);
+	unstore(name);
 }
 
 /* A socket unit's come first, so egwd-guard.socket wins over a stored one. */
@@ -46,7 +54,7 @@ static bool store(const struct mnl_socket *socket, const char *name) {
 
 int inheritance_open(struct enforcer *enforcer, const struct config *config) {
 	AUTO_FREE char *judge_name = must_format(QUEUE_NAME "%u", config->queue);
-	AUTO_FREE char *lease_name = must_format("%s-leases", judge_name);
+	AUTO_FREE char *lease_name = lease_queue_name(config);
 	const struct inherited inherited = take_sockets(judge_name, lease_name);
 	if (enforcer_open(enforcer, inherited.nft))
 		return EXIT_FAILURE;
@@ -60,4 +68,9 @@ int inheritance_open(struct enforcer *enforcer, const struct config *config) {
 	if (inherited.lease_queue < 0)
 		store(enforcer->lease_queue.socket, lease_name);
 	return 0;
+}
+
+void inheritance_give_up(const struct config *config) {
+	AUTO_FREE char *name = lease_queue_name(config);
+	unstore(name);
 }

@@ -10,3 +10,5 @@
 
 /* Opens the enforcer, with those that there are. Returns an exit status, and has said what is wrong. */
 int inheritance_open(struct enforcer *enforcer, const struct config *config);
+/* After a failed start. The leases' queue can hold gigabytes, which must not wait for an operator. */
+void inheritance_give_up(const struct config *config);

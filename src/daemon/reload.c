@@ -234,6 +234,8 @@ static int on_read(sd_event_source *source, int fd, uint32_t events, void *conte
 	struct enforcer *enforcer = &reload->core->enforcer;
 	(void)source, (void)fd, (void)events;
 	enforcer_read_clock(enforcer);
+	if (!TAILQ_EMPTY(&enforcer->state->ending)) /* their evidence is to have the old policy */
+		return 0;
 	if (!reload->reviewing) {
 		pthread_join(reload->thread, NULL);
 		if (!additions_have_same_nodes(&reload->core->saver, reload->facts))

@@ -365,6 +365,8 @@ int daemon_run(struct config *config, json_t *exec_request) {
 	if (!status) {
 		status = serve(daemon);
 		status |= stop(&daemon->core);
+	} else {
+		inheritance_give_up(daemon->core.config);
 	}
 	recorder_close(&daemon->recorder);
 	control_close(&daemon->control);

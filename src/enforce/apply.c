@@ -57,6 +57,7 @@ static bool update_rules(struct enforcer *enforcer) {
 }
 
 void change_remove(struct enforcer *enforcer, struct change *change, struct sandbox *sandbox) {
+	endings_finish(enforcer, sandbox);
 	leases_withdraw(enforcer->state, &sandbox, 1);
 	plan_sandbox(&change->before, sandbox);
 	state_detach(enforcer->state, sandbox);

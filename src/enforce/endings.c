@@ -19,18 +19,21 @@ static void take_on(struct state *state, struct sandbox *sandbox) {
 void endings_begin(struct enforcer *enforcer) {
 	struct state *state = enforcer->state;
 	struct sandbox *sandbox;
-	TAILQ_FOREACH(sandbox, &state->contained, of_contained)
-		if (!sandbox->containment.since && !sandbox->is_ending)
+	TAILQ_FOREACH(sandbox, &state->contained, of_contained) {
+		if (!sandbox->containment.since)
+			sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
+		if (sandbox->containment.untold && !sandbox->is_ending)
 			take_on(state, sandbox);
+	}
 	endings_proceed(enforcer);
 }
 
 static void conclude(struct enforcer *enforcer, struct sandbox *sandbox) {
 	containment_set_ending(enforcer->state, sandbox, false);
 	leases_withdraw(enforcer->state, &sandbox, 1);
-	if (!sandbox->containment.active || sandbox->containment.since)
+	if (!sandbox->containment.untold)
 		return;
-	sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
+	sandbox->containment.untold = false;
 	record_change(enforcer->state, &sandbox->record);
 	enforcer->listener->contained(enforcer->context, sandbox);
 }
@@ -46,7 +49,17 @@ bool endings_proceed(struct enforcer *enforcer) {
 	return !TAILQ_EMPTY(&enforcer->state->ending);
 }
 
-void endings_finish(struct enforcer *enforcer, const struct sandbox *sandbox) {
-	while ((!sandbox || sandbox->is_ending) && endings_proceed(enforcer))
-		continue;
+static void finish_one(struct enforcer *enforcer, struct sandbox *sandbox) {
+	tracking_review(enforcer, sandbox, SIZE_MAX);
+	conclude(enforcer, sandbox);
+}
+
+void endings_finish(struct enforcer *enforcer, struct sandbox *sandbox) {
+	struct sandbox *member;
+	if (!sandbox->is_ending)
+		return;
+	TAILQ_FOREACH(member, &sandbox->members, membership)
+		if (member != sandbox && member->is_ending)
+			finish_one(enforcer, member);
+	finish_one(enforcer, sandbox);
 }

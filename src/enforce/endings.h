@@ -11,5 +11,5 @@
 void endings_begin(struct enforcer *enforcer);
 /* Returns whether any are left. It may free any flow. */
 bool endings_proceed(struct enforcer *enforcer);
-/* Call before a containment is lifted, which would otherwise go untold. With NULL, for all. */
-void endings_finish(struct enforcer *enforcer, const struct sandbox *sandbox);
+/* Call before its containment is lifted or its configuration goes, which its evidence needs. */
+void endings_finish(struct enforcer *enforcer, struct sandbox *sandbox);

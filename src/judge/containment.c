@@ -36,6 +36,7 @@ static void contain_one(struct state *state, struct sandbox *sandbox, const char
 		return;
 	containment_set(state, sandbox,
 	                (struct containment){ .active = true,
+	                                      .untold = true,
 	                                      .code = code,
 	                                      .by = must_copy(by),
 	                                      .reason = must_copy(reason),

@@ -52,9 +52,15 @@ static struct event seen_through_proxy(const struct state *state, struct event e
 	return event;
 }
 
+/* What it tries once it is contained must not push out what came before. */
+static bool awaits_evidence(const struct sandbox *sandbox) {
+	return sandbox && (sandbox->is_ending || (sandbox->node && sandbox->node->is_ending));
+}
+
 void announce(struct state *state, const struct event *given) {
 	const struct event whole = seen_through_proxy(state, *given), *event = &whole;
-	recent_add(state, event);
+	if (!awaits_evidence(event->sandbox))
+		recent_add(state, event);
 	activity_note(state, event);
 	pending_note(state, event);
 	if (event->refusal) {

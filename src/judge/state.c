@@ -34,12 +34,14 @@ void state_init(struct state *state, void (*tell)(void *, const struct event *),
 }
 
 void record_change(struct state *state, struct record *record) {
+	state->changed_count += !record->changed;
 	if (!record->changed)
 		TAILQ_INSERT_TAIL(&state->changed, record, link);
 	record->changed = true;
 }
 
 void record_saved(struct state *state, struct record *record) {
+	state->changed_count -= record->changed;
 	if (record->changed)
 		TAILQ_REMOVE(&state->changed, record, link);
 	record->changed = false;

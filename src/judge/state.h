@@ -44,6 +44,7 @@ struct record {
 struct containment {
 	bool active;
 	bool lifting;   /* the operator has lifted it, but it holds until the disk agrees */
+	bool untold;    /* its event and its evidence wait until its connections have ended */
 	uint64_t since; /* Unix time, for people only; 0 until the daemon has enacted it */
 	enum reason code;
 	char *by, *reason, *host; /* `host` may be NULL */
@@ -237,6 +238,7 @@ struct state {
 	bool save_due;                /* traffic may soon wait for the next commit */
 	bool checkpoint_due; /* the next commit must not stay in a log that could be damaged unnoticed */
 	TAILQ_HEAD(, record) changed;
+	size_t changed_count;
 	struct dropped_row {
 		enum record_kind kind;
 		int64_t row;

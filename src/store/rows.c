@@ -101,6 +101,8 @@ static json_t *containment_json(const struct containment *containment) {
 		return json_null();
 	json_t *out = must(json_object());
 	put_number(out, "since", containment->since);
+	if (containment->untold)
+		json_object_set_new(out, "untold", json_true());
 	put_text(out, "by", containment->by);
 	put_text(out, "reason", containment->reason);
 	put_text(out, "reason_code", reason_code(containment->code));
@@ -113,7 +115,8 @@ static struct containment containment_read(const json_t *in) {
 		return (struct containment){ 0 };
 	const char *host = get_text(in, "host");
 	struct containment out = { .active = true,
-		                   .since = get_number(in, "since"),
+		                   .untold = json_is_true(json_object_get(in, "untold")),
+		                   .since = MAX(get_number(in, "since"), 1),
 		                   .by = must_copy(get_text(in, "by")),
 		                   .reason = must_copy(get_text(in, "reason")),
 		                   .host = *host ? must_copy(host) : NULL };
@@ -282,7 +285,7 @@ static bool load_sandbox(json_t *row, void *context) {
 	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->state->now_ms;
 	containment_set(saver->state, sandbox, containment_read(containment));
 	/* The last daemon died before it had told of it. */
-	saver->state->containment_pending |= sandbox->containment.active && !sandbox->containment.since;
+	saver->state->containment_pending |= sandbox->containment.untold;
 	grants_read(grants, saver->state, sandbox);
 	sandbox->busy_since_ms = json_is_null(busy) || json_integer_value(busy);
 	bool sound = history_read(losses, &sandbox->losses) &&

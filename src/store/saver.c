@@ -147,6 +147,7 @@ void saver_begin(struct saver *saver) {
 		collect(saver);
 	store_commit(saver->store, saver->state->checkpoint_due);
 	saver->urgent = saver->state->checkpoint_due = false;
+	saver->steps_left = 0;
 	saver->begun_ms = saver->state->now_ms;
 }
 
@@ -161,7 +162,11 @@ bool saver_tick(struct saver *saver, bool commands_wait) {
 	if (store_is_busy(saver->store))
 		return false;
 	bool due = state->now_ms >= saver->begun_ms + every_ms;
-	if (due && !saver->fault && !collect_rows(saver, ROWS_AT_ONCE))
+	/* The steps are counted out at first, since a sandbox can change rows as fast as they are gathered.
+	 */
+	if (due && !saver->steps_left)
+		saver->steps_left = 1 + 2 * state->changed_count / ROWS_AT_ONCE;
+	if (due && !saver->fault && --saver->steps_left && !collect_rows(saver, ROWS_AT_ONCE))
 		return saver->urgent = true;
 	if (due)
 		saver_begin(saver);

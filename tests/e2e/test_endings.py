@@ -62,6 +62,5 @@ def test_a_crash_in_the_middle_leaves_no_quarantine_untold(lab):
     order.wait(60)
     lab.daemon.start()
     lab.egwd("quarantine", "agent-1")  # waits for the rest
-    since = {entry["name"]: entry.get("since", 0) for entry in lab.status()["sandboxes"]}
-    assert all(since[name] > 1 for name in members)
+    assert {entry["name"] for entry in lab.status()["sandboxes"] if entry.get("since")} >= set(members)
     assert len(evidence_of(lab, "s2999")) == 1

@@ -68,7 +68,7 @@ class ControlNode(Guest):
 
     def start_afresh(self):
         """egwd is running, nothing is quarantined or cut, and no budget is spent."""
-        self.run("""systemctl start nftables egwd
+        self.run("""systemctl start nftables egwd egwd-link@sb0 egwd-link@sb1
             for name in agent-1 agent-2; do egwd quarantine $name; egwd release $name; done
             for name in box1 box2; do egwd restore $name || true; on $name ip neighbour flush all; done
             ip neighbour flush all""")

@@ -1,5 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* A history in a folder of its own. */
+/* A history or a store in a folder of its own. */
 #pragma once
 
 #include "../policy/support.h"
@@ -16,7 +16,7 @@ static inline char *folder_new(void) {
 }
 
 static inline void folder_remove(char **folder) {
-	static const char *const names[] = { ARCHIVE_NAME, ARCHIVE_NAME "-journal" };
+	static const char *const names[] = { ARCHIVE_NAME, ARCHIVE_NAME "-journal", "state.db" };
 	EACH(name, names, COUNT(names)) {
 		AUTO_FREE char *path = must_format("%s/%s", *folder, *name);
 		unlink(path);

@@ -9,7 +9,7 @@ foreach name : ['decisions', 'grants', 'spending']
        suite: 'judge', timeout: 120)
 endforeach
 test('judge-info', executable('test-info', 'info.c', dependencies: [core, cmocka]), suite: 'judge')
-foreach name : ['archive', 'detectors']
+foreach name : ['archive', 'detectors', 'steps']
   test('judge-' + name, executable('test-' + name, name + '.c', dependencies: [store, cmocka]), suite: 'judge',
        timeout: 240)
 endforeach
