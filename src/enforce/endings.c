@@ -4,7 +4,7 @@
 #include "enforce/tracking.h"
 #include "judge/containment.h"
 
-#define FLOWS_AT_ONCE 48
+#define FLOWS_AT_ONCE 24
 #define FLOWS_FOR_A_SANDBOX 2 /* what its leases and its evidence cost */
 
 /* A node comes after its sandboxes, since its evidence has their last counts. */

@@ -58,12 +58,13 @@ struct flow {
 	uint64_t since_ms;                                   /* in this state */
 	uint32_t judged_end; /* the sequence number after the bytes that it was admitted on */
 	uint16_t wheel_slot;
-	uint8_t looks_skipped;
-	bool no_timestamps; /* its SYN-ACK had none */
-	bool routine;       /* nothing asked for its next look */
-	bool taken_over;    /* and not counted since; an earlier daemon has put its bytes in the history */
-	enum flow_state state;
-	bool named, unanswered, half_closed, closed, mark_due, lifeline, probed;
+	/* Bits, since flows are a quarter of a large daemon's memory. */
+	unsigned looks_skipped : 4;
+	enum flow_state state : 2;
+	bool no_timestamps : 1; /* its SYN-ACK had none */
+	bool routine : 1;       /* nothing asked for its next look */
+	bool taken_over : 1; /* and not counted since; an earlier daemon has put its bytes in the history */
+	bool named : 1, unanswered : 1, half_closed : 1, closed : 1, mark_due : 1, lifeline : 1, probed : 1;
 };
 
 static inline struct flow *flow_find(const struct state *state, const struct tuple *tuple) {

@@ -304,6 +304,13 @@ static void keep_or_let_rest(struct state *state, struct meter *meter) {
 		ledger_wake(state, meter);
 }
 
+static uint64_t lent_in_all(const struct meter *meter) {
+	uint64_t sum = 0;
+	EACH(lease, meter->leases->of, ACCOUNT_COUNT)
+		sum += lease->size;
+	return sum;
+}
+
 bool leases_tick(struct state *state) {
 	struct meter *seen[TICK_EFFORT];
 	struct endings ending = { 0 };
@@ -314,12 +321,13 @@ bool leases_tick(struct state *state) {
 	for (size_t effort = 0; state->round.left && effort < TICK_EFFORT; state->round.left--) {
 		struct meter *meter = seen[count++] = TAILQ_FIRST(&state->live_meters);
 		size_t ended = ending.count;
+		uint64_t lent = lent_in_all(meter);
 		meter_set_live(state, meter, false);
 		meter_set_live(state, meter, true); /* and so last */
 		bool asked = read_meter(state, meter, state->round.reading);
 		if (meter->leases->slot)
 			tick(state, &ending, meter);
-		effort += asked || ending.count > ended ? KERNEL_EFFORT : 1;
+		effort += asked || ending.count > ended || lent_in_all(meter) > lent ? KERNEL_EFFORT : 1;
 	}
 	KERNEL(state, commit);
 	settle(state, &ending);
