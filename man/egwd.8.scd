@@ -1028,12 +1028,12 @@ reset, and so, after a crash, are those that had sent nothing yet or were under
 50 ms old.
 
 Under _egwd.service_, the lookups and new connections that come during a restart
-wait for the next daemon, and none is lost. Before it stops, the daemon waits up
-to half a second for the answers to those that it has let out. They are dropped
-instead, and clients send them again, after *systemctl stop*, if the daemon is run
-by hand, and in an upgrade that removes or moves one of egwd's chains. The same goes
-for the packets that a throttle holds, whose sender may take two minutes to send
-them again. A DNS connection over TCP is reset.
+wait for the next daemon. Before it stops, the daemon waits up to half a second
+for the answers to those that it has let out. They are dropped instead, and
+clients send them again, after *systemctl stop*, if the daemon is run by hand, and
+in an upgrade that removes or moves one of egwd's chains. The same goes for the
+packets that a throttle holds, whose sender may take two minutes to send them
+again. A DNS connection over TCP is reset.
 
 After *nft flush ruleset*, table *egwd_guard* drops governed traffic until the
 daemon has put its rules back. The guard lives as long as the daemon. Under
