@@ -28,15 +28,18 @@ struct parcel {
 	uint8_t packet[1280];
 };
 
+/* Whatever else wants this core goes first. On a busy one, each yield costs a whole time slice. */
+#define PARCELS_BETWEEN_YIELDS 32
+
 static uint64_t send_parcels(const void *context, const char *bytes, size_t size) {
 	const struct injector *injector = context;
 	const size_t head = offsetof(struct parcel, packet);
 	struct parcel parcel;
-	for (size_t at = 0; at < size; at += head + parcel.length) {
+	for (size_t at = 0, sent = 0; at < size; at += head + parcel.length) {
 		memcpy(&parcel, bytes + at, head);
 		inject(injector, &parcel.to, bytes + at + head, parcel.length);
-		if (!injector->closing)
-			sched_yield(); /* whatever else wants this core goes first */
+		if (++sent % PARCELS_BETWEEN_YIELDS == 0 && !injector->closing)
+			sched_yield();
 	}
 	return 0;
 }

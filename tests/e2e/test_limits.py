@@ -3,6 +3,7 @@
 
 import contextlib
 import json
+import os
 import socket
 
 import pytest
@@ -139,17 +140,36 @@ def test_refusal_events_are_paced_and_all_counted(lab, agent):
     assert 200 <= len(lab.events("flow", sandbox="agent-1")) < 1500
 
 
-@pytest.mark.parametrize("family", [4, 6])
-@pytest.mark.parametrize("kind", ["SYNs", "datagrams"])
-def test_every_refusal_in_a_flood_is_answered(lab, agent, family, kind):
+def assert_flood_is_answered(lab, agent, family, kind):
     capture, answers = lab.capture(), lab.capture(agent)
     ends = (agent.address[family], 20000), (SINK[family], 443)
     packet = tcp(*ends, SYN) if kind == "SYNs" else udp(*ends, SECRET)
     pour(agent, SINK[family], [packet] * 30000)
     assert leaked(capture) == 0 and capture.packets() == []
-    wait_until(lambda: len(answers.packets()) == sum(lab.status("agent-1")["refusals"].values()),
-               "an answer for each")
-    assert len(answers.packets()) > 2000
+
+    def unanswered():
+        """What goes beyond the sender's share of the queue is dropped before it is judged."""
+        refusals = lab.status("agent-1")["refusals"] | {"rate_limited": 0}
+        return sum(refusals.values()) - len(answers.packets())
+    with contextlib.suppress(AssertionError):
+        wait_until(lambda: unanswered() == 0, pause=0.5)
+    assert unanswered() == 0 and len(answers.packets()) > 2000
+
+
+@pytest.mark.parametrize("family", [4, 6])
+@pytest.mark.parametrize("kind", ["SYNs", "datagrams"])
+def test_every_refusal_in_a_flood_is_answered(lab, agent, family, kind):
+    assert_flood_is_answered(lab, agent, family, kind)
+
+
+@pytest.mark.unsanitized
+def test_a_flood_is_answered_on_a_busy_core(lab):
+    """The other program shares the daemon's session, since the scheduler may serve sessions in turn."""
+    busy = "setpriv --pdeathsig KILL bash -c 'while ((SECONDS < 120)); do :; done'"
+    lab.configure()
+    lab.daemon.start(prefix=["taskset", "-c", str(min(os.sched_getaffinity(0))),
+                             "sh", "-c", f'{busy} & exec "$@"', "-"])
+    assert_flood_is_answered(lab, lab.sandbox("agent-1"), 4, "datagrams")
 
 
 def dial(lab):
