@@ -54,13 +54,14 @@ class Guest:
         self._socket, theirs = socket.socketpair()
         self._replies = self._socket.makefile("rb")
         cards = [word for tap in taps for word in network_card(tap)] or ["-nic", "none"]
-        # Emulated, because nested KVM often opens and then hangs.
+        # Emulated, because nested KVM often opens and then hangs. With `norandmaps`, QEMU can reuse what it
+        # has translated for an earlier process.
         self._qemu = spawn([
             "qemu-system-x86_64", "-accel", "tcg", "-m", str(mebibytes), "-nodefaults", "-display", "none",
             *cards, "-device", "virtio-rng-pci",
             "-kernel", image / "kernel", "-initrd", image / "initrd",
             "-append", "root=/dev/vda rw console=ttyS0 quiet mitigations=off net.ifnames=0 no_timer_check "
-                       "systemd.default_timeout_start_sec=300",
+                       "norandmaps systemd.default_timeout_start_sec=300",
             "-drive", f"file={image}/root.ext4,format=raw,if=virtio,snapshot=on",
             "-drive", f"file={project},format=raw,if=virtio,readonly=on",
             "-chardev", f"socket,id=agent,fd={theirs.fileno()}",
