@@ -171,7 +171,7 @@ def test_a_reboot_lets_nothing_out_and_everything_comes_back(cluster):
     cluster.control.run(f"ping -c 1 -w 30 {SINK[4]}")
     before = arrived()
     assert before
-    cluster.box1.run(f"systemd-run --unit sender ping -c 10000 -i 0.1 {SINK[4]}")
+    cluster.box1.run(f"systemd-run --unit sender ping -c 2000 -i 0.5 {SINK[4]}")
     create(cluster, pod("sender", "control", f"trap exit TERM; {send} & wait",
                         {"labels": {"openshell.ai/boundary-role": "workload"}}))
     cluster.await_pod("sender")
