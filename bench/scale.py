@@ -12,7 +12,7 @@ import subprocess
 import threading
 import time
 from pathlib import Path
-from typing import Callable
+from typing import Any, Callable
 
 import dns.message
 from lab import Lab, budget, policy, servers, wait_until
@@ -165,6 +165,14 @@ def operations(pace: Pace, few: Way, many: Way) -> None:
                 took[many.name] <= 10 * took[few.name])
 
 
+def hold_flows(way: Way, count: int, sources: int, first: str = FIRST) -> "subprocess.Popen[Any]":
+    """They stay open until the process is killed."""
+    holder = way.spawn("hold", 3600 * 1000, count, first, sources, family=6, host=way.lab.sandbox("agent-2"))
+    if not holder.stdout or not holder.stdout.readline():
+        raise RuntimeError(f"the flows did not open:\n{way.lab.daemon.stderr}")
+    return holder
+
+
 def full_house(pace: Pace, many: Way) -> None:
     alone = Way("one", egwd)
     with alone.lab:
@@ -173,10 +181,7 @@ def full_house(pace: Pace, many: Way) -> None:
         for _ in range(pace.flows // part):
             many.lab.internet.spawn(LOAD, "serve", servers.SINK[6], PORT)
         for _ in range(pace.flows // part):
-            holder = many.spawn("hold", 3600 * 1000, part, FIRST, pace.sandboxes, family=6,
-                                host=many.lab.sandbox("agent-2"))
-            if not holder.stdout or not holder.stdout.readline():
-                raise RuntimeError(f"the flows did not open:\n{many.lab.daemon.stderr}")
+            hold_flows(many, part, pace.sandboxes)
         size = f"{pace.sandboxes:,} sandboxes and {pace.flows:,} flows"
         waits = row(f"With {size}: longest wait for a lookup, ms", interleave(pace, {
             "during a reload": lambda: wait_during(many, "reload"),

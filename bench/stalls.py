@@ -8,15 +8,19 @@ from typing import Any, Callable
 
 from lab import Lab, budget, client, policy, servers
 from paths import LOAD, NAME, PORT, Way, egwd
-from scale import FIRST, LONGEST_MS, crowd, longest_wait_ms, wait_during
+from scale import FIRST, LONGEST_MS, crowd, hold_flows, longest_wait_ms, wait_during
 from table import Pace, interleave, row, verdict
 
 METRICS = "127.0.0.1:9471"
 
 
-def report(case: str, pace: Pace, trial: Callable[[], float]) -> None:
-    wait = row(f"A neighbour's longest wait, ms: {case}", interleave(pace, {"egwd": trial}))["egwd"]
+def report_waits(case: str, waits: dict[str, list[float]]) -> None:
+    wait = row(f"A neighbour's longest wait, ms: {case}", waits)["egwd"]
     verdict(f"at most {LONGEST_MS}", f"{wait:.0f}", wait <= LONGEST_MS)
+
+
+def report(case: str, pace: Pace, trial: Callable[[], float]) -> None:
+    report_waits(case, interleave(pace, {"egwd": trial}))
 
 
 def many_hosts(count: int, stem: str = "h") -> list[str]:
@@ -101,33 +105,62 @@ def meters(pace: Pace) -> None:
         report("their connections all expire", once, lambda: longest_wait_ms(way, expire))
 
 
-def containments(pace: Pace) -> None:
-    """The neighbour is behind another node, and in no pool."""
+def crowd_in_a_pool(pace: Pace, shared: bool) -> Way:
+    """The neighbour, agent-3, is behind another node and in no pool."""
     def set_up(lab: Lab) -> None:
         lab.write_policy(lab.add_sandbox(lab.add_node()).name, budgeted([]))
         crowd(pace.sandboxes, lab)
-        lab.configure(pools={"all": {"bytes_per_minute": "10TiB"}},
+        lab.configure(pools={"all": {"bytes_per_minute": "10TiB"}}, nodes={"box1": {"shared": shared}},
                       sandboxes={f"s{number}": {"pool": "all"} for number in range(pace.sandboxes)})
         lab.egwd("reload")
+    return Way("crowd", set_up)
 
-    def wait_for(sources: int, command: str, undo: str, *subject: str) -> float:
-        holder = way.spawn("hold", 3600 * 1000, pace.sandboxes, FIRST, sources, family=6,
-                           host=lab.sandbox("agent-2"))
-        if not holder.stdout or not holder.stdout.readline():
-            raise RuntimeError(f"the flows did not open:\n{lab.daemon.stderr}")
-        wait = longest_wait_ms(way, lambda: lab.egwd(command, *subject), "agent-3")
-        holder.kill()
-        holder.wait()
-        lab.egwd(undo, *subject)
-        return wait
-    way, count, few = Way("containments", set_up), pace.sandboxes, pace._replace(rounds=min(pace.rounds, 3))
+
+def report_commands(way: Way, pace: Pace, hold: Callable[[], Any], cases: dict[str, list[object]]) -> None:
+    """In each round it opens the flows, and then runs the commands in order."""
+    waits: dict[str, list[float]] = {case: [] for case in cases}
+    for _ in range(min(pace.rounds, 3)):
+        holder = hold()
+        for case, argv in cases.items():
+            waits[case].append(longest_wait_ms(way, lambda: way.lab.egwd(*argv), "agent-3"))
+            holder.kill()
+            holder.wait()
+    for case, each in waits.items():
+        report_waits(case, {"egwd": each})
+
+
+def containments(pace: Pace) -> None:
+    way, count = crowd_in_a_pool(pace, shared=False), pace.sandboxes
+    with way.lab:
+        report_commands(way, pace, lambda: hold_flows(way, count, 1), {
+            f"the quarantine of a sandbox with {count:,} open connections": ["quarantine", "s0"],
+            "its release": ["release", "s0"]})
+        report_commands(way, pace, lambda: hold_flows(way, count, count), {
+            f"the cut of a node with {count:,} connected sandboxes": ["cut", "box1"],
+            "its restore": ["restore", "box1"]})
+        report_commands(way, pace, lambda: hold_flows(way, count, count), {
+            "the quarantine of their pool": ["quarantine", "--pool", "all"],
+            "one more quarantine meanwhile": ["quarantine", "agent-1"],
+            "the pool's release": ["release", "--pool", "all"]})
+
+
+def shared_link(pace: Pace) -> None:
+    way, count = crowd_in_a_pool(pace, shared=True), pace.sandboxes
     with way.lab as lab:
-        report(f"the quarantine of a sandbox with {count:,} open connections", few,
-               lambda: wait_for(1, "quarantine", "release", "s0"))
-        report(f"the cut of a node with {count:,} connected sandboxes", few,
-               lambda: wait_for(count, "cut", "restore", "box1"))
-        report("the quarantine of their pool", few,
-               lambda: wait_for(count, "quarantine", "release", "--pool", "all"))
+        report_commands(way, pace, lambda: hold_flows(way, count, count), {
+            f"the cut of a node with {count:,} connected sandboxes on a shared link": ["cut", "box1"],
+            "its restore": ["restore", "box1"]})
+        address = f"{FIRST[:-1]}{count:x}"
+        attach: list[object] = ["attach", "guest", "--node", "box1", "--address", address, "--policy"]
+
+        def attach_and_hold() -> Any:
+            lab.egwd(*attach, lab.dir / "agent-1.yaml", "--replace")
+            return hold_flows(way, count, 1, address)
+        report_commands(way, pace, attach_and_hold, {
+            f"the detach there of a sandbox with {count:,} open connections": ["detach", "guest"],
+            "its attach": [*attach, lab.dir / "agent-1.yaml"]})
+        report_commands(way, pace, attach_and_hold, {
+            "a new policy that ends as many": [*attach, "anthropic", "--replace"]})
 
 
 def cost_beside(pace: Pace, case: str, plain: Way, way: Way) -> None:
@@ -167,5 +200,5 @@ def costs(pace: Pace) -> None:
 
 
 def stalls(pace: Pace) -> None:
-    for case in wildcards, attached, meters, containments, costs:
+    for case in wildcards, attached, meters, containments, shared_link, costs:
         case(pace)

@@ -1214,7 +1214,9 @@ itself.
 - It may have 4,096 metered hosts, and 2,048 at the request layer. Of those, 124
   may have connections open at once. A further host may too, if its only budgets
   are pooled ones that one of the 124 has. Otherwise it takes the place of a host
-  whose connections are all closed or half-closed.
+  whose connections are all closed or half-closed. At most 256 of those are
+  forgotten at once, or a 64th of *flows_per_sandbox* if that is more. If every
+  such host has more, the new connection is refused, and a later one gets in.
 - *status* lists 1,024 of its hosts with their addresses, and the rest under their
   wildcard.
 - It may have 64 grants. *pending* keeps the 64 hosts that it was last refused.

@@ -98,7 +98,7 @@ static void lift_once_saved(struct core *core, struct call *call, const char *fa
 	}
 	if (sandbox->containment.active)
 		lift(core, call, sandbox);
-	core_after_saving(core, call, confirm);
+	core_after_changes(core, call, confirm);
 }
 
 /* The disk first: a release that a crash could undo is better than one that nobody recorded. */

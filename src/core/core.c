@@ -2,14 +2,17 @@
 #include "core/core.h"
 
 #include "core/additions.h"
+#include "core/closing.h"
 #include "core/info_page.h"
 #include "core/sources.h"
 #include "core/status.h"
-#include "enforce/endings.h"
+#include "enforce/apply.h"
 #include "enforce/quotas.h"
 #include "judge/membership.h"
 
-#define AFTER_ENDINGS UINT64_MAX /* a call's commit, while its number is not yet known */
+/* A call's commit, while its number is not yet known. */
+#define AFTER_ENDINGS UINT64_MAX
+#define AFTER_CHANGES (UINT64_MAX - 1)
 
 static void on_warning(void *core, const char *text) {
 	log_warning(&((struct core *)core)->log, "%s", text);
@@ -25,8 +28,26 @@ static void on_contained(void *context, struct sandbox *sandbox) {
 	saver_hurry(&core->saver);
 }
 
+void core_tell_of_order(struct core *core, const char *what, const struct sandbox *sandbox,
+                        const struct pool *pool) {
+	struct event_line event = event_begin(what, sandbox, unix_time());
+	line_text(&event.line, "pool", pool_name(pool));
+	line_text(&event.line, "by", pool->order.by);
+	line_text(&event.line, "reason", pool->order.reason);
+	log_event(&core->log, &event, WEIGHT_NOTICE);
+}
+
+static void on_released(void *core, struct sandbox *sandbox) {
+	if (sandbox->member)
+		core_tell_of_order(core, "release", sandbox, pool_of(sandbox));
+}
+
 static void on_closing_changed(void *core, const char *script) {
-	saver_set_fact(&((struct core *)core)->saver, "closing", json_string(script));
+	closing_save(&((struct core *)core)->saver, script);
+}
+
+static void on_closing_part_changed(void *core, const char *name, const struct elements *elements) {
+	closing_save_part(&((struct core *)core)->saver, name, elements);
 }
 
 static void on_departures_changed(void *core) {
@@ -41,8 +62,15 @@ static void on_repaired(void *core, uint64_t took_ms) {
 }
 
 void core_init(struct core *core, struct config *config) {
-	static const struct enforcer_listener listener = { on_warning, on_contained, on_closing_changed,
-		                                           on_departures_changed, on_repaired };
+	static const struct enforcer_listener listener = {
+		.warn = on_warning,
+		.contained = on_contained,
+		.released = on_released,
+		.closing_changed = on_closing_changed,
+		.closing_part_changed = on_closing_part_changed,
+		.departures_changed = on_departures_changed,
+		.repaired = on_repaired,
+	};
 	core->config = config;
 	core->share.ticket = 0;
 	core->enforcer = (struct enforcer){ &core->state, &listener, core, ENFORCER_INIT };
@@ -76,37 +104,48 @@ char *core_load(struct core *core) {
 	return fault;
 }
 
-void core_after_saving(struct core *core, struct call *call,
-                       void (*resume)(struct core *, struct call *, const char *)) {
+static void await_next_commit(struct core *core, struct call *call) {
 	call->commit = saver_hurry(&core->saver);
-	call->resume = resume;
 	core->state.checkpoint_due |= call->role != ROLE_MIDDLEWARE;
+}
+
+void core_after_saving(struct core *core, struct call *call, core_resume *resume) {
+	await_next_commit(core, call);
+	call->resume = resume;
 	TAILQ_INSERT_TAIL(&core->calls, call, link);
 }
 
-void core_after_endings(struct core *core, struct call *call,
-                        void (*resume)(struct core *, struct call *, const char *)) {
+void core_after_changes(struct core *core, struct call *call, core_resume *resume) {
 	core_after_saving(core, call, resume);
-	call->commit = AFTER_ENDINGS;
+	if (apply_is_under_way(&core->enforcer))
+		call->commit = AFTER_CHANGES;
+}
+
+void core_after_endings(struct core *core, struct call *call, core_resume *resume) {
+	core_after_saving(core, call, resume);
+	if (apply_is_ending(&core->enforcer))
+		call->commit = AFTER_ENDINGS;
 }
 
 bool core_proceed(struct core *core) {
+	struct enforcer *enforcer = &core->enforcer;
 	struct call *call;
-	if (endings_proceed(&core->enforcer))
-		return true;
+	bool more = apply_proceed(enforcer);
 	TAILQ_FOREACH(call, &core->calls, link)
-		if (call->commit == AFTER_ENDINGS) {
-			call->commit = saver_hurry(&core->saver);
-			core->state.checkpoint_due = true;
+		if ((call->commit == AFTER_CHANGES && !apply_is_under_way(enforcer)) ||
+		    (call->commit == AFTER_ENDINGS && !apply_is_ending(enforcer))) {
+			call->unapplied |= enforcer->rules.needs_repair;
+			await_next_commit(core, call);
 		}
-	return false;
+	return more;
 }
 
-/* Those that waited for this commit, or all of them if it failed. */
+/* Those that waited for this commit, or for any if it failed. */
 static void resume_calls(struct core *core) {
 	TAILQ_HEAD(, call) due = TAILQ_HEAD_INITIALIZER(due);
 	TAILQ_EACH_SAFE(call, &core->calls, link)
-		if (core->saver.fault || call->commit <= core->saver.committing) {
+		if (core->saver.fault ? call->commit < AFTER_CHANGES
+		                      : call->commit <= core->saver.committing) {
 			TAILQ_REMOVE(&core->calls, call, link);
 			TAILQ_INSERT_TAIL(&due, call, link);
 		}

@@ -6,6 +6,7 @@
 #include "control/call.h"
 #include "control/event_log.h"
 #include "enforce/enforcer.h"
+#include "judge/pools.h"
 #include "store/saver.h"
 
 struct core {
@@ -30,11 +31,17 @@ char *core_load(struct core *core);
 void core_committed(struct core *core);
 /* Commits and waits. Returns whether it worked; if not, it has said why. */
 bool core_save_now(struct core *core);
+
+typedef void core_resume(struct core *core, struct call *call, const char *fault);
 /* Calls `resume` once the records as they are now are on the disk, or that has failed. */
-void core_after_saving(struct core *core, struct call *call,
-                       void (*resume)(struct core *core, struct call *call, const char *fault));
+void core_after_saving(struct core *core, struct call *call, core_resume *resume);
+/* The same, but first waits until every change has reached the rules and the flows. */
+void core_after_changes(struct core *core, struct call *call, core_resume *resume);
 /* The same, but first waits until the connections of all that are contained have ended. */
-void core_after_endings(struct core *core, struct call *call,
-                        void (*resume)(struct core *core, struct call *call, const char *fault));
-/* Ends some of those. Returns whether any are left. */
+void core_after_endings(struct core *core, struct call *call, core_resume *resume);
+/* Does a step of what those two wait for. Returns whether more is left. */
 bool core_proceed(struct core *core);
+
+/* Logs an event with the pool's order. `sandbox` may be NULL. */
+void core_tell_of_order(struct core *core, const char *what, const struct sandbox *sandbox,
+                        const struct pool *pool);

@@ -4,7 +4,7 @@
 #include "base/name.h"
 #include "core/grant_status.h"
 #include "core/status.h"
-#include "enforce/tracking.h"
+#include "enforce/reviews.h"
 #include "judge/containment.h"
 #include "judge/grants.h"
 #include "judge/pending.h"
@@ -45,7 +45,7 @@ void grants_tick(struct core *core) {
 			grant_spend(&core->state, grant);
 			tell_of(core, "grant_spent", grant, NULL);
 		}
-		tracking_review(&core->enforcer, sandbox, SIZE_MAX);
+		reviews_begin(&core->enforcer, &sandbox, 1);
 	}
 }
 
@@ -155,9 +155,9 @@ static void confirm(struct core *core, struct call *call, const char *fault) {
 
 static void apply_and_confirm(struct core *core, struct call *call, struct sandbox *sandbox,
                               const char *outcome) {
-	tracking_review(&core->enforcer, sandbox, SIZE_MAX);
+	reviews_begin(&core->enforcer, &sandbox, 1);
 	put_text(call->request, "outcome", outcome);
-	core_after_saving(core, call, confirm);
+	core_after_changes(core, call, confirm);
 }
 
 void serve_grant(struct core *core, struct call *call) {

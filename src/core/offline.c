@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "core/offline.h"
 
+#include "core/closing.h"
 #include "core/containment.h"
 #include "enforce/apply.h"
 #include "enforce/lockout.h"
@@ -53,22 +54,11 @@ int offline_close(struct config *config) {
 	return offline_shut(core, status) | status;
 }
 
-static bool find_closing(json_t *row, void *closing) {
-	const char *key, *script;
-	if (json_unpack(row, "[ss]", &key, &script) == 0 && strcmp(key, "closing") == 0 && !*(char **)closing)
-		*(char **)closing = must_copy(script);
-	return true;
-}
-
 int offline_close_blind(const char *state_dir) {
 	AUTO(nft_close) struct nft nft = { 0 };
 	if (nft_open(&nft, -1) < 0 || nft_count_rules(&nft))
 		return EXIT_FAILURE;
-	/* Damage elsewhere in the store is no reason to leave the links open. */
-	struct store *store = store_open_unchecked(state_dir);
-	AUTO_FREE char *closing = NULL;
-	free(store_read(store, TABLE_FACTS, find_closing, &closing));
-	store_close(store);
+	AUTO_FREE char *closing = closing_read(state_dir);
 	if (!closing)
 		return fail("nothing is closed: %s has no readable record of what was governed", state_dir);
 	AUTO_FREE char *fault = rules_run(closing);
@@ -127,7 +117,8 @@ static json_t *serve(struct core *core, json_t *request) {
 	return local.reply;
 }
 
-static void apply_again(struct core *core) {
+static void apply_again(struct core *core, const struct elements *in_kernel) {
+	rules_replace_containment(&core->enforcer, in_kernel);
 	core->state.containment_pending = true;
 	apply_containment(&core->enforcer);
 }
@@ -151,15 +142,13 @@ static int contain_without_store(struct core *core, json_t *request, const char 
 	apply_found_containment(&core->enforcer, &in_kernel);
 	HASH_EACH(sandbox, core->state.sandboxes) /* these have been announced before */
 		sandbox->containment.untold = false;
-	rules_plan(&core->enforcer);
-	elements_free(&core->enforcer.rules.containment);
-	apply_again(core);
+	apply_again(core, &(struct elements){ 0 });
 	if (contain_by_kernel_sets(core, name, cut))
 		fail("%s is %s, but that is not saved: %s", name, cut ? "cut off" : "quarantined", fault);
 	else
 		*reply = serve(core, request);
-	elements_free(&core->enforcer.rules.containment);
-	rules_read_containment(&core->enforcer, &core->enforcer.rules.containment);
+	elements_free(&core->enforcer.rules.cuts);
+	rules_read_containment(&core->enforcer, &core->enforcer.rules.cuts);
 	rules_cut_devices(&core->enforcer);
 	return *reply ? EXIT_SUCCESS : EXIT_FAILURE;
 }
@@ -178,11 +167,10 @@ int offline_call(struct config *config, int lock_fd, json_t *request, json_t **r
 	if (offline_shut(core, false))
 		return EXIT_FAILURE;
 	/* Only elements change, so that others' open connections keep their leases. */
-	rules_plan(&core->enforcer);
-	elements_free(&core->enforcer.rules.containment);
-	rules_read_containment(&core->enforcer, &core->enforcer.rules.containment);
-	apply_found_containment(&core->enforcer, &core->enforcer.rules.containment);
-	apply_again(core);
+	AUTO(elements_free) struct elements in_kernel = { 0 };
+	rules_read_containment(&core->enforcer, &in_kernel);
+	apply_found_containment(&core->enforcer, &in_kernel);
+	apply_again(core, &in_kernel);
 	rules_cut_devices(&core->enforcer);
 	*reply = serve(core, request);
 	return EXIT_SUCCESS;

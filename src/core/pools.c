@@ -10,20 +10,13 @@
 #include <inttypes.h>
 #include <sodium.h>
 
-static void tell_of_order(struct core *core, const char *what, const struct sandbox *sandbox,
-                          const struct pool *pool) {
-	struct event_line event = event_begin(what, sandbox, unix_time());
-	line_text(&event.line, "pool", pool_name(pool));
-	line_text(&event.line, "by", pool->order.by);
-	line_text(&event.line, "reason", pool->order.reason);
-	log_event(&core->log, &event, WEIGHT_NOTICE);
-}
-
 /* A release lifts only what the pool's quarantine stopped, and gives no spending back. */
 static void obey(struct core *core, struct pool *pool, const struct pool_order *order) {
 	const struct member *member;
+	while (core->enforcer.rules.enacting) /* the last order's events need its reason */
+		apply_proceed(&core->enforcer);
 	pool_obey(&core->state, pool, order);
-	tell_of_order(core, order->quarantine ? "pool_quarantine" : "pool_release", NULL, pool);
+	core_tell_of_order(core, order->quarantine ? "pool_quarantine" : "pool_release", NULL, pool);
 	TAILQ_FOREACH(member, &pool->members, link) {
 		struct sandbox *sandbox = member->sandbox;
 		if (order->quarantine || sandbox->containment.code != REASON_POOL_QUARANTINED)
@@ -31,7 +24,7 @@ static void obey(struct core *core, struct pool *pool, const struct pool_order *
 		endings_finish(&core->enforcer, sandbox);
 		containment_clear(&core->state, sandbox);
 		record_change(&core->state, &sandbox->record);
-		tell_of_order(core, "release", sandbox, pool);
+		sandbox->release_untold = true;
 	}
 	core->state.containment_pending = true;
 	saver_hurry(&core->saver);
@@ -145,6 +138,24 @@ static const char *identity(struct core *core) {
 	return get_text(core->saver.facts, SHARE_ID_FACT);
 }
 
+/* It confirms the last order, and says that leases were taken back. */
+static void report(struct core *core, struct call *call, const char *fault) {
+	const json_t *answers = json_object_get(call->request, "pools");
+	(void)fault;
+	if (call->unapplied || core->enforcer.rules.enacting || core->enforcer.rules.needs_repair) {
+		call_finish(call, EXIT_FAILURE, "the kernel has not taken the rules");
+		return;
+	}
+	json_t *result = must(json_pack("{ss}", "id", identity(core))),
+	       *reports = put_object(result, "pools");
+	put_number(result, "ticket", core->share.ticket);
+	put_number(result, "clock_offset_ms", core->state.run.clock_offset_ms);
+	EACH(config, core->config->pools, core->config->pool_count)
+		put_report(put_object(reports, config->name), core, pool_named(&core->state, config->name),
+		           !json_object_get(answers, config->name));
+	call_return(call, result);
+}
+
 void serve_share(struct core *core, struct call *call) {
 	const json_t *answers = json_object_get(call->request, "pools");
 	if (!core->config->etcd) {
@@ -159,17 +170,9 @@ void serve_share(struct core *core, struct call *call) {
 			            json_object_get(answers, config->name));
 	core->share.ticket = (core->share.ticket ?: (uint64_t)randombytes_random() << 16) + 1;
 	core->share.reported_ms = core->state.now_ms;
-	/* A report confirms the last order, and says that leases were taken back. */
-	if (!apply_containment(&core->enforcer) || core->enforcer.rules.needs_repair) {
-		call_finish(call, EXIT_FAILURE, "the kernel has not taken the rules");
-		return;
-	}
-	json_t *result = must(json_pack("{ss}", "id", identity(core))),
-	       *reports = put_object(result, "pools");
-	put_number(result, "ticket", core->share.ticket);
-	put_number(result, "clock_offset_ms", core->state.run.clock_offset_ms);
-	EACH(config, core->config->pools, core->config->pool_count)
-		put_report(put_object(reports, config->name), core, pool_named(&core->state, config->name),
-		           !json_object_get(answers, config->name));
-	call_return(call, result);
+	call->unapplied = !apply_containment(&core->enforcer);
+	if (core->enforcer.rules.enacting)
+		core_after_changes(core, call, report);
+	else
+		report(core, call, NULL);
 }

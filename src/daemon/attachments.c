@@ -125,7 +125,7 @@ void serve_attach(struct core *core, struct call *call) {
 		            faults);
 	tell_of(core, call->by, "attach", sandbox, replaced);
 	saver_set_attachment(&core->saver, config->name, json_incref(call->request));
-	core_after_saving(core, call, confirm);
+	core_after_changes(core, call, confirm);
 }
 
 void serve_attachment(struct core *core, struct call *call) {
@@ -162,6 +162,22 @@ void attachments_read_again(struct core *core) {
 	}
 }
 
+static void finish_detach(struct core *core, struct call *call, const char *fault) {
+	struct sandbox *sandbox = sandbox_named(&core->state, call_subject(call));
+	(void)fault;
+	if (sandbox && sandbox->is_in_review) {
+		core_after_changes(core, call, finish_detach);
+		return;
+	}
+	/* For a sandbox that will never return. Only the operator lifts a quarantine. */
+	if (json_is_true(json_object_get(call->request, "forget")) && sandbox && !sandbox->config &&
+	    !sandbox->containment.active)
+		sandbox_forget(&core->state, sandbox);
+	if (call->role == ROLE_CLUSTER)
+		cluster_detached(core, call_subject(call));
+	core_after_saving(core, call, confirm);
+}
+
 void serve_detach(struct core *core, struct call *call) {
 	bool forget = json_is_true(json_object_get(call->request, "forget"));
 	if (cluster_serve_leave(core, call))
@@ -178,12 +194,6 @@ void serve_detach(struct core *core, struct call *call) {
 		tell_of(core, call->by, "detach", sandbox, false);
 		call->unapplied = !apply_change(&core->enforcer, &change);
 	}
-	/* For a sandbox that will never return. Only the operator lifts a quarantine. */
-	sandbox = sandbox_named(&core->state, call_subject(call));
-	if (forget && sandbox && !sandbox->config && !sandbox->containment.active)
-		sandbox_forget(&core->state, sandbox);
-	if (call->role == ROLE_CLUSTER)
-		cluster_detached(core, call_subject(call));
 	saver_set_attachment(&core->saver, call_subject(call), NULL);
-	core_after_saving(core, call, confirm);
+	finish_detach(core, call, NULL);
 }

@@ -5,7 +5,7 @@
 #include "enforce/apply.h"
 #include "judge/containment.h"
 
-#define RECORDS (CONFIG_SANDBOXES + CLUSTER_NODES)
+#define RECORDS (2 * CONFIG_SANDBOXES + CLUSTER_NODES) /* each sandbox may have one other fact */
 #define SILENT_AFTER_MS (10 * SECOND_MS)
 #define FINDING_EVERY_MS UINT64_C(100)
 #define FINDING_BURST 50

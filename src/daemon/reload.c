@@ -234,7 +234,7 @@ static int on_read(sd_event_source *source, int fd, uint32_t events, void *conte
 	struct enforcer *enforcer = &reload->core->enforcer;
 	(void)source, (void)fd, (void)events;
 	enforcer_read_clock(enforcer);
-	if (!TAILQ_EMPTY(&enforcer->state->ending)) /* their evidence is to have the old policy */
+	if (apply_is_ending(enforcer)) /* their evidence is to have the old policy */
 		return 0;
 	if (!reload->reviewing) {
 		pthread_join(reload->thread, NULL);

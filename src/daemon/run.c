@@ -2,6 +2,7 @@
 /* Start, loop, stop. A kill at any point of the start leaves the rules closed and the accounts right. */
 #include "base/privilege.h"
 #include "control/notifier.h"
+#include "core/closing.h"
 #include "core/grants.h"
 #include "core/offline.h"
 #include "core/sources.h"
@@ -242,6 +243,7 @@ static int take_over(struct core *core) {
 	struct enforcer *enforcer = &core->enforcer;
 	AUTO(elements_free) struct elements in_kernel = { 0 };
 	sources_load(&core->saver);
+	closing_drop_strays(&core->saver);
 	rules_read_containment(enforcer, &in_kernel);
 	apply_found_containment(enforcer, &in_kernel);
 	rules_plan(enforcer);

@@ -7,17 +7,17 @@
 #include "enforce/ports.h"
 #include "enforce/quotas.h"
 #include "enforce/resync.h"
+#include "enforce/reviews.h"
 #include "enforce/rules.h"
-#include "enforce/tracking.h"
-#include "judge/backlog.h"
 #include "judge/containment.h"
 #include "judge/membership.h"
 #include "policy/pool.h"
 
 #define REPAIR_EVERY_MS 100
 #define RETRY_EVERY_MS SECOND_MS
-#define REVIEWS_AT_ONCE 1024 /* flows */
-#define FLOWS_FOR_A_METER 16 /* what taking a lease back costs */
+#define REVIEWS_AT_ONCE 1024 /* sandboxes with no meter */
+#define METER_EFFORT 16      /* what taking a lease back costs */
+#define CONTAINMENTS_AT_ONCE 128
 
 static char *replace_tables(struct enforcer *enforcer) {
 	if (!enforcer->listening)
@@ -52,8 +52,8 @@ void apply_repairs(struct enforcer *enforcer) {
 }
 
 /* Callers go on to say that it is in force, so a repair cannot wait. */
-static bool update_rules(struct enforcer *enforcer) {
-	return (rules_update_containment(enforcer) == 0 && !enforcer->rules.needs_repair) || repair(enforcer);
+static bool took_effect(struct enforcer *enforcer, int error) {
+	return (!error && !enforcer->rules.needs_repair) || repair(enforcer);
 }
 
 void change_remove(struct enforcer *enforcer, struct change *change, struct sandbox *sandbox) {
@@ -117,17 +117,13 @@ void change_all(struct enforcer *enforcer, struct change *change, const struct c
 }
 
 bool apply_change(struct enforcer *enforcer, struct change *change) {
-	AUTO(elements_free) struct elements after = { 0 };
-	EACH(sandbox, change->sandboxes, change->count)
-		plan_sandbox(&after, *sandbox);
-	rules_change_layout(enforcer, &change->before, &after);
+	bool applied = took_effect(
+		enforcer, rules_change_layout(enforcer, change->sandboxes, change->count, &change->before));
 	elements_free(&change->before);
-	bool applied = update_rules(enforcer);
-	EACH(sandbox, change->sandboxes, change->count) {
-		tracking_review(enforcer, *sandbox, SIZE_MAX);
+	reviews_begin(enforcer, change->sandboxes, change->count);
+	EACH(sandbox, change->sandboxes, change->count)
 		if (!(*sandbox)->config)
 			quotas_forget(enforcer, *sandbox);
-	}
 	if (change->new_sources)
 		resync_sweep(enforcer);
 	free(change->sandboxes);
@@ -135,21 +131,21 @@ bool apply_change(struct enforcer *enforcer, struct change *change) {
 }
 
 bool apply_reviews(struct enforcer *enforcer) {
+	struct state *state = enforcer->state;
 	AUTO_FREE struct sandbox **share = NULL;
 	size_t count = 0, effort = 0;
-	for (struct sandbox *sandbox;
-	     effort < REVIEWS_AT_ONCE && (sandbox = walk_next(enforcer->state, WALK_REVIEW)); effort++)
+	if (!TAILQ_EMPTY(&state->in_review))
+		return true;
+	for (struct sandbox *sandbox; effort < REVIEWS_AT_ONCE && (sandbox = walk_next(state, WALK_REVIEW));
+	     effort++)
 		if (sandbox->review_due) {
 			*APPEND(share, count) = sandbox;
-			effort += sandbox->flow_count + FLOWS_FOR_A_METER * sandbox->meter_count;
+			effort += METER_EFFORT * sandbox->meter_count;
+			sandbox->review_due = false;
 		}
-	leases_review(enforcer->state, share, count);
-	EACH(sandbox, share, count) {
-		(*sandbox)->review_due = false;
-		tracking_review(enforcer, *sandbox, SIZE_MAX);
-	}
-	backlog_hurry(enforcer->state);
-	return effort >= REVIEWS_AT_ONCE;
+	leases_review(state, share, count);
+	reviews_begin(enforcer, share, count);
+	return effort >= REVIEWS_AT_ONCE || !TAILQ_EMPTY(&state->in_review);
 }
 
 void apply_devices(struct enforcer *enforcer) {
@@ -158,13 +154,48 @@ void apply_devices(struct enforcer *enforcer) {
 		apply_change(enforcer, &(struct change){ 0 });
 }
 
+static bool enact_some(struct enforcer *enforcer) {
+	struct state *state = enforcer->state;
+	struct sandbox *share[CONTAINMENTS_AT_ONCE];
+	size_t count = 0;
+	for (; count < COUNT(share) && (share[count] = TAILQ_FIRST(&state->unenacted)); count++)
+		containment_set_unenacted(state, share[count], false);
+	state->containment_pending = false;
+	enforcer->rules.enacting = !TAILQ_EMPTY(&state->unenacted);
+	bool applied = took_effect(enforcer, rules_change_containment(enforcer, share, count));
+	while (count--) { /* in the order that they came */
+		if (share[count]->release_untold)
+			enforcer->listener->released(enforcer->context, share[count]);
+		share[count]->release_untold = false;
+		endings_begin(enforcer, share[count]);
+	}
+	return applied;
+}
+
 bool apply_containment(struct enforcer *enforcer) {
 	if (!enforcer->state->containment_pending)
 		return true;
-	enforcer->state->containment_pending = false;
-	bool applied = update_rules(enforcer);
-	endings_begin(enforcer);
+	bool applied = enact_some(enforcer);
+	if (!enforcer->rules.enacting)
+		endings_proceed(enforcer);
 	return applied;
+}
+
+bool apply_is_under_way(const struct enforcer *enforcer) {
+	return enforcer->rules.enacting || !TAILQ_EMPTY(&enforcer->state->in_review);
+}
+
+bool apply_is_ending(const struct enforcer *enforcer) {
+	return enforcer->rules.enacting || !TAILQ_EMPTY(&enforcer->state->ending);
+}
+
+/* The rules come first, since they stop the packets. */
+bool apply_proceed(struct enforcer *enforcer) {
+	if (enforcer->rules.enacting)
+		enact_some(enforcer);
+	else
+		endings_proceed(enforcer);
+	return reviews_proceed(enforcer) || apply_is_ending(enforcer);
 }
 
 void apply_found_containment(struct enforcer *enforcer, const struct elements *found) {
@@ -179,5 +210,5 @@ bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_sp
 		leases_withdraw(enforcer->state, &sandbox, 1);
 		meters_reset(enforcer->state, sandbox);
 	}
-	return update_rules(enforcer);
+	return enact_some(enforcer);
 }

@@ -25,12 +25,19 @@ bool apply_change(struct enforcer *enforcer, struct change *change);
 /* Reviews some, so that packets get their turn in between. Returns whether any may be left. */
 bool apply_reviews(struct enforcer *enforcer);
 
-/* Cheap when the judge has contained nothing new. It may free any flow. endings.h has the rest. */
+/* Cheap when the judge has contained nothing new. It may free any flow. */
 bool apply_containment(struct enforcer *enforcer);
 /* Takes over the quarantines and cuts that the kernel's sets hold. */
 void apply_found_containment(struct enforcer *enforcer, const struct elements *found);
 /* Call once the disk has it as lifted. */
 bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_spent);
+
+/* Does a step of what those left for later, and returns whether more is left. It may free any flow. */
+bool apply_proceed(struct enforcer *enforcer);
+/* Whether some containment has yet to reach the rules, or some change to reach its sandbox's flows. */
+bool apply_is_under_way(const struct enforcer *enforcer);
+/* Whether any that is contained may still have connections. */
+bool apply_is_ending(const struct enforcer *enforcer);
 
 /* Call when the interfaces have changed. */
 void apply_devices(struct enforcer *enforcer);

@@ -4,28 +4,23 @@
 #include "enforce/tracking.h"
 #include "judge/containment.h"
 
-#define FLOWS_AT_ONCE 24
-#define FLOWS_FOR_A_SANDBOX 2 /* what its leases and its evidence cost */
+#define SANDBOX_EFFORT ((size_t)2 * ENDING_EFFORT) /* what its leases and its evidence cost */
 
-/* A node comes after its sandboxes, since its evidence has their last counts. */
-static void take_on(struct state *state, struct sandbox *sandbox) {
-	struct sandbox *member;
-	TAILQ_FOREACH(member, &sandbox->members, membership)
-		if (member != sandbox && !member->is_ending)
-			containment_set_ending(state, member, true);
+static void begin_one(struct state *state, struct sandbox *sandbox) {
 	containment_set_ending(state, sandbox, true);
+	flows_begin_review(sandbox);
 }
 
-void endings_begin(struct enforcer *enforcer) {
-	struct state *state = enforcer->state;
-	struct sandbox *sandbox;
-	TAILQ_FOREACH(sandbox, &state->contained, of_contained) {
-		if (!sandbox->containment.since)
-			sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
-		if (sandbox->containment.untold && !sandbox->is_ending)
-			take_on(state, sandbox);
-	}
-	endings_proceed(enforcer);
+/* A node comes after its sandboxes, since its evidence has their last counts. */
+void endings_begin(struct enforcer *enforcer, struct sandbox *sandbox) {
+	struct sandbox *member;
+	if (sandbox->containment.active && !sandbox->containment.since)
+		sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
+	if (!sandbox->containment.untold || sandbox->is_ending)
+		return;
+	TAILQ_FOREACH(member, &sandbox->members, membership)
+		begin_one(enforcer->state, member);
+	begin_one(enforcer->state, sandbox);
 }
 
 static void conclude(struct enforcer *enforcer, struct sandbox *sandbox) {
@@ -38,15 +33,14 @@ static void conclude(struct enforcer *enforcer, struct sandbox *sandbox) {
 	enforcer->listener->contained(enforcer->context, sandbox);
 }
 
-bool endings_proceed(struct enforcer *enforcer) {
+void endings_proceed(struct enforcer *enforcer) {
 	struct sandbox *sandbox;
-	for (size_t effort = 0; effort < FLOWS_AT_ONCE && (sandbox = TAILQ_FIRST(&enforcer->state->ending));
-	     effort += FLOWS_FOR_A_SANDBOX) {
-		effort += tracking_review(enforcer, sandbox, FLOWS_AT_ONCE - effort);
-		if (effort < FLOWS_AT_ONCE)
+	for (size_t effort = 0; effort < STEP_EFFORT && (sandbox = TAILQ_FIRST(&enforcer->state->ending));
+	     effort += SANDBOX_EFFORT) {
+		effort += tracking_review(enforcer, sandbox, STEP_EFFORT - effort);
+		if (!sandbox->unreviewed)
 			conclude(enforcer, sandbox);
 	}
-	return !TAILQ_EMPTY(&enforcer->state->ending);
 }
 
 static void finish_one(struct enforcer *enforcer, struct sandbox *sandbox) {
@@ -56,6 +50,7 @@ static void finish_one(struct enforcer *enforcer, struct sandbox *sandbox) {
 
 void endings_finish(struct enforcer *enforcer, struct sandbox *sandbox) {
 	struct sandbox *member;
+	endings_begin(enforcer, sandbox);
 	if (!sandbox->is_ending)
 		return;
 	TAILQ_FOREACH(member, &sandbox->members, membership)

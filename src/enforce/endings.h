@@ -7,9 +7,9 @@
 
 #include "enforce/enforcer.h"
 
-/* Takes on those that have been contained since the last call, and does a first step. */
-void endings_begin(struct enforcer *enforcer);
-/* Returns whether any are left. It may free any flow. */
-bool endings_proceed(struct enforcer *enforcer);
+/* Does nothing unless it has been contained since the last call. */
+void endings_begin(struct enforcer *enforcer, struct sandbox *sandbox);
+/* It may free any flow. */
+void endings_proceed(struct enforcer *enforcer);
 /* Call before its containment is lifted or its configuration goes, which its evidence needs. */
 void endings_finish(struct enforcer *enforcer, struct sandbox *sandbox);

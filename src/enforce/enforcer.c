@@ -74,7 +74,7 @@ void enforcer_close(struct enforcer *enforcer) {
 	machine_close(&enforcer->machine);
 	nft_close(&enforcer->nft);
 	elements_free(&enforcer->rules.layout);
-	elements_free(&enforcer->rules.containment);
+	elements_free(&enforcer->rules.cuts);
 	free(enforcer->marks_due.flows);
 }
 

@@ -21,7 +21,7 @@ static bool is_followed(const struct elements *layout, const char *name) {
 }
 
 static bool is_cut(const struct enforcer *enforcer, const char *name) {
-	EACH(element, enforcer->rules.containment.items, enforcer->rules.containment.count)
+	EACH(element, enforcer->rules.cuts.items, enforcer->rules.cuts.count)
 		if (element->set == SET_CUT_LINKS && strcmp(element->interface, name) == 0)
 			return true;
 	return false;
@@ -110,7 +110,7 @@ void links_hang_chains(struct enforcer *enforcer) {
 	const struct elements *layout = &enforcer->rules.layout;
 	AUTO(elements_free) struct elements cut = { 0 };
 	AUTO(elements_free) struct elements stamped = { 0 };
-	EACH(element, enforcer->rules.containment.items, enforcer->rules.containment.count) {
+	EACH(element, enforcer->rules.cuts.items, enforcer->rules.cuts.count) {
 		const struct device *device =
 			element->set == SET_CUT_LINKS
 				? machine_device_named(&enforcer->machine, element->interface)

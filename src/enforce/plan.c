@@ -39,21 +39,36 @@ static void plan_subnets(struct elements *layout, const struct sandbox *sandbox)
 	}
 }
 
+void plan_contained_range(struct elements *containment, enum set set, struct range range, const char *owner) {
+	elements_add_range(containment, set, &range, owner);
+	if (set == SET_CUT && range.base.family == AF_INET)
+		elements_add_range(containment, SET_ARP_CUT, &range, owner);
+}
+
+static void plan_contained(struct elements *containment, enum set set, const struct sandbox_config *sandbox,
+                           const char *owner) {
+	EACH(address, sandbox->addresses, sandbox->address_count)
+		plan_contained_range(containment, set, range_single(address), owner);
+	EACH(subnet, sandbox->subnets, sandbox->subnet_count)
+		plan_contained_range(containment, set, *subnet, owner);
+}
+
+void plan_containment(struct elements *out, const struct sandbox *sandbox) {
+	if (!sandbox->config || sandbox_is_node(sandbox))
+		return;
+	if (sandbox->enacted.quarantine)
+		plan_contained(out, SET_QUARANTINED, sandbox->config, sandbox->name);
+	if (sandbox->enacted.cut)
+		plan_contained(out, SET_CUT, sandbox->config, sandbox->node->name);
+}
+
 void plan_sandbox(struct elements *out, const struct sandbox *sandbox) {
 	if (!sandbox->config || sandbox_is_node(sandbox))
 		return;
 	plan_sources(out, sandbox->config);
 	if (sandbox->config->subnet_count)
 		plan_subnets(out, sandbox);
-}
-
-/* Several sandboxes may need this one element, so none of them can own it. */
-static void plan_shared_link(struct elements *layout, const struct sandbox *node) {
-	const struct sandbox *member;
-	TAILQ_FOREACH(member, &node->members, membership)
-		if (member->config->subnet_count)
-			elements_add(layout, SET_GUARDED_SUBNET_LINKS, member->config->interface.name, NULL,
-			             "");
+	plan_containment(out, sandbox);
 }
 
 static void plan_control_port(struct elements *layout, const struct node_config *node,
@@ -90,8 +105,10 @@ struct elements plan_layout(const struct state *state) {
 	struct elements layout = { 0 };
 	EACH(node, config->nodes, config->node_count) {
 		plan_node(&layout, *node);
-		if ((*node)->shared)
-			plan_shared_link(&layout, sandbox_named(state, (*node)->self.name));
+		/* Several sandboxes may need this one element, so none of them can own it. */
+		if ((*node)->shared && sandbox_named(state, (*node)->self.name)->subnet_members)
+			elements_add(&layout, SET_GUARDED_SUBNET_LINKS, (*node)->self.interface.name, NULL,
+			             "");
 	}
 	EACH(bridge, config->bridges, config->bridge_count) {
 		govern(&layout, SET_BRIDGES, &(*bridge)->interface, "");
@@ -113,42 +130,39 @@ struct elements plan_layout(const struct state *state) {
 	return layout;
 }
 
-void plan_contained_range(struct elements *containment, enum set set, struct range range, const char *owner) {
-	elements_add_range(containment, set, &range, owner);
-	if (set == SET_CUT && range.base.family == AF_INET)
-		elements_add_range(containment, SET_ARP_CUT, &range, owner);
-}
-
-static void plan_contained(struct elements *containment, enum set set, const struct sandbox_config *sandbox,
-                           const char *owner) {
-	EACH(address, sandbox->addresses, sandbox->address_count)
-		plan_contained_range(containment, set, range_single(address), owner);
-	EACH(subnet, sandbox->subnets, sandbox->subnet_count)
-		plan_contained_range(containment, set, *subnet, owner);
-}
-
-static void plan_cut(struct elements *containment, const struct sandbox *node) {
-	const struct sandbox *member;
-	if (!node->config->node->shared) {
-		elements_add(containment, SET_CUT_LINKS, node->config->interface.name, NULL, node->name);
-		elements_add(containment, SET_ARP_CUT_LINKS, node->config->interface.name, NULL, node->name);
-		return;
-	}
-	TAILQ_FOREACH(member, &node->members, membership)
-		plan_contained(containment, SET_CUT, member->config, node->name);
-}
-
-struct elements plan_containment(const struct state *state) {
-	struct elements containment = { 0 };
-	const struct sandbox *sandbox;
-	TAILQ_FOREACH(sandbox, &state->contained, of_contained) {
-		if (!sandbox->config)
+struct elements plan_cuts(const struct state *state) {
+	struct elements cuts = { 0 };
+	EACH(node, state->config->nodes, state->config->node_count) {
+		const struct sandbox_config *self = &(*node)->self;
+		if (!sandbox_named(state, self->name)->containment.active)
 			continue;
-		if (sandbox_is_node(sandbox))
-			plan_cut(&containment, sandbox);
-		else
-			plan_contained(&containment, SET_QUARANTINED, sandbox->config, sandbox->name);
+		if ((*node)->shared) {
+			plan_contained(&cuts, SET_CUT, self, self->name);
+			continue;
+		}
+		elements_add(&cuts, SET_CUT_LINKS, self->interface.name, NULL, self->name);
+		elements_add(&cuts, SET_ARP_CUT_LINKS, self->interface.name, NULL, self->name);
 	}
-	elements_finish(&containment);
-	return containment;
+	elements_finish(&cuts);
+	return cuts;
+}
+
+/* Only on a shared link does it need addresses. Any other is closed as a whole. */
+struct elements plan_closing(const struct elements *planned) {
+	struct elements closing = { 0 };
+	EACH(element, planned->items, planned->count) {
+		enum set set = element->set;
+		if (set == SET_LINKS || set == SET_BRIDGES || set == SET_OVERLAYS || set == SET_QUARANTINED ||
+		    set == SET_CUT || set == SET_ARP_CUT)
+			*APPEND(closing.items, closing.count) = *element;
+		if (set == SET_GUARDED_SUBNETS)
+			elements_add_range(&closing, SET_SUBNETS,
+			                   &(struct range){ element->address, element->bits }, "");
+		if (set == SET_GUARDED_SOURCES) {
+			elements_add(&closing, SET_SOURCES, element->interface, &element->address, "");
+			elements_add(&closing, SET_ADDRESSES, NULL, &element->address, "");
+		}
+	}
+	elements_finish(&closing);
+	return closing;
 }

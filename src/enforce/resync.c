@@ -105,7 +105,7 @@ void resync_start(struct enforcer *enforcer) {
 }
 
 struct flow *resync_find(struct enforcer *enforcer, const struct tuple *tuple) {
-	struct flow *flow = flow_find(enforcer->state, tuple);
+	struct flow *flow = tracking_unless_orphaned(enforcer, flow_find(enforcer->state, tuple));
 	if (flow || !resync_is_under_way(enforcer))
 		return flow;
 	take_one(enforcer, *tuple);

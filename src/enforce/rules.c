@@ -4,6 +4,7 @@
 #include "enforce/links.h"
 #include "enforce/plan.h"
 #include "enforce/ports.h"
+#include "judge/containment.h"
 #include "judge/departures.h"
 
 #include <errno.h>
@@ -18,7 +19,9 @@ void rules_plan(struct enforcer *enforcer) {
 	links_read(enforcer, &followed);
 	if (enforcer->state->config->bridge_count)
 		elements_read(&enforcer->nft, SET_TIES, &followed);
-	replace(&enforcer->rules.containment, plan_containment(enforcer->state));
+	HASH_EACH(sandbox, enforcer->state->sandboxes)
+		containment_note_enacted(sandbox);
+	replace(&enforcer->rules.cuts, plan_cuts(enforcer->state));
 	replace(&enforcer->rules.layout, plan_layout(enforcer->state));
 	links_plan(enforcer, &enforcer->rules.layout, &followed);
 	ports_plan(enforcer, &enforcer->rules.layout, &followed);
@@ -44,36 +47,27 @@ static char *script_for(struct enforcer *enforcer, const struct elements *layout
 		epoch_counter && enforcer->copies ? copies_group(enforcer->state->config->queue) : 0,
 		epoch_counter && enforcer->nft.keeping_hooks ? &enforcer->nft : NULL
 	};
-	const struct elements *const lists[] = { layout, &enforcer->rules.containment };
+	const struct elements *const lists[] = { layout, &enforcer->rules.cuts };
 	return ruleset_script(&options, lists, COUNT(lists));
 }
 
 static void save_closing(struct enforcer *enforcer) {
-	const struct config *config = enforcer->state->config;
-	const struct sandbox *member;
-	AUTO(elements_free) struct elements planned = { 0 };
-	AUTO(elements_free) struct elements closing = { 0 };
-	elements_append(&planned, &enforcer->rules.layout);
-	/* Any other link is closed as a whole. */
-	EACH(node, config->nodes, config->node_count)
-		if ((*node)->shared)
-			TAILQ_FOREACH(member, &sandbox_named(enforcer->state, (*node)->self.name)->members,
-			              membership)
-				plan_sandbox(&planned, member);
-	EACH(element, planned.items, planned.count) {
-		if (element->set == SET_LINKS || element->set == SET_BRIDGES || element->set == SET_OVERLAYS)
-			*APPEND(closing.items, closing.count) = *element;
-		if (element->set == SET_GUARDED_SUBNETS)
-			elements_add_range(&closing, SET_SUBNETS,
-			                   &(struct range){ element->address, element->bits }, "");
-		if (element->set == SET_GUARDED_SOURCES) {
-			elements_add(&closing, SET_SOURCES, element->interface, &element->address, "");
-			elements_add(&closing, SET_ADDRESSES, NULL, &element->address, "");
-		}
-	}
-	elements_finish(&closing);
+	AUTO(elements_free) struct elements closing = plan_closing(&enforcer->rules.layout);
 	AUTO_FREE char *script = script_for(enforcer, &closing, NULL);
 	enforcer->listener->closing_changed(enforcer->context, script);
+}
+
+static void save_closing_part(struct enforcer *enforcer, const struct sandbox *sandbox) {
+	AUTO(elements_free) struct elements planned = { 0 };
+	plan_sandbox(&planned, sandbox);
+	AUTO(elements_free) struct elements closing = plan_closing(&planned);
+	enforcer->listener->closing_part_changed(enforcer->context, sandbox->name, &closing);
+}
+
+static void save_all_closing(struct enforcer *enforcer) {
+	save_closing(enforcer);
+	HASH_EACH(sandbox, enforcer->state->sandboxes)
+		save_closing_part(enforcer, sandbox);
 }
 
 void rules_cut_devices(struct enforcer *enforcer) {
@@ -123,7 +117,7 @@ char *rules_load(struct enforcer *enforcer) {
 	enforcer->rules.count = nft_count_rules(&enforcer->nft);
 	enforcer->rules.needs_repair = false;
 	if (enforcer->listening) {
-		save_closing(enforcer);
+		save_all_closing(enforcer);
 		check_bridging(enforcer);
 	}
 	return NULL;
@@ -148,29 +142,65 @@ static void note_departures(struct enforcer *enforcer, const struct elements *fr
 		enforcer->listener->departures_changed(enforcer->context);
 }
 
-void rules_change_layout(struct enforcer *enforcer, struct elements *from, struct elements *to) {
-	struct elements layout = plan_layout(enforcer->state);
-	links_plan(enforcer, &layout, &enforcer->rules.layout);
-	ports_plan(enforcer, &layout, &enforcer->rules.layout);
-	/* As one change, since an address can pass between a node and a sandbox. */
-	elements_append(from, &enforcer->rules.layout);
-	elements_append(to, &layout);
+static void change_elements(struct enforcer *enforcer, struct elements *from, struct elements *to) {
+	elements_append(from, &enforcer->rules.cuts);
+	replace(&enforcer->rules.cuts, plan_cuts(enforcer->state));
+	elements_append(to, &enforcer->rules.cuts);
 	elements_finish(from);
 	elements_finish(to);
-	note_departures(enforcer, from, to);
 	elements_change(&enforcer->nft, from, to);
-	replace(&enforcer->rules.layout, layout);
 }
 
-int rules_update_containment(struct enforcer *enforcer) {
-	struct elements containment = plan_containment(enforcer->state);
-	elements_change(&enforcer->nft, &enforcer->rules.containment, &containment);
-	replace(&enforcer->rules.containment, containment);
+static int commit_change(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count) {
 	int error = rules_commit(enforcer);
 	if (!error && links_digest(enforcer) != enforcer->rules.cut_digest)
 		rules_cut_devices(enforcer);
 	save_closing(enforcer);
+	EACH(sandbox, sandboxes, count)
+		save_closing_part(enforcer, *sandbox);
 	return error;
+}
+
+int rules_change_layout(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count,
+                        struct elements *before) {
+	AUTO(elements_free) struct elements after = { 0 };
+	EACH(sandbox, sandboxes, count) {
+		containment_note_enacted(*sandbox);
+		plan_sandbox(&after, *sandbox);
+	}
+	struct elements layout = plan_layout(enforcer->state);
+	links_plan(enforcer, &layout, &enforcer->rules.layout);
+	ports_plan(enforcer, &layout, &enforcer->rules.layout);
+	/* As one change, since an address can pass between a node and a sandbox. */
+	elements_append(before, &enforcer->rules.layout);
+	elements_append(&after, &layout);
+	change_elements(enforcer, before, &after);
+	note_departures(enforcer, before, &after);
+	replace(&enforcer->rules.layout, layout);
+	return commit_change(enforcer, sandboxes, count);
+}
+
+int rules_change_containment(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count) {
+	AUTO(elements_free) struct elements before = { 0 };
+	AUTO(elements_free) struct elements after = { 0 };
+	EACH(sandbox, sandboxes, count) {
+		plan_containment(&before, *sandbox);
+		containment_note_enacted(*sandbox);
+		plan_containment(&after, *sandbox);
+	}
+	change_elements(enforcer, &before, &after);
+	return commit_change(enforcer, sandboxes, count);
+}
+
+void rules_replace_containment(struct enforcer *enforcer, const struct elements *in_kernel) {
+	AUTO(elements_free) struct elements all = { 0 };
+	rules_plan(enforcer);
+	elements_append(&all, &enforcer->rules.cuts);
+	HASH_EACH(sandbox, enforcer->state->sandboxes)
+		plan_containment(&all, sandbox);
+	elements_finish(&all);
+	elements_change(&enforcer->nft, in_kernel, &all);
+	save_all_closing(enforcer);
 }
 
 void rules_read_containment(struct enforcer *enforcer, struct elements *out) {

@@ -4,7 +4,7 @@
 
 #include "enforce/enforcer.h"
 
-/* Sets `rules.layout` and `rules.containment` from the state, and changes nothing in the kernel. */
+/* Sets `rules.layout`, `rules.cuts` and each `enacted` from the state, and changes nothing in the kernel. */
 void rules_plan(struct enforcer *enforcer);
 /* Makes or renews the guard's table. Returns 0 or -errno. */
 int rules_install_guard(struct enforcer *enforcer);
@@ -12,13 +12,15 @@ int rules_install_guard(struct enforcer *enforcer);
 char *rules_load(struct enforcer *enforcer);
 char *rules_run(const char *script);
 
+/* Plans, and adds to the open transaction what turns those elements into all that is contained. */
+void rules_replace_containment(struct enforcer *enforcer, const struct elements *in_kernel);
 /*
- * Adds to the open transaction what has changed. The two lists have what plan_sandbox() gave before and gives
- * now, for the sandboxes that changed, and are added to.
+ * These commit the open transaction, and return 0 or -errno. After a failure the rules need repair.
+ * `before` has what plan_sandbox() gave for those sandboxes, and is added to.
  */
-void rules_change_layout(struct enforcer *enforcer, struct elements *from, struct elements *to);
-/* These commit the open transaction, and return 0 or -errno. After a failure the rules need repair. */
-int rules_update_containment(struct enforcer *enforcer);
+int rules_change_layout(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count,
+                        struct elements *before);
+int rules_change_containment(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count);
 int rules_commit(struct enforcer *enforcer);
 
 /* What the kernel's sets contain now. */

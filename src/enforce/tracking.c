@@ -61,8 +61,18 @@ static void forget(struct enforcer *enforcer, struct flow *flow) {
 	flow_free(enforcer->state, flow);
 }
 
+struct flow *tracking_unless_orphaned(struct enforcer *enforcer, struct flow *flow) {
+	if (!flow || !flow->sandbox->is_in_review ||
+	    sandbox_at(enforcer->state, &flow->tuple.source) == flow->sandbox)
+		return flow;
+	tracking_end(enforcer, flow);
+	return NULL;
+}
+
 struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow) {
 	struct connection connection;
+	if (!tracking_unless_orphaned(enforcer, flow))
+		return NULL;
 	int error = flow->state == FLOW_REFUSED ? -ENOENT : look_up(enforcer, flow, &connection);
 	if (error == -ENOENT) {
 		const struct tuple tuple = flow->tuple;
@@ -189,15 +199,10 @@ bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const ch
 }
 
 size_t tracking_review(struct enforcer *enforcer, struct sandbox *sandbox, size_t most) {
-	struct flow_list *lists[] = { &sandbox->closed, &sandbox->open };
-	size_t ended = 0;
-	EACH(list, lists, COUNT(lists))
-		TAILQ_EACH_SAFE(flow, *list, of_sandbox) {
-			if (ended == most)
-				return ended;
-			ended += !tracking_review_flow(enforcer, flow,
-			                               flow->state == FLOW_ADMITTED ? flow->host : NULL,
-			                               flow_mark(flow));
-		}
-	return ended;
+	size_t effort = 0;
+	for (struct flow *flow; effort < most && (flow = flow_next_unreviewed(sandbox));) {
+		const char *host = flow->state == FLOW_ADMITTED ? flow->host : NULL;
+		effort += tracking_review_flow(enforcer, flow, host, flow_mark(flow)) ? 1 : ENDING_EFFORT;
+	}
+	return effort;
 }

@@ -4,8 +4,14 @@
 
 #include "enforce/enforcer.h"
 
+/* A flow that is reviewed and kept costs 1. */
+#define ENDING_EFFORT 20
+#define STEP_EFFORT 480
+
 /* The connection that began with this tuple. Returns 0 or -errno. */
 int tracking_find(struct enforcer *enforcer, const struct tuple *tuple, struct connection *connection);
+/* Returns the flow, which may be NULL. If its sandbox has lost that address, ends it and returns NULL. */
+struct flow *tracking_unless_orphaned(struct enforcer *enforcer, struct flow *flow);
 /* Takes in conntrack's view of the flow. Returns NULL if the flow is gone, and has been freed. */
 struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow);
 /* Takes in only its counters. */
@@ -22,8 +28,8 @@ void tracking_refuse(struct enforcer *enforcer, struct flow *flow);
 /* The same, but also resets the client, and frees the flow. */
 void tracking_end(struct enforcer *enforcer, struct flow *flow);
 /*
- * Ends those of a sandbox's flows that it may no longer have, and moves the others to their meters. It stops
- * once it has ended `most`, and returns how many it has.
+ * Ends those of a sandbox's unreviewed flows that it may no longer have, and moves the others to their
+ * meters. Returns the effort, and stops once that reaches `most`.
  */
 size_t tracking_review(struct enforcer *enforcer, struct sandbox *sandbox, size_t most);
 /* The same for one, with its conntrack mark. `host` is NULL until it is admitted. False if it ended. */

@@ -1,20 +1,44 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/containment.h"
 
-void containment_set(struct state *state, struct sandbox *sandbox, struct containment next) {
+void containment_set(struct sandbox *sandbox, struct containment next) {
 	struct containment *containment = &sandbox->containment;
-	if (next.active && !containment->active)
-		TAILQ_INSERT_TAIL(&state->contained, sandbox, of_contained);
-	if (!next.active && containment->active)
-		TAILQ_REMOVE(&state->contained, sandbox, of_contained);
 	free(containment->by);
 	free(containment->reason);
 	free(containment->host);
 	*containment = next;
 }
 
+void containment_set_unenacted(struct state *state, struct sandbox *sandbox, bool is_unenacted) {
+	if (sandbox->is_unenacted)
+		TAILQ_REMOVE(&state->unenacted, sandbox, of_unenacted);
+	if (is_unenacted)
+		TAILQ_INSERT_HEAD(&state->unenacted, sandbox, of_unenacted);
+	sandbox->is_unenacted = is_unenacted;
+	state->containment_pending |= is_unenacted;
+}
+
+static bool is_on_shared_link(const struct sandbox *sandbox) {
+	return sandbox->node && sandbox->config->node->shared;
+}
+
+static void note_change(struct state *state, struct sandbox *sandbox) {
+	struct sandbox *member;
+	if (is_on_shared_link(sandbox))
+		TAILQ_FOREACH(member, &sandbox->members, membership)
+			containment_set_unenacted(state, member, true);
+	containment_set_unenacted(state, sandbox, true);
+}
+
+void containment_note_enacted(struct sandbox *sandbox) {
+	sandbox->enacted.quarantine = sandbox->containment.active;
+	sandbox->enacted.cut = is_on_shared_link(sandbox) && sandbox->node->containment.active;
+}
+
 void containment_clear(struct state *state, struct sandbox *sandbox) {
-	containment_set(state, sandbox, (struct containment){ 0 });
+	if (sandbox->containment.active)
+		note_change(state, sandbox);
+	containment_set(sandbox, (struct containment){ 0 });
 }
 
 void containment_set_ending(struct state *state, struct sandbox *sandbox, bool is_ending) {
@@ -34,14 +58,13 @@ static void contain_one(struct state *state, struct sandbox *sandbox, const char
 	if (containment->active &&
 	    (containment->code != REASON_POOL_QUARANTINED || code == containment->code))
 		return;
-	containment_set(state, sandbox,
-	                (struct containment){ .active = true,
-	                                      .untold = true,
-	                                      .code = code,
-	                                      .by = must_copy(by),
-	                                      .reason = must_copy(reason),
-	                                      .host = host ? must_copy(host) : NULL });
-	state->containment_pending = true;
+	containment_set(sandbox, (struct containment){ .active = true,
+	                                               .untold = true,
+	                                               .code = code,
+	                                               .by = must_copy(by),
+	                                               .reason = must_copy(reason),
+	                                               .host = host ? must_copy(host) : NULL });
+	note_change(state, sandbox);
 }
 
 void contain(struct state *state, struct sandbox *sandbox, const char *by, enum reason code, const char *host,

@@ -10,8 +10,12 @@ void contain(struct state *state, struct sandbox *sandbox, const char *by, enum 
 /* For what the kernel's sets hold: the last daemon may have died before it saved that. */
 void contain_as_found(struct state *state, const char *name, bool cut);
 /* Takes over its texts. Nothing is saved or enacted for it. */
-void containment_set(struct state *state, struct sandbox *sandbox, struct containment next);
+void containment_set(struct sandbox *sandbox, struct containment next);
 void containment_clear(struct state *state, struct sandbox *sandbox);
+/* Puts it first in the list `unenacted`, or takes it out. */
+void containment_set_unenacted(struct state *state, struct sandbox *sandbox, bool is_unenacted);
+/* Brings `enacted` up to date. */
+void containment_note_enacted(struct sandbox *sandbox);
 /* Puts it at the end of the list `ending`, or takes it out. */
 void containment_set_ending(struct state *state, struct sandbox *sandbox, bool is_ending);
 /* Why nothing of this sandbox's may leave, or REASON_NONE. */

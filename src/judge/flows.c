@@ -66,6 +66,22 @@ struct flow *flow_next_due(struct state *state) {
 	}
 }
 
+/* The open ones come first, so that one which closes meanwhile is not missed. */
+static struct flow *flow_after(const struct flow *flow) {
+	return TAILQ_NEXT(flow, of_sandbox) ?: flow->closed ? NULL : TAILQ_FIRST(&flow->sandbox->closed);
+}
+
+void flows_begin_review(struct sandbox *sandbox) {
+	sandbox->unreviewed = TAILQ_FIRST(&sandbox->open) ?: TAILQ_FIRST(&sandbox->closed);
+}
+
+struct flow *flow_next_unreviewed(struct sandbox *sandbox) {
+	struct flow *flow = sandbox->unreviewed;
+	if (flow)
+		sandbox->unreviewed = flow_after(flow);
+	return flow;
+}
+
 struct flow *flow_new(struct state *state, struct sandbox *sandbox, const struct tuple *tuple) {
 	struct flow *flow = must_alloc(sizeof *flow);
 	*flow = (struct flow){
@@ -215,6 +231,8 @@ void flow_close(struct state *state, struct flow *flow) {
 	if (flow->closed)
 		return;
 	end_half_close(flow);
+	if (flow->sandbox->unreviewed == flow)
+		flow->sandbox->unreviewed = flow_after(flow) ?: flow;
 	flow->closed = true;
 	if (flow->meter) {
 		flow->meter->open_count--;
@@ -254,6 +272,8 @@ void flow_free(struct state *state, struct flow *flow) {
 	flow_queues_free(state, flow);
 	set_meter(flow, NULL);
 	record_drop(state, &flow->record);
+	if (sandbox->unreviewed == flow)
+		flow_next_unreviewed(sandbox);
 	TAILQ_REMOVE(flow->closed ? &sandbox->closed : &sandbox->open, flow, of_sandbox);
 	TAILQ_REMOVE(&state->wheel[flow->wheel_slot], flow, on_wheel);
 	HASH_DEL(state->flows, flow);

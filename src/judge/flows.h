@@ -100,6 +100,10 @@ bool flow_hold(struct state *state, struct flow *flow, uint32_t id);
 uint32_t *flow_take_held(struct flow *flow, size_t *count);
 void flow_drop_handshake(struct flow *flow);
 
+/* After the first, the second gives each flow that the sandbox had and still has, and then NULL. */
+void flows_begin_review(struct sandbox *sandbox);
+struct flow *flow_next_unreviewed(struct sandbox *sandbox);
+
 void flow_look_in(struct state *state, struct flow *flow, uint64_t delay_ms);
 void flow_look_now(struct state *state, struct flow *flow);
 /* The next flow whose time has come, or NULL. By default its next look is after FLOW_LOOK_MS. */

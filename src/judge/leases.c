@@ -172,11 +172,9 @@ static void lend(struct state *state, struct meter *meter, enum account account,
 static void top_up(struct state *state, struct meter *meter, enum account account) {
 	const struct balance *balance = &meter->accounts[account];
 	const struct lease *lease = &meter->leases->of[account];
-	/* Until a reload has moved its flows to their new meters, the old ones may lack the budget that
-	 * applies. */
-	if (!meter->open_count || meter->retired || meter->sandbox->review_due || lease->draining_since_ms ||
-	    (account == ACCOUNT_FLOW_CONTROL && !lease->tag) || flow_queues_hold(meter, account) ||
-	    !KERNEL(state, may_lend))
+	if (!meter->open_count || meter->retired || sandbox_awaits_review(meter->sandbox) ||
+	    lease->draining_since_ms || (account == ACCOUNT_FLOW_CONTROL && !lease->tag) ||
+	    flow_queues_hold(meter, account) || !KERNEL(state, may_lend))
 		return;
 	ledger_wake(state, meter);
 	struct assessment assessment =
@@ -336,28 +334,39 @@ bool leases_tick(struct state *state) {
 	return state->round.running = state->round.left || ledger_rest(state, state->round.began_ms);
 }
 
-static bool is_sooner_spared(const struct meter *meter, const struct meter *other) {
+/* Ending more would hold up other sandboxes. Fewer than 64 meters can have that many flows. */
+static size_t endings_at_once(const struct state *state) {
+	return MAX(state->config->flows_per_sandbox / 64, 256);
+}
+
+static bool is_sooner_spared(const struct meter *meter, const struct meter *other, size_t many_flows) {
+	if ((meter->flow_count > many_flows) != (other->flow_count > many_flows))
+		return meter->flow_count <= many_flows;
 	if (!meter->open_count != !other->open_count)
 		return !meter->open_count;
 	return meter->leases->used_ms < other->leases->used_ms;
 }
 
 bool leases_free_slot(struct state *state, struct sandbox *sandbox) {
-	struct meter *meter, *oldest = NULL;
+	struct meter *meter, *spared = NULL;
+	size_t most = endings_at_once(state);
 	LIST_FOREACH(meter, &sandbox->meters_with_slots, with_slot)
 		if (meter->open_count == meter->half_closed_count &&
-		    (!oldest || is_sooner_spared(meter, oldest)))
-			oldest = meter;
-	if (!oldest || !state->kernel)
+		    (!spared || is_sooner_spared(meter, spared, most)))
+			spared = meter;
+	if (!spared || !state->kernel)
 		return false;
+	size_t left = less_or_zero(spared->flow_count, most);
 	TAILQ_EACH_SAFE(flow, &sandbox->closed, of_sandbox)
-		if (flow->meter == oldest)
+		if (flow->meter == spared && spared->flow_count > left)
 			KERNEL(state, end_flow, flow);
 	TAILQ_EACH_SAFE(flow, &sandbox->half_closed, of_half_closed)
-		if (flow->meter == oldest)
+		if (flow->meter == spared && spared->flow_count > left)
 			KERNEL(state, end_flow, flow);
-	take_back(state, oldest, ALL_ACCOUNTS);
-	meter_drop_slot(oldest);
+	if (left)
+		return false;
+	take_back(state, spared, ALL_ACCOUNTS);
+	meter_drop_slot(spared);
 	return true;
 }
 
@@ -389,7 +398,7 @@ struct assessment leases_pass(struct state *state, const struct flow *flow, uint
 	struct meter *meter = flow->meter;
 	struct balance *balance = &meter->accounts[cost.account];
 	struct lease *lease = &meter->leases->of[cost.account];
-	if (meter->sandbox->review_due)
+	if (sandbox_awaits_review(meter->sandbox))
 		return (struct assessment){ .spend = SPEND_DELAY };
 	if (!cost.urgent && quota_has_room(state, meter, cost)) {
 		KERNEL(state, verdict, id, PASSAGE_RETRY, 0);

@@ -86,7 +86,10 @@ void leases_begin_round(struct state *state, bool may_have_moved);
 bool leases_tick(struct state *state);
 /* Reads a sandbox's counters now, or with NULL all. */
 void leases_read(struct state *state, const struct sandbox *sandbox);
-/* Takes the slot of a meter whose connections have all closed, and forgets those. False if there is none. */
+/*
+ * Takes the slot of a meter whose connections have all closed, and forgets those. False if there is none, or
+ * if it has too many to forget at once; it then has fewer.
+ */
 bool leases_free_slot(struct state *state, struct sandbox *sandbox);
 
 /* Takes back its members' leases in one account, and those that share its limits. */

@@ -20,6 +20,14 @@
 #define EXPIRY_EFFORT 1024
 #define KEEP_ABSENT_MS (24 * HOUR_MS)
 
+void sandbox_set_in_review(struct state *state, struct sandbox *sandbox, bool is_in_review) {
+	if (sandbox->is_in_review)
+		TAILQ_REMOVE(&state->in_review, sandbox, of_review);
+	if (is_in_review)
+		TAILQ_INSERT_TAIL(&state->in_review, sandbox, of_review);
+	sandbox->is_in_review = is_in_review;
+}
+
 void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	bindings_clear(state, sandbox);
 	exchanges_clear(sandbox);
@@ -32,8 +40,10 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	host_stats_clear(state, sandbox);
 	recent_free(sandbox);
 	free(sandbox->requests);
-	containment_clear(state, sandbox);
+	containment_set(sandbox, (struct containment){ 0 });
+	containment_set_unenacted(state, sandbox, false);
 	containment_set_ending(state, sandbox, false);
+	sandbox_set_in_review(state, sandbox, false);
 	ledger_unlist(state, sandbox);
 	for (enum walk walk = 0; walk < WALK_COUNT; walk++)
 		if (state->walks[walk] == sandbox)
@@ -45,8 +55,10 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 
 static void place(struct state *state, struct sandbox *sandbox, const struct sandbox_config *config) {
 	sandbox->node = config->node ? sandbox_get(state, config->node->self.name) : NULL;
-	if (sandbox->node)
+	if (sandbox->node) {
 		TAILQ_INSERT_TAIL(&sandbox->node->members, sandbox, membership);
+		sandbox->node->subnet_members += config->subnet_count != 0;
+	}
 	EACH(address, config->addresses, config->address_count)
 		state_add_source(state, sandbox, address);
 	EACH(subnet, config->subnets, config->subnet_count)
@@ -78,8 +90,10 @@ static void unplace(struct state *state, struct sandbox *sandbox) {
 		state_remove_source(state, address);
 	EACH(subnet, sandbox->config->subnets, sandbox->config->subnet_count)
 		state_remove_subnet(state, subnet);
-	if (sandbox->node)
+	if (sandbox->node) {
 		TAILQ_REMOVE(&sandbox->node->members, sandbox, membership);
+		sandbox->node->subnet_members -= sandbox->config->subnet_count != 0;
+	}
 	sandbox->node = NULL;
 	sandbox->config = NULL;
 	sandbox->absent_since_ms = state->now_ms;

@@ -16,3 +16,5 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox);
  */
 bool state_expire(struct state *state);
 void state_free(struct state *state);
+/* Puts it at the end of the list `in_review`, or takes it out. */
+void sandbox_set_in_review(struct state *state, struct sandbox *sandbox, bool is_in_review);

@@ -26,7 +26,8 @@ void state_init(struct state *state, void (*tell)(void *, const struct event *),
 	TAILQ_INIT(&state->pools);
 	TAILQ_INIT(&state->live_meters);
 	TAILQ_INIT(&state->busy);
-	TAILQ_INIT(&state->contained);
+	TAILQ_INIT(&state->unenacted);
+	TAILQ_INIT(&state->in_review);
 	TAILQ_INIT(&state->ending);
 	TAILQ_INIT(&state->grants);
 	EACH(slot, state->wheel, WHEEL_SLOTS)

@@ -76,8 +76,14 @@ struct sandbox {
 	struct sandbox *node; /* NULL on a bridge; a node's is itself */
 	TAILQ_HEAD(, sandbox) members;
 	TAILQ_ENTRY(sandbox) membership;
+	size_t subnet_members; /* how many of those have subnets */
 	struct containment containment;
-	TAILQ_ENTRY(sandbox) of_contained, of_ending;
+	struct {
+		bool quarantine, cut;               /* a cut only where its node shares a link */
+	} enacted;                                  /* which of the kernel's sets have its addresses */
+	bool release_untold;                        /* its pool's release has lifted it */
+	bool is_unenacted, is_ending, is_in_review; /* it is in that list of the state's */
+	TAILQ_ENTRY(sandbox) of_unenacted, of_ending, of_review;
 	TAILQ_HEAD(, grant) grants; /* oldest first */
 	TAILQ_HEAD(, pending) pending;
 
@@ -90,7 +96,7 @@ struct sandbox {
 	struct flow_list open, closed; /* oldest first */
 	struct flow_list half_closed;  /* some of the open ones, in the order that they became so */
 	bool review_due;               /* a reload has left it in place, and has yet to look at it */
-	bool is_ending;                /* it is in that list of the state's */
+	struct flow *unreviewed;       /* see flow_next_unreviewed() */
 	size_t saved_flows;            /* from before the start, and not yet matched with conntrack */
 	size_t flow_count, dns_flow_count, held_packets, stream_bytes;
 	size_t proxied_bytes;  /* kept of its requests to proxies */
@@ -232,10 +238,11 @@ struct state {
 	uint64_t refusals[REASON_COUNT];
 	uint64_t quiet_until_ms, trips_quiet_until_ms, events_suppressed;
 
-	TAILQ_HEAD(, sandbox) contained;
-	TAILQ_HEAD(, sandbox) ending; /* the rules stop them, but they may still have flows and leases */
-	bool containment_pending;     /* some containment has yet to be enacted */
-	bool save_due;                /* traffic may soon wait for the next commit */
+	TAILQ_HEAD(, sandbox) unenacted; /* their containment has changed, the latest first */
+	TAILQ_HEAD(, sandbox) ending;    /* the rules stop them, but they may still have flows and leases */
+	TAILQ_HEAD(, sandbox) in_review; /* they have changed, and some of their flows await a look */
+	bool containment_pending;        /* some containment is to be enacted at once */
+	bool save_due;                   /* traffic may soon wait for the next commit */
 	bool checkpoint_due; /* the next commit must not stay in a log that could be damaged unnoticed */
 	TAILQ_HEAD(, record) changed;
 	size_t changed_count;
@@ -276,6 +283,11 @@ static inline bool sandbox_is_known(const struct sandbox *sandbox) {
 
 static inline bool sandbox_is_node(const struct sandbox *sandbox) {
 	return sandbox->node == sandbox;
+}
+
+/* Then its flows may yet move to other meters, and the present ones may lack a budget that applies. */
+static inline bool sandbox_awaits_review(const struct sandbox *sandbox) {
+	return sandbox->review_due || sandbox->is_in_review;
 }
 
 void record_change(struct state *state, struct record *record);

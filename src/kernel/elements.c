@@ -151,7 +151,7 @@ const struct element *elements_find(const struct elements *elements, const struc
 	return elements->count ? bsearch(key, elements->items, elements->count, sizeof *key, by_key) : NULL;
 }
 
-static void write_element(const struct element *element, FILE *script) {
+void element_write(const struct element *element, FILE *script) {
 	unsigned fields = sets[element->set].fields;
 	if (element->set == SET_CARRIED || element->set == SET_SUBNET_LINKS)
 		fprintf(script, "%x:%x%s", element->mark >> 16, element->mark & 0xffff,
@@ -173,18 +173,23 @@ static void write_element(const struct element *element, FILE *script) {
 	fputs(",\n", script);
 }
 
+struct words element_set_text(const struct element *element) {
+	struct words text;
+	const char *family = sets[element->set].arp ? "arp" : sets[element->set].bridge ? "bridge" : "inet";
+	snprintf(text.text, sizeof text.text, "%s " NFT_TABLE " %.32s", family,
+	         set_name(element->set, element->address.family).text);
+	return text;
+}
+
 void elements_write(const struct elements *elements, FILE *script) {
 	const struct element *last = NULL;
 	EACH(element, elements->items, elements->count) {
 		if (sets[element->set].guard)
 			continue;
 		if (!last || last->set != element->set || last->address.family != element->address.family)
-			fprintf(script, "%sadd element %s " NFT_TABLE " %s {\n", last ? "}\n" : "",
-			        sets[element->set].arp      ? "arp"
-			        : sets[element->set].bridge ? "bridge"
-			                                    : "inet",
-			        set_name(element->set, element->address.family).text);
-		write_element(element, script);
+			fprintf(script, "%sadd element %s {\n", last ? "}\n" : "",
+			        element_set_text(element).text);
+		element_write(element, script);
 		last = element;
 	}
 	if (last)

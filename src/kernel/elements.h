@@ -90,6 +90,9 @@ const struct element *elements_find(const struct elements *elements, const struc
 /* Adds it to the list and to the open transaction, unless the list has its key. */
 void elements_insert(struct nft *nft, struct elements *elements, const struct element *element);
 
+/* In nft's language: its set, as in "inet egwd cut4", and a line for that set's list. */
+struct words element_set_text(const struct element *element);
+void element_write(const struct element *element, FILE *script);
 /* Leaves out the guard's, which only its owner can change. */
 void elements_write(const struct elements *elements, FILE *script);
 void elements_guard(struct nft *nft, const struct elements *elements);

@@ -114,9 +114,10 @@ static struct containment containment_read(const json_t *in) {
 	if (json_is_null(in))
 		return (struct containment){ 0 };
 	const char *host = get_text(in, "host");
+	bool untold = json_is_true(json_object_get(in, "untold"));
 	struct containment out = { .active = true,
-		                   .untold = json_is_true(json_object_get(in, "untold")),
-		                   .since = MAX(get_number(in, "since"), 1),
+		                   .untold = untold,
+		                   .since = MAX(get_number(in, "since"), untold ? 0 : 1),
 		                   .by = must_copy(get_text(in, "by")),
 		                   .reason = must_copy(get_text(in, "reason")),
 		                   .host = *host ? must_copy(host) : NULL };
@@ -283,9 +284,9 @@ static bool load_sandbox(json_t *row, void *context) {
 	if (sandbox->record.row)
 		return false;
 	sandbox->absent_since_ms = absent_since_ms ? (uint64_t)absent_since_ms : saver->state->now_ms;
-	containment_set(saver->state, sandbox, containment_read(containment));
-	/* The last daemon died before it had told of it. */
-	saver->state->containment_pending |= sandbox->containment.untold;
+	containment_set(sandbox, containment_read(containment));
+	/* The last daemon may have died before it had told of it. */
+	containment_set_unenacted(saver->state, sandbox, sandbox->containment.untold);
 	grants_read(grants, saver->state, sandbox);
 	sandbox->busy_since_ms = json_is_null(busy) || json_integer_value(busy);
 	bool sound = history_read(losses, &sandbox->losses) &&
