@@ -8,6 +8,7 @@ import os
 import re
 import select
 import socket
+import struct
 import subprocess
 import threading
 import time
@@ -16,6 +17,7 @@ from typing import Any, Callable
 
 import dns.message
 from lab import Lab, budget, policy, servers, wait_until
+from lab.packets import SO_TIMESTAMP
 from paths import LOAD, NAME, POLICY, PORT, Way, egwd
 from table import Pace, interleave, row, verdict
 
@@ -62,25 +64,38 @@ def start_ms(way: Way) -> float:
 
 
 def longest_wait_ms(way: Way, action: Callable[[], object], neighbour: str = "agent-1") -> float:
-    """For a lookup that is asked again every 10 ms, while `action` runs."""
-    query, answered, done = dns.message.make_query(NAME, "A").to_wire(), [time.monotonic()], threading.Event()
+    """For a lookup that is asked again on its answer, or else after 10 ms, while `action` runs.
+
+    The kernel gives the time of each answer, so this program's own pauses do not count.
+    """
+    query, done = dns.message.make_query(NAME, "A").to_wire()[2:], threading.Event()
+    unanswered: dict[bytes, float] = {}  # by id, the oldest first
+    waits = [0.0]
+
+    def take_answer() -> None:
+        number, [(_, _, stamp)], *_ = sock.recvmsg(2, 64)
+        seconds, microseconds = struct.unpack("ll", stamp)
+        while number in unanswered:  # any earlier one is lost, and has waited until now
+            waits.append(seconds + microseconds / 1e6 - unanswered.pop(next(iter(unanswered))))
 
     def ask() -> None:
-        while not done.is_set():
-            sock.send(query)
+        for number in itertools.takewhile(lambda _: not done.is_set(), itertools.cycle(range(1 << 16))):
+            unanswered[number.to_bytes(2, "big")] = time.time()
+            sock.send(number.to_bytes(2, "big") + query)
             with contextlib.suppress(TimeoutError):
-                sock.recv(512)
-                answered.append(time.monotonic())
+                while unanswered:
+                    take_answer()
 
     with way.lab.sandbox(neighbour).open_socket(kind=socket.SOCK_DGRAM) as sock:
         sock.connect((servers.RESOLVER[4], 53))
+        sock.setsockopt(socket.SOL_SOCKET, SO_TIMESTAMP, 1)
         sock.settimeout(0.01)
         asker = threading.Thread(target=ask, daemon=True)
         asker.start()
         action()
         done.set()
         asker.join()
-    return max(later - earlier for earlier, later in itertools.pairwise([*answered, time.monotonic()])) * 1000
+    return max(*waits, time.time() - min(unanswered.values(), default=time.time())) * 1000
 
 
 def wait_during(way: Way, command: str, *arguments: str) -> float:

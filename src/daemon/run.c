@@ -139,26 +139,39 @@ static int add_task(struct task *task) {
 	return sd_event_add_io(loop, NULL, task->fd, EPOLLIN, on_readable, task);
 }
 
+/* Returns whether more is left. */
+static bool keep_accounts(struct core *core) {
+	/* In this order, or a writer would keep its lease for a second after the finding. */
+	bool more = fleet_review(&core->state) || leases_tick(&core->state);
+	more |= leases_top_up_saved(&core->state);
+	more |= state_expire(&core->state);
+	apply_repairs(&core->enforcer);
+	grants_tick(core);
+	return more;
+}
+
 static int turn(struct daemon *daemon) {
 	struct enforcer *enforcer = &daemon->core.enforcer;
-	bool resyncing = resync_is_under_way(enforcer);
+	bool busy = resync_is_under_way(enforcer);
 	wake(daemon);
-	if (resyncing)
+	if (busy)
 		resync_proceed(enforcer);
-	bool more = packets_serve(enforcer);
-	/* In this order, or a writer would keep its lease for a second after the finding. */
-	more |= fleet_review(&daemon->core.state) || leases_tick(&daemon->core.state);
-	more |= leases_top_up_saved(&daemon->core.state);
-	more |= state_expire(&daemon->core.state);
-	apply_repairs(enforcer);
-	grants_tick(&daemon->core);
+	bool packets_wait = packets_serve(enforcer);
+	busy |= keep_accounts(&daemon->core);
 	uint64_t sleep_ms = lease_queue_tick(enforcer);
 	apply_containment(enforcer);
-	more |= core_proceed(&daemon->core);
+	busy |= core_proceed(&daemon->core);
 	uint64_t recorder_ms = recorder_step(&daemon->recorder);
 	sleep_ms = MIN(sleep_ms, recorder_ms);
-	more |= saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
-	if (more || resyncing || resync_is_under_way(enforcer) || !daemon->core.state.grants_due_ms)
+	busy |= saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
+	busy |= resync_is_under_way(enforcer);
+	/* The loop serves one source in a turn, so these would otherwise wait for several long ones. */
+	if (busy) {
+		wake(daemon);
+		packets_read(enforcer);
+		packets_serve(enforcer);
+	}
+	if (busy || packets_wait || !daemon->core.state.grants_due_ms)
 		sleep_ms = 0;
 	return sd_event_run(daemon->control.loop, sleep_ms == UINT64_MAX ? UINT64_MAX : sleep_ms * 1000);
 }

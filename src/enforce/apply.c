@@ -17,7 +17,7 @@
 #define RETRY_EVERY_MS SECOND_MS
 #define REVIEWS_AT_ONCE 1024 /* sandboxes with no meter */
 #define METER_EFFORT 16      /* what taking a lease back costs */
-#define CONTAINMENTS_AT_ONCE 128
+#define CONTAINMENTS_AT_ONCE 64
 
 static char *replace_tables(struct enforcer *enforcer) {
 	if (!enforcer->listening)

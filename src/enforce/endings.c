@@ -4,7 +4,7 @@
 #include "enforce/tracking.h"
 #include "judge/containment.h"
 
-#define SANDBOX_EFFORT ((size_t)2 * ENDING_EFFORT) /* what its leases and its evidence cost */
+#define SANDBOX_EFFORT ((size_t)4 * ENDING_EFFORT) /* what its leases and its evidence cost */
 
 static void begin_one(struct state *state, struct sandbox *sandbox) {
 	containment_set_ending(state, sandbox, true);

@@ -62,6 +62,7 @@ struct enforcer {
 	struct {
 		bool listing, again;
 		bool at_start; /* so a mark with no flow may be the last daemon's doing */
+		size_t strays; /* that this sweep has met */
 	} resync;
 
 	struct {

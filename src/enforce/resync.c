@@ -71,8 +71,10 @@ static void take_listed(const struct connection *connection, void *context) {
 		return;
 	}
 	take_saved(enforcer, &connection->tuple, tracking_mark_of(enforcer, connection));
-	if (is_stray(enforcer, connection))
-		take_one(enforcer, connection->tuple);
+	if (!is_stray(enforcer, connection))
+		return;
+	enforcer->resync.strays++;
+	take_one(enforcer, connection->tuple);
 }
 
 void resync_proceed(struct enforcer *enforcer) {
@@ -89,7 +91,8 @@ void resync_proceed(struct enforcer *enforcer) {
 static void begin(struct enforcer *enforcer) {
 	enforcer->resync.again = enforcer->resync.listing;
 	enforcer->resync.listing = enforcer->resync.listing || conntrack_list(&enforcer->conntrack) == 0;
-	for (size_t i = 0; i < STEPS_AT_FIRST; i++)
+	enforcer->resync.strays = 0;
+	for (size_t i = 0; i < STEPS_AT_FIRST && enforcer->resync.strays < FLOWS_AT_ONCE / 2; i++)
 		resync_proceed(enforcer);
 }
 

@@ -10,7 +10,7 @@
 #include <systemd/sd-id128.h>
 
 #define COMMIT_EVERY_MS 50
-#define ROWS_AT_ONCE 256
+#define ROWS_AT_ONCE 64
 #define RETRY_EVERY_MS SECOND_MS
 #define CLOCK_EVERY_MS (10 * SECOND_MS) /* time that is not saved does not count after a power cut */
 #define AWAIT_LOCK_MS (5 * SECOND_MS)   /* a command that works without the daemon may hold it */
@@ -151,6 +151,16 @@ void saver_begin(struct saver *saver) {
 	saver->begun_ms = saver->state->now_ms;
 }
 
+/*
+ * Returns whether another step is to come before the commit. The steps are counted out at first, since a
+ * sandbox can change rows as fast as they are gathered.
+ */
+static bool gather_some(struct saver *saver) {
+	if (!saver->steps_left)
+		saver->steps_left = 1 + 2 * saver->state->changed_count / ROWS_AT_ONCE;
+	return --saver->steps_left && !collect_rows(saver, ROWS_AT_ONCE);
+}
+
 bool saver_tick(struct saver *saver, bool commands_wait) {
 	const struct state *state = saver->state;
 	bool changed = saver->unsaved || state->dropped_count || !TAILQ_EMPTY(&state->changed);
@@ -162,11 +172,7 @@ bool saver_tick(struct saver *saver, bool commands_wait) {
 	if (store_is_busy(saver->store))
 		return false;
 	bool due = state->now_ms >= saver->begun_ms + every_ms;
-	/* The steps are counted out at first, since a sandbox can change rows as fast as they are gathered.
-	 */
-	if (due && !saver->steps_left)
-		saver->steps_left = 1 + 2 * state->changed_count / ROWS_AT_ONCE;
-	if (due && !saver->fault && --saver->steps_left && !collect_rows(saver, ROWS_AT_ONCE))
+	if (due && !saver->fault && gather_some(saver))
 		return saver->urgent = true;
 	if (due)
 		saver_begin(saver);
