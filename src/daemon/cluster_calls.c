@@ -122,7 +122,7 @@ void serve_cluster_note(struct core *core, struct call *call) {
 	}
 	if (json_is_object(evidence))
 		store_put(core->saver.store, TABLE_EVIDENCE,
-		          json_pack("[ns+o]", name, EVIDENCE_OF_LIVE_POLICY, json_deep_copy(evidence)));
+		          json_pack("[ns+O]", name, EVIDENCE_OF_LIVE_POLICY, evidence));
 	core_after_saving(core, call, cluster_confirm);
 }
 

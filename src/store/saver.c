@@ -86,10 +86,9 @@ char *saver_load(struct saver *saver) {
 	return fault ?: later;
 }
 
-/* The store's thread gets a copy of its own. */
 static void set_pair(struct saver *saver, enum table table, json_t *pairs, const char *key, json_t *value) {
 	if (value) {
-		store_put(saver->store, table, json_pack("[so]", key, json_deep_copy(value)));
+		store_put(saver->store, table, json_pack("[sO]", key, value));
 		json_object_set_new(pairs, key, value);
 	} else if (json_object_get(pairs, key)) {
 		store_delete(saver->store, table, json_string(key));
@@ -208,8 +207,7 @@ static void write_everything_again(struct saver *saver) {
 	HASH_EACH(meter, state->meters)
 		change_if_saved(state, &meter->record);
 	json_object_foreach(saver->attachments, name, attachment)
-		store_put(saver->store, TABLE_ATTACHMENTS,
-		          json_pack("[so]", name, json_deep_copy(attachment)));
+		store_put(saver->store, TABLE_ATTACHMENTS, json_pack("[sO]", name, attachment));
 	collect(saver);
 	store_commit(saver->store, true);
 }

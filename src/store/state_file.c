@@ -206,19 +206,6 @@ static json_t *column(sqlite3_stmt *statement, int at) {
 	}
 }
 
-static void bind_value(sqlite3_stmt *statement, int at, const json_t *value) {
-	if (json_is_integer(value)) {
-		sqlite3_bind_int64(statement, at, json_integer_value(value));
-	} else if (json_is_string(value)) {
-		sqlite3_bind_text(statement, at, json_string_value(value), -1, SQLITE_STATIC);
-	} else if (json_is_null(value)) {
-		sqlite3_bind_null(statement, at);
-	} else {
-		char *text = json_line(value);
-		sqlite3_bind_blob64(statement, at, text, strlen(text) - 1, free);
-	}
-}
-
 char *state_file_read(struct state_file *file, const char *sql, const char *name, row_reader *take,
                       void *context) {
 	sqlite3_stmt *statement;
@@ -243,23 +230,20 @@ char *state_file_read(struct state_file *file, const char *sql, const char *name
 	return fault;
 }
 
-static bool write_row(struct state_file *file, enum table table, const json_t *row) {
-	sqlite3_stmt *statement = json_is_array(row) ? file->puts[table] : file->deletes[table];
-	if (!json_is_array(row))
-		bind_value(statement, 1, row);
-	for (size_t i = 0; i < json_array_size(row); i++)
-		bind_value(statement, (int)i + 1, json_array_get(row, i));
+static bool write_row(struct state_file *file, const struct packed_row *row) {
+	sqlite3_stmt *statement = (row->is_deletion ? file->deletes : file->puts)[row->table];
+	row_bind(row, statement);
 	bool written = sqlite3_step(statement) == SQLITE_DONE;
 	sqlite3_reset(statement);
 	return written;
 }
 
 /* Ends the open transaction. */
-static bool write_batch(struct state_file *file, json_t *batch) {
-	JSON_EACH(change, batch)
-		if (!write_row(file, (enum table)json_integer_value(json_array_get(change, 0)),
-		               json_array_get(change, 1)))
-			return false;
+static bool write_batch(struct state_file *file, struct batch *batch) {
+	const struct packed_row *row;
+	STAILQ_FOREACH(row, batch, link)
+	if (!write_row(file, row))
+		return false;
 	return schema_seal(file->db) && run(file, "COMMIT");
 }
 
@@ -270,14 +254,15 @@ struct draft {
 
 static bool copy_evidence(json_t *row, void *context) {
 	struct draft *draft = context;
-	if (write_row(&draft->file, TABLE_EVIDENCE, row))
+	AUTO_FREE struct packed_row *packed = row_pack(TABLE_EVIDENCE, row);
+	if (write_row(&draft->file, packed))
 		return true;
 	draft->fault = describe_fault(&draft->file);
 	return false;
 }
 
 /* Evidence is the one thing that the daemon does not remember, so it comes from the old file if it can. */
-static char *write_draft(struct state_file *file, json_t *batch, const char *path) {
+static char *write_draft(struct state_file *file, struct batch *batch, const char *path) {
 	struct draft draft = { .file = { .folder = file->folder, .path = file->path } };
 	unlink(path);
 	int fd = open(path, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
@@ -315,7 +300,7 @@ static int install(const struct state_file *file, const char *draft) {
 }
 
 /* With the batch in it, and under another name first, so that a half-made state.db can only mean damage. */
-static char *create(struct state_file *file, json_t *batch) {
+static char *create(struct state_file *file, struct batch *batch) {
 	AUTO_FREE char *draft = must_format("%s.new", file->path);
 	char *fault = write_draft(file, batch, draft);
 	if (!fault) {
@@ -326,7 +311,7 @@ static char *create(struct state_file *file, json_t *batch) {
 	return fault;
 }
 
-char *state_file_rewrite(struct state_file *file, json_t *batch) {
+char *state_file_rewrite(struct state_file *file, struct batch *batch) {
 	if (!holds_the_lock(file)) {
 		AUTO_FD int fd = store_lock(file->folder, 0);
 		if (fd < 0)
@@ -336,24 +321,24 @@ char *state_file_rewrite(struct state_file *file, json_t *batch) {
 	}
 	char *fault = create(file, batch);
 	if (!fault) {
-		json_array_clear(batch);
+		batch_clear(batch);
 		file->lost = false;
 	}
 	return fault;
 }
 
 /* SQLite would go on writing to a file that was removed, and say nothing. */
-char *state_file_update(struct state_file *file, json_t *batch) {
+char *state_file_update(struct state_file *file, struct batch *batch) {
 	if (!parts_are_as_noted(file)) {
 		file->lost = true;
 		return NULL;
 	}
-	if (!json_array_size(batch))
+	if (STAILQ_EMPTY(batch))
 		return NULL;
 	uint64_t digest = file->digest;
 	char *fault = NULL;
 	if (run(file, "BEGIN IMMEDIATE") && write_batch(file, batch)) {
-		json_array_clear(batch);
+		batch_clear(batch);
 	} else {
 		if (sqlite3_errcode(file->db) == SQLITE_CORRUPT)
 			file->lost = true;
@@ -381,7 +366,7 @@ bool state_file_is_absent(const struct state_file *file) {
 }
 
 char *state_file_open_writer(struct state_file *file) {
-	return state_file_is_absent(file) ? create(file, NULL) : connect_writer(file);
+	return state_file_is_absent(file) ? create(file, &(struct batch){ 0 }) : connect_writer(file);
 }
 
 char *state_file_open_reader(struct state_file *file) {

@@ -2,6 +2,7 @@
 /* state.db on the disk: opens, checks, reads and writes it. What gives a `char *` gives a fault, or NULL. */
 #pragma once
 
+#include "store/batch.h"
 #include "store/schema.h"
 
 #include <sys/stat.h>
@@ -31,7 +32,7 @@ void state_file_open_unchecked(struct state_file *file);
 /* `name` is the query's parameter, or NULL. */
 char *state_file_read(struct state_file *file, const char *sql, const char *name, row_reader *take,
                       void *context);
-/* A batch is of [table, row] and [table, key]. These two empty it once it is on the disk. */
-char *state_file_update(struct state_file *file, json_t *batch);
+/* These two empty the batch once it is on the disk. */
+char *state_file_update(struct state_file *file, struct batch *batch);
 /* Makes a new file, of the batch and the old evidence. */
-char *state_file_rewrite(struct state_file *file, json_t *batch);
+char *state_file_rewrite(struct state_file *file, struct batch *batch);

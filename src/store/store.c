@@ -11,8 +11,9 @@ struct store {
 	struct state_file file;
 	bool rewriting; /* the file is lost, and the batch has every row */
 	uint64_t looked_ms;
-	json_t *pending, *batch;
-	json_t *facts; /* a copy of their rows, by key; the thread never touches it */
+	bool busy;
+	struct batch pending, batch; /* the second is the thread's */
+	json_t *facts;               /* a copy of their rows, by key */
 	char *fault, *refusal;
 	int done_fd;
 	pthread_t thread;
@@ -38,7 +39,9 @@ static bool remember_fact(json_t *row, void *facts) {
 void store_put(struct store *store, enum table table, json_t *row) {
 	if (table == TABLE_FACTS)
 		remember_fact(row, store->facts);
-	json_array_append_new(store->pending, must(json_pack("[io]", (int)table, row)));
+	struct packed_row *packed = row_pack(table, must(row));
+	STAILQ_INSERT_TAIL(&store->pending, packed, link);
+	json_decref(row);
 }
 
 void store_delete(struct store *store, enum table table, json_t *key) {
@@ -50,22 +53,22 @@ static void *commit(void *argument) {
 	if (store->refusal)
 		store->fault = must_copy(store->refusal);
 	else
-		store->fault = store->rewriting ? state_file_rewrite(&store->file, store->batch)
-		                                : state_file_update(&store->file, store->batch);
+		store->fault = store->rewriting ? state_file_rewrite(&store->file, &store->batch)
+		                                : state_file_update(&store->file, &store->batch);
 	store->rewriting &= store->file.lost;
 	eventfd_write(store->done_fd, 1);
 	return NULL;
 }
 
 void store_commit(struct store *store, bool settle) {
-	store->batch = store->pending;
-	store->pending = must(json_array());
+	STAILQ_CONCAT(&store->batch, &store->pending);
+	store->busy = true;
 	store->file.settle |= settle;
 	store->thread = thread_start(commit, store);
 }
 
 bool store_is_busy(const struct store *store) {
-	return store->batch;
+	return store->busy;
 }
 
 int store_fd(const struct store *store) {
@@ -76,17 +79,16 @@ char *store_finish(struct store *store) {
 	eventfd_t count;
 	pthread_join(store->thread, NULL);
 	eventfd_read(store->done_fd, &count);
-	json_array_extend(store->batch, store->pending);
-	json_decref(store->pending);
-	store->pending = store->batch;
-	store->batch = NULL;
+	STAILQ_CONCAT(&store->batch, &store->pending);
+	STAILQ_CONCAT(&store->pending, &store->batch);
+	store->busy = false;
 	char *fault = store->fault;
 	store->fault = NULL;
 	return fault;
 }
 
 void store_look(struct store *store, uint64_t now_ms) {
-	if (now_ms < store->looked_ms + SECOND_MS || json_array_size(store->pending))
+	if (now_ms < store->looked_ms + SECOND_MS || !STAILQ_EMPTY(&store->pending))
 		return;
 	store->looked_ms = now_ms;
 	store_commit(store, false);
@@ -110,9 +112,9 @@ void store_refuse_writes(struct store *store, const char *fault) {
 
 static struct store *store_new(const char *state_dir, int lock_fd) {
 	struct store *store = must_alloc(sizeof *store);
-	*store = (struct store){ .facts = must(json_object()),
-		                 .pending = must(json_array()),
-		                 .done_fd = eventfd(0, EFD_CLOEXEC) };
+	*store = (struct store){ .facts = must(json_object()), .done_fd = eventfd(0, EFD_CLOEXEC) };
+	STAILQ_INIT(&store->pending);
+	STAILQ_INIT(&store->batch);
 	state_file_init(&store->file, state_dir, lock_fd);
 	return store;
 }
@@ -153,7 +155,7 @@ void store_close(struct store *store) {
 		free(store_finish(store));
 	state_file_free(&store->file);
 	release_fd(&store->done_fd);
-	json_decref(store->pending);
+	batch_clear(&store->pending);
 	json_decref(store->facts);
 	free(store->refusal);
 	free(store);
