@@ -26,14 +26,20 @@ struct notice {
 	char key[];
 };
 
-/* The command shares the terminal, and may have made it raw. */
+/* The command shares the terminal. It may have made it raw, and must not get between a line and its hint. */
+static void say_with_hint(const char *text, const char *hint) {
+	AUTO_FREE char *shown = escape_text(text, false);
+	AUTO_FREE char *hint_shown = escape_text(hint ?: "", false);
+	struct termios terminal;
+	bool raw = tcgetattr(STDERR_FILENO, &terminal) == 0 && !(terminal.c_oflag & OPOST);
+	const char *end = raw ? "\r\n" : "\n";
+	fprintf(stderr, "egwd: %s%s%s%s", shown, end, hint_shown, hint ? end : "");
+}
+
 static void say(const char *format, ...) PRINTF(1, 2);
 static void say(const char *format, ...) {
 	FORMAT_ARGUMENTS(text, format);
-	AUTO_FREE char *shown = escape_text(text, false);
-	struct termios terminal;
-	bool raw = tcgetattr(STDERR_FILENO, &terminal) == 0 && !(terminal.c_oflag & OPOST);
-	fprintf(stderr, "%s%s\n", shown, raw ? "\r" : "");
+	say_with_hint(text, NULL);
 }
 
 static bool is(const json_t *event, const char *name) {
@@ -65,7 +71,7 @@ static bool is_due(struct notices *notices, enum rank rank, struct notice *notic
 		return false;
 	if (notices->quiet_until_ms >= now_ms + (rank + 1U) * BURST * EVERY_MS) {
 		if (!notices->holding_back)
-			say("egwd: too much to show here; see: egwd log --sandbox %s", notices->name);
+			say("too much to show here; see: egwd log --sandbox %s", notices->name);
 		notices->holding_back = true;
 		return false;
 	}
@@ -82,16 +88,17 @@ static bool read_plain_host(const json_t *event, char host[static HOST_SIZE]) {
 	       !strchr(host, ':');
 }
 
-static void suggest_grant(const struct notices *notices, const json_t *event) {
+/* The caller frees it. NULL if no grant would help. */
+static char *grant_hint(const struct notices *notices, const json_t *event) {
 	const char *code = get_text(event, "reason_code");
 	char host[HOST_SIZE], port[8] = "";
 	if ((strcmp(code, reason_code(REASON_HOST_NOT_ALLOWED)) != 0 &&
 	     strcmp(code, reason_code(REASON_PORT_NOT_ALLOWED)) != 0) ||
 	    !read_plain_host(event, host))
-		return;
+		return NULL;
 	if (is(event, "flow"))
 		snprintf(port, sizeof port, ":%u", (uint16_t)get_number(event, "port"));
-	say("  to allow it: sudo egwd grant %s %s%s", notices->name, host, port);
+	return must_format("  to allow it: sudo egwd grant %s %s%s", notices->name, host, port);
 }
 
 static void take_refusal(struct notices *notices, const json_t *event, uint64_t now_ms) {
@@ -99,8 +106,8 @@ static void take_refusal(struct notices *notices, const json_t *event, uint64_t 
 	AUTO_FREE char *text = must_format("refused %s: %s", peer, get_text(event, "reason"));
 	if (!is_due(notices, RANK_REFUSAL, record(notices, RANK_REFUSAL, text, text), now_ms))
 		return;
-	say("egwd: %s", text);
-	suggest_grant(notices, event);
+	AUTO_FREE char *hint = grant_hint(notices, event);
+	say_with_hint(text, hint);
 }
 
 static void take_warning(struct notices *notices, const json_t *event, uint64_t now_ms) {
@@ -112,10 +119,12 @@ static void take_warning(struct notices *notices, const json_t *event, uint64_t 
 	char host[HOST_SIZE];
 	if (!is_due(notices, RANK_WARNING, record(notices, RANK_WARNING, key, text), now_ms))
 		return;
-	say("egwd: %s", text);
+	AUTO_FREE char *hint = NULL;
 	if (is(event, "throttle") && strncmp(get_text(event, "limit"), "bytes", strlen("bytes")) == 0 &&
 	    !json_object_get(event, "account") && read_plain_host(event, host))
-		say("  to let more through: sudo egwd grant %s %s --bytes SIZE", notices->name, host);
+		hint = must_format("  to let more through: sudo egwd grant %s %s --bytes SIZE", notices->name,
+		                   host);
+	say_with_hint(text, hint);
 }
 
 /* What is refused or throttled after that is news again. */
@@ -123,7 +132,7 @@ static void take_change(struct notices *notices, const json_t *event) {
 	HASH_EACH(notice, notices->all)
 		notice->again_ms = 0;
 	if (is(event, "attach") && !notices->quiet)
-		say("egwd: now enforcing a new policy, from %s", get_text(event, "by"));
+		say("now enforcing a new policy, from %s", get_text(event, "by"));
 }
 
 /* Only the operator ends one, so these need no pace. */
@@ -134,8 +143,8 @@ static void take_quarantine(struct notices *notices, const char *words, const ch
 	notices->quarantine = must_copy(reason);
 	if (notices->quiet)
 		return;
-	say("egwd: %s", text);
-	say("  to lift it: sudo egwd release %s", notices->name);
+	AUTO_FREE char *hint = must_format("  to lift it: sudo egwd release %s", notices->name);
+	say_with_hint(text, hint);
 }
 
 static void take_release(struct notices *notices, const json_t *event) {
@@ -146,7 +155,7 @@ static void take_release(struct notices *notices, const json_t *event) {
 	free(notices->quarantine);
 	notices->quarantine = NULL;
 	if (!notices->quiet)
-		say("egwd: %s", text);
+		say("%s", text);
 }
 
 void notices_take(struct notices *notices, const json_t *event, uint64_t now_ms) {
@@ -174,13 +183,13 @@ void notices_summarize(const struct notices *notices) {
 	uint64_t warnings = 0;
 	HASH_EACH(notice, notices->all)
 		if (notice->rank == RANK_WARNING && warnings++ < SUMMARY_LINES)
-			say("egwd: %s", notice->text);
+			say("%s", notice->text);
 	uint64_t more = less_or_zero(warnings, SUMMARY_LINES) + notices->left_out;
 	if (more)
-		say("egwd: and %" PRIu64 " more throttles and findings", more);
+		say("and %" PRIu64 " more throttles and findings", more);
 	HASH_EACH(notice, notices->all)
 		if (notice->rank == RANK_QUARANTINE)
-			say("egwd: %s", notice->text);
+			say("%s", notice->text);
 }
 
 void notices_free(struct notices *notices) {

@@ -1,6 +1,7 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """A shell under `egwd exec` that takes one command at a time, with the lab's control node as the machine."""
 
+import contextlib
 import itertools
 import os
 import select
@@ -53,7 +54,9 @@ class Shell:
         return int(line)
 
     def said(self, text):
-        wait_until(lambda: text in self.stderr, f"{text!r} in {self.stderr_file}")
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: text in self.stderr)
+        assert text in self.stderr, self.stderr
 
     def end(self):
         """Returns what was written to stderr from here on."""
