@@ -25,6 +25,10 @@ PATH = "/usr/sbin:/usr/bin:/sbin:/bin:" + os.environ.get("PATH", "")
 PATIENCE = 20.0  # seconds to wait for what should happen at once, on a busy machine
 CA_VARIABLES = "SSL_CERT_FILE", "CURL_CA_BUNDLE", "GIT_SSL_CAINFO", "NODE_EXTRA_CA_CERTS"
 
+# Labs that run at once share /run, and egwd looks in these for a daemon and for execs.
+OWN_RUNTIME_FOLDERS = ("mkdir -p /run/egwd /run/egwd-exec; mount -n -t tmpfs -o mode=755 none /run/egwd;"
+                       "mount -n -t tmpfs -o mode=700 none /run/egwd-exec")
+
 # The kernel takes up to a second to notice the carrier of a veth pair whose ends have the same index.
 interface_indexes = itertools.count(1000)
 
@@ -64,7 +68,7 @@ class Host:
         self._keeper = subprocess.Popen(
             ["unshare", "--net", "--mount", "--uts", "sh", "-ec",
              f"hostname {name}; mount -n --bind resolv.conf /etc/resolv.conf;"
-             "mount -n --bind passwd /etc/passwd; echo ready; exec cat"],
+             f"mount -n --bind passwd /etc/passwd; {OWN_RUNTIME_FOLDERS}; echo ready; exec cat"],
             cwd=self.home, env=self.env, stdin=subprocess.PIPE, stdout=subprocess.PIPE,
             start_new_session=True)
         self.pid = self._keeper.pid
