@@ -1,8 +1,10 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """What a costly sandbox, or a crowd of them, adds to a neighbour's longest wait for a verdict."""
 
+import os
 import socket
 import subprocess
+import sys
 import time
 from typing import Any, Callable
 
@@ -12,6 +14,15 @@ from scale import FIRST, LONGEST_MS, crowd, hold_flows, longest_wait_ms, wait_du
 from table import Pace, interleave, row, verdict
 
 METRICS = "127.0.0.1:9471"
+BUSY_LOOP = """
+import os, sys, time
+os.sched_setaffinity(0, [int(sys.argv[2])])
+last, longest = time.monotonic(), 0
+end = last + float(sys.argv[1])
+while (now := time.monotonic()) < end:
+    last, longest = now, max(longest, now - last)
+print(longest * 1000)
+"""
 
 
 def report_waits(case: str, waits: dict[str, list[float]]) -> None:
@@ -21,6 +32,16 @@ def report_waits(case: str, waits: dict[str, list[float]]) -> None:
 
 def report(case: str, pace: Pace, trial: Callable[[], float]) -> None:
     report_waits(case, interleave(pace, {"egwd": trial}))
+
+
+def machine(pace: Pace) -> None:
+    """A virtual machine may itself be paused while all its cores work, and no wait can be shorter."""
+    def longest_pause_ms() -> float:
+        loops = [subprocess.Popen([sys.executable, "-c", BUSY_LOOP, str(3 * pace.seconds), str(core)],
+                                  stdout=subprocess.PIPE) for core in os.sched_getaffinity(0)]
+        return max(float(loop.communicate()[0]) for loop in loops)
+    row("The longest pause of a busy loop on each core, ms", interleave(pace, {"no egwd": longest_pause_ms}))
+    print(" | | |", flush=True)
 
 
 def many_hosts(count: int, stem: str = "h") -> list[str]:
@@ -200,5 +221,5 @@ def costs(pace: Pace) -> None:
 
 
 def stalls(pace: Pace) -> None:
-    for case in wildcards, attached, meters, containments, shared_link, costs:
+    for case in machine, wildcards, attached, meters, containments, shared_link, costs:
         case(pace)
