@@ -142,7 +142,11 @@ static const char *identity(struct core *core) {
 static void report(struct core *core, struct call *call, const char *fault) {
 	const json_t *answers = json_object_get(call->request, "pools");
 	(void)fault;
-	if (call->unapplied || core->enforcer.rules.enacting || core->enforcer.rules.needs_repair) {
+	if (core->enforcer.rules.enacting) {
+		core_after_changes(core, call, report);
+		return;
+	}
+	if (call->unapplied || core->enforcer.rules.needs_repair) {
 		call_finish(call, EXIT_FAILURE, "the kernel has not taken the rules");
 		return;
 	}
@@ -171,8 +175,5 @@ void serve_share(struct core *core, struct call *call) {
 	core->share.ticket = (core->share.ticket ?: (uint64_t)randombytes_random() << 16) + 1;
 	core->share.reported_ms = core->state.now_ms;
 	call->unapplied = !apply_containment(&core->enforcer);
-	if (core->enforcer.rules.enacting)
-		core_after_changes(core, call, report);
-	else
-		report(core, call, NULL);
+	report(core, call, NULL);
 }

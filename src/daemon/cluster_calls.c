@@ -159,7 +159,7 @@ void serve_cluster_trip(struct core *core, struct cluster_contact *contact, stru
 	note_audit(core, call);
 	/* A flood of probes must not make the next node's wait for the disk. */
 	if (cuts && !already)
-		core_after_saving(core, call, cluster_confirm);
+		core_after_changes(core, call, cluster_confirm);
 	else
 		cluster_confirm(core, call, NULL);
 }

@@ -121,9 +121,14 @@ bool apply_change(struct enforcer *enforcer, struct change *change) {
 		enforcer, rules_change_layout(enforcer, change->sandboxes, change->count, &change->before));
 	elements_free(&change->before);
 	reviews_begin(enforcer, change->sandboxes, change->count);
-	EACH(sandbox, change->sandboxes, change->count)
+	bool any_present = false;
+	EACH(sandbox, change->sandboxes, change->count) {
+		any_present |= (*sandbox)->config != NULL;
 		if (!(*sandbox)->config)
 			quotas_forget(enforcer, *sandbox);
+	}
+	if (any_present)
+		reviews_clear_addresses(enforcer);
 	if (change->new_sources)
 		resync_sweep(enforcer);
 	free(change->sandboxes);
@@ -134,8 +139,6 @@ bool apply_reviews(struct enforcer *enforcer) {
 	struct state *state = enforcer->state;
 	AUTO_FREE struct sandbox **share = NULL;
 	size_t count = 0, effort = 0;
-	if (!TAILQ_EMPTY(&state->in_review))
-		return true;
 	for (struct sandbox *sandbox; effort < REVIEWS_AT_ONCE && (sandbox = walk_next(state, WALK_REVIEW));
 	     effort++)
 		if (sandbox->review_due) {
@@ -154,10 +157,20 @@ void apply_devices(struct enforcer *enforcer) {
 		apply_change(enforcer, &(struct change){ 0 });
 }
 
+static void date_new_containments(struct state *state) {
+	uint64_t now = MAX((uint64_t)unix_time(), 1);
+	struct sandbox *sandbox;
+	TAILQ_FOREACH(sandbox, &state->unenacted, of_unenacted)
+		if (sandbox->containment.active && !sandbox->containment.since)
+			sandbox->containment.since = now;
+}
+
 static bool enact_some(struct enforcer *enforcer) {
 	struct state *state = enforcer->state;
 	struct sandbox *share[CONTAINMENTS_AT_ONCE];
 	size_t count = 0;
+	if (state->containment_pending)
+		date_new_containments(state);
 	for (; count < COUNT(share) && (share[count] = TAILQ_FIRST(&state->unenacted)); count++)
 		containment_set_unenacted(state, share[count], false);
 	state->containment_pending = false;

@@ -14,8 +14,6 @@ static void begin_one(struct state *state, struct sandbox *sandbox) {
 /* A node comes after its sandboxes, since its evidence has their last counts. */
 void endings_begin(struct enforcer *enforcer, struct sandbox *sandbox) {
 	struct sandbox *member;
-	if (sandbox->containment.active && !sandbox->containment.since)
-		sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
 	if (!sandbox->containment.untold || sandbox->is_ending)
 		return;
 	TAILQ_FOREACH(member, &sandbox->members, membership)

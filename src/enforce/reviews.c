@@ -21,9 +21,20 @@ void reviews_begin(struct enforcer *enforcer, struct sandbox *const *sandboxes, 
 	}
 }
 
+void reviews_clear_addresses(struct enforcer *enforcer) {
+	TAILQ_EACH_SAFE(sandbox, &enforcer->state->in_review, of_review) {
+		struct flow_list *lists[] = { &sandbox->closed, &sandbox->open };
+		EACH(list, lists, COUNT(lists))
+			TAILQ_EACH_SAFE(flow, *list, of_sandbox)
+				if (sandbox_at(enforcer->state, &flow->tuple.source))
+					tracking_unless_orphaned(enforcer, flow);
+	}
+}
+
 bool reviews_proceed(struct enforcer *enforcer) {
 	struct sandbox *sandbox;
-	for (size_t effort = 0; effort < STEP_EFFORT && (sandbox = TAILQ_FIRST(&enforcer->state->in_review));)
+	size_t effort = 0;
+	while (effort < STEP_EFFORT && (sandbox = TAILQ_FIRST(&enforcer->state->in_review)))
 		effort += 1 + review(enforcer, sandbox, STEP_EFFORT - effort);
-	return !TAILQ_EMPTY(&enforcer->state->in_review);
+	return effort;
 }

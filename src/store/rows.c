@@ -114,10 +114,9 @@ static struct containment containment_read(const json_t *in) {
 	if (json_is_null(in))
 		return (struct containment){ 0 };
 	const char *host = get_text(in, "host");
-	bool untold = json_is_true(json_object_get(in, "untold"));
 	struct containment out = { .active = true,
-		                   .untold = untold,
-		                   .since = MAX(get_number(in, "since"), untold ? 0 : 1),
+		                   .untold = json_is_true(json_object_get(in, "untold")),
+		                   .since = MAX(get_number(in, "since"), 1),
 		                   .by = must_copy(get_text(in, "by")),
 		                   .reason = must_copy(get_text(in, "reason")),
 		                   .host = *host ? must_copy(host) : NULL };

@@ -65,7 +65,7 @@ def test_lost_store_is_written_again(lab, loss):
     wipe_kernel(lab)
     assert all(run_sql(store, f"SELECT 1 FROM {table}") for table in TABLES)
     assert run_sql(store, "SELECT value FROM digest") == [(digest_of(store),)]
-    assert run_sql(store, "SELECT key FROM facts ORDER BY key") == facts
+    assert run_sql(store, "SELECT key FROM facts ORDER BY key") == sorted([*facts, ("closing.agent-2",)])
     assert (lab.state_dir / "state.db.replaced").exists() == loss.endswith("replaced")
     lab.daemon.start()
     assert_shut(lab, lab.sandbox("agent-2"), third)
