@@ -137,7 +137,7 @@ def crowd_in_a_pool(pace: Pace, shared: bool) -> Way:
     return Way("crowd", set_up)
 
 
-def report_commands(way: Way, pace: Pace, hold: Callable[[], Any], cases: dict[str, list[object]]) -> None:
+def report_commands(way: Way, pace: Pace, hold: Callable[[], Any], cases: dict[str, list[str]]) -> None:
     """In each round it opens the flows, and then runs the commands in order."""
     waits: dict[str, list[float]] = {case: [] for case in cases}
     for _ in range(min(pace.rounds, 3)):
@@ -172,14 +172,15 @@ def shared_link(pace: Pace) -> None:
             f"the cut of a node with {count:,} connected sandboxes on a shared link": ["cut", "box1"],
             "its restore": ["restore", "box1"]})
         address = f"{FIRST[:-1]}{count:x}"
-        attach: list[object] = ["attach", "guest", "--node", "box1", "--address", address, "--policy"]
+        attach = ["attach", "guest", "--node", "box1", "--address", address, "--policy"]
+        usual = str(lab.dir / "agent-1.yaml")
 
         def attach_and_hold() -> Any:
-            lab.egwd(*attach, lab.dir / "agent-1.yaml", "--replace")
+            lab.egwd(*attach, usual, "--replace")
             return hold_flows(way, count, 1, address)
         report_commands(way, pace, attach_and_hold, {
             f"the detach there of a sandbox with {count:,} open connections": ["detach", "guest"],
-            "its attach": [*attach, lab.dir / "agent-1.yaml"]})
+            "its attach": [*attach, usual]})
         report_commands(way, pace, attach_and_hold, {
             "a new policy that ends as many": [*attach, "anthropic", "--replace"]})
 

@@ -5,7 +5,7 @@
  */
 #pragma once
 
-#include "kernel/elements.h"
+#include "enforce/plan.h"
 #include "store/saver.h"
 
 void closing_save(struct saver *saver, const char *script);

@@ -54,8 +54,8 @@ def tracked(lab, port):
                            "ESTABLISHED").stdout.count("\n")
 
 
-@pytest.mark.parametrize("stop, lift, subject, name", [("quarantine", "release", "--pool=all", "quarantined6"),
-                                                       ("cut", "restore", "box1", "cut6")])
+@pytest.mark.parametrize("stop, lift, subject, name", [
+    ("quarantine", "release", "--pool=all", "quarantined6"), ("cut", "restore", "box1", "cut6")])
 def test_a_crowd_is_stopped_and_let_go(lab, stop, lift, subject, name):
     sink = lab.sink(echo=True)
     socks = start_among_a_crowd(lab, shared=True)
