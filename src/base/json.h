@@ -35,3 +35,8 @@ uint64_t get_number(const json_t *object, const char *key);
 char *json_line(const json_t *value);
 /* Compact, and in printable ASCII only. The caller frees it. */
 char *json_printable(const json_t *value);
+
+/* The array under that key, which is made if there is none. */
+static inline json_t *ensure_array(json_t *object, const char *key) {
+	return json_object_get(object, key) ?: put_array(object, key);
+}

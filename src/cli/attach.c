@@ -37,9 +37,7 @@ static bool put_addresses(json_t *request, const struct arguments *arguments) {
 				"\"%s\" is not an address\n  fix: give one IPv4 or IPv6 address or subnet "
 				"to each --address",
 				*text);
-		json_array_append_new(json_object_get(request, "addresses")
-		                              ?: put_array(request, "addresses"),
-		                      json_string(*text));
+		json_array_append_new(ensure_array(request, "addresses"), json_string(*text));
 	}
 	return true;
 }

@@ -50,7 +50,7 @@ json_t *fetch_grants(const struct config *config) {
 		     error ? strerror(-error) : get_text(reply, "message"));
 	JSON_EACH(grant, json_object_get(json_object_get(reply, "result"), "grants")) {
 		const char *name = get_text(grant, "sandbox");
-		json_array_append(json_object_get(grants, name) ?: put_array(grants, name), grant);
+		json_array_append(ensure_array(grants, name), grant);
 	}
 	return grants;
 }

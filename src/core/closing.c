@@ -5,20 +5,8 @@
 #define SCRIPT "closing"
 #define PART "closing."
 
-static void set_if_changed(struct saver *saver, const char *key, json_t *value) {
-	json_t *old = json_object_get(saver->facts, key);
-	if (value == old || json_equal(value, old))
-		json_decref(value);
-	else
-		saver_set_fact(saver, key, value);
-}
-
 void closing_save(struct saver *saver, const char *script) {
-	set_if_changed(saver, SCRIPT, json_string(script));
-}
-
-static json_t *lines_of(json_t *sets, const char *set) {
-	return json_object_get(sets, set) ?: put_array(sets, set);
+	saver_update_fact(saver, SCRIPT, json_string(script));
 }
 
 void closing_save_part(struct saver *saver, const char *name, const struct elements *elements) {
@@ -30,9 +18,9 @@ void closing_save_part(struct saver *saver, const char *name, const struct eleme
 		FILE *out = must(open_memstream(&line, &size));
 		element_write(element, out);
 		fclose(out);
-		json_array_append_new(lines_of(part, element_set_text(element).text), json_string(line));
+		json_array_append_new(ensure_array(part, element_set_text(element).text), json_string(line));
 	}
-	set_if_changed(saver, key, part);
+	saver_update_fact(saver, key, part);
 }
 
 static bool is_part(const char *key) {
@@ -60,7 +48,7 @@ static bool take_fact(json_t *row, void *context) {
 		closing->script = json_incref(fact);
 	if (is_part(key))
 		json_object_foreach(fact, set, lines)
-			json_array_extend(lines_of(closing->sets, set), lines);
+			json_array_extend(ensure_array(closing->sets, set), lines);
 	return true;
 }
 

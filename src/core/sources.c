@@ -8,7 +8,7 @@
 #define DEPARTED "sources.departed"
 
 static void list(json_t *fact, const char *interface, struct range range) {
-	json_t *addresses = json_object_get(fact, interface) ?: put_array(fact, interface);
+	json_t *addresses = ensure_array(fact, interface);
 	json_array_append_new(
 		addresses,
 		json_text((range_is_single(&range) ? address_text(&range.base) : range_text(&range)).text));
@@ -41,8 +41,7 @@ json_t *sources_of(const struct config *config) {
 }
 
 void sources_save_configured(struct saver *saver, json_t *sources) {
-	if (!json_equal(sources, json_object_get(saver->facts, CONFIGURED)))
-		saver_set_fact(saver, CONFIGURED, json_incref(sources));
+	saver_update_fact(saver, CONFIGURED, json_incref(sources));
 }
 
 static void add_if_gone(struct state *state, const char *interface, const char *text) {

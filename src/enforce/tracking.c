@@ -61,15 +61,17 @@ static void forget(struct enforcer *enforcer, struct flow *flow) {
 	flow_free(enforcer->state, flow);
 }
 
-static const char *admitted_host(const struct flow *flow) {
-	return flow->state == FLOW_ADMITTED ? flow->host : NULL;
+/* False if it ended. */
+static bool review_known(struct enforcer *enforcer, struct flow *flow) {
+	return tracking_review_flow(enforcer, flow, flow->state == FLOW_ADMITTED ? flow->host : NULL,
+	                            flow_mark(flow));
 }
 
 struct flow *tracking_unless_orphaned(struct enforcer *enforcer, struct flow *flow) {
 	if (!flow || !flow->sandbox->is_in_review ||
 	    sandbox_at(enforcer->state, &flow->tuple.source) == flow->sandbox)
 		return flow;
-	tracking_review_flow(enforcer, flow, admitted_host(flow), flow_mark(flow));
+	review_known(enforcer, flow);
 	return NULL;
 }
 
@@ -204,9 +206,7 @@ bool tracking_review_flow(struct enforcer *enforcer, struct flow *flow, const ch
 
 size_t tracking_review(struct enforcer *enforcer, struct sandbox *sandbox, size_t most) {
 	size_t effort = 0;
-	for (struct flow *flow; effort < most && (flow = flow_next_unreviewed(sandbox));) {
-		const char *host = admitted_host(flow);
-		effort += tracking_review_flow(enforcer, flow, host, flow_mark(flow)) ? 1 : ENDING_EFFORT;
-	}
+	for (struct flow *flow; effort < most && (flow = flow_next_unreviewed(sandbox));)
+		effort += review_known(enforcer, flow) ? 1 : ENDING_EFFORT;
 	return effort;
 }

@@ -101,6 +101,14 @@ void saver_set_fact(struct saver *saver, const char *key, json_t *value) {
 	set_pair(saver, TABLE_FACTS, saver->facts, key, value);
 }
 
+void saver_update_fact(struct saver *saver, const char *key, json_t *value) {
+	json_t *old = json_object_get(saver->facts, key);
+	if (value == old || json_equal(value, old))
+		json_decref(value);
+	else
+		saver_set_fact(saver, key, value);
+}
+
 void saver_set_attachment(struct saver *saver, const char *name, json_t *request) {
 	set_pair(saver, TABLE_ATTACHMENTS, saver->attachments, name, request);
 }

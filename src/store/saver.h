@@ -31,6 +31,8 @@ char *saver_load(struct saver *saver);
 /* Both take the reference. NULL deletes it. */
 void saver_set_fact(struct saver *saver, const char *key, json_t *value);
 void saver_set_attachment(struct saver *saver, const char *name, json_t *request);
+/* Like saver_set_fact(), but writes nothing if the fact is equal already. Not for one edited in place. */
+void saver_update_fact(struct saver *saver, const char *key, json_t *value);
 
 /*
  * Begins a commit if one is due. Call it whenever the loop is about to sleep. Returns true if it has more

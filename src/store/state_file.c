@@ -242,8 +242,8 @@ static bool write_row(struct state_file *file, const struct packed_row *row) {
 static bool write_batch(struct state_file *file, struct batch *batch) {
 	const struct packed_row *row;
 	STAILQ_FOREACH(row, batch, link)
-	if (!write_row(file, row))
-		return false;
+		if (!write_row(file, row))
+			return false;
 	return schema_seal(file->db) && run(file, "COMMIT");
 }
 
