@@ -82,7 +82,7 @@ const struct sandbox_config *load_attached(struct config *config, const char *na
 		put_text(attachment, "interface", "egwd-cluster");
 	}
 	config->audit = json_is_true(json_object_get(attachment, "audit"));
-	return add_attachment(config, attachment, true, &(struct report){ .to = stderr });
+	return add_attachment(config, attachment, true, NULL, &(struct report){ .to = stderr });
 }
 
 int command_detach(const struct arguments *arguments) {

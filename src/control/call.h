@@ -15,6 +15,7 @@
 enum caller_role { ROLE_OPERATOR, ROLE_MIDDLEWARE, ROLE_CLUSTER, ROLE_SHARE, ROLE_DOCKER, ROLE_COUNT };
 
 struct core;
+struct policy;
 
 struct call {
 	enum caller_role role;
@@ -25,6 +26,8 @@ struct call {
 
 	/* For whoever serves it. */
 	TAILQ_ENTRY(call) link;
+	struct policy **policy; /* while an edit is served: its request's, parsed ahead, or NULL */
+	const char *policy_warnings;
 	bool unapplied;  /* the kernel has not taken what it changed */
 	uint64_t commit; /* that it waits for */
 	void (*resume)(struct core *core, struct call *call, const char *fault);

@@ -15,8 +15,41 @@ static const char **texts_of(const json_t *request, const char *key, size_t *cou
 	return texts;
 }
 
+static void files_free(struct policy_file *files, size_t count) {
+	EACH(file, files, count)
+		free(file->text);
+	free(files);
+}
+
+/* They are in base64, since a policy need not be UTF-8. Returns false if one is not. */
+static bool decode_policies(const json_t *request, struct policy_file **files, size_t *count) {
+	bool sound = true;
+	JSON_EACH(policy, json_object_get(request, "policies")) {
+		const char *encoded = get_text(policy, "base64");
+		struct policy_file *file = APPEND(*files, *count);
+		*file = (struct policy_file){ .path = (char *)get_text(policy, "path"),
+			                      .text = must_alloc(strlen(encoded) + 1) };
+		sound &= sodium_base642bin((uint8_t *)file->text, strlen(encoded), encoded, strlen(encoded),
+		                           NULL, &file->size, NULL, sodium_base64_VARIANT_ORIGINAL) == 0;
+	}
+	return sound;
+}
+
+struct policy *policy_of_request(const json_t *request, struct report *report) {
+	struct policy_file *files = NULL;
+	size_t count = 0;
+	struct policy *policy = NULL;
+	if (decode_policies(request, &files, &count))
+		policy = policy_parse(files, count, report);
+	else
+		report_error(&(struct place){ report, .path = "the request" }, "send it in base64",
+		             "a policy is malformed");
+	files_free(files, count);
+	return policy;
+}
+
 const struct sandbox_config *add_attachment(struct config *config, const json_t *request, bool stored,
-                                            struct report *report) {
+                                            struct policy **parsed, struct report *report) {
 	const char *node = get_text(request, "node"), *interface = get_text(request, "interface");
 	struct attachment attachment = { .name = get_text(request, "name"),
 		                         .node = *node ? node : NULL,
@@ -33,7 +66,6 @@ const struct sandbox_config *add_attachment(struct config *config, const json_t 
 	attachment.stored = stored;
 	attachment.pool = *get_text(request, "pool") ? get_text(request, "pool") : NULL;
 	attachment.alias = get_text(request, "alias");
-	AUTO_FREE struct policy_file *files = NULL;
 	bool sound = true;
 	AUTO_FREE const char **subnets = NULL;
 	JSON_EACH(address, json_object_get(request, "addresses")) {
@@ -44,18 +76,15 @@ const struct sandbox_config *add_attachment(struct config *config, const json_t 
 			sound &= address_parse(text, APPEND(addresses, attachment.address_count));
 	}
 	attachment.subnets = subnets;
-	/* In base64, since a policy need not be UTF-8. */
-	JSON_EACH(policy, json_object_get(request, "policies")) {
-		const char *encoded = get_text(policy, "base64");
-		names[attachment.file_count] = get_text(policy, *get_text(policy, "name") ? "name" : "path");
-		struct policy_file *file = APPEND(files, attachment.file_count);
-		*file = (struct policy_file){ .path = (char *)get_text(policy, "path"),
-			                      .text = must_alloc(strlen(encoded) + 1) };
-		sound &= sodium_base642bin((uint8_t *)file->text, strlen(encoded), encoded, strlen(encoded),
-		                           NULL, &file->size, NULL, sodium_base64_VARIANT_ORIGINAL) == 0;
-	}
+	JSON_EACH(policy, json_object_get(request, "policies"))
+		names[attachment.file_count++] =
+			get_text(policy, *get_text(policy, "name") ? "name" : "path");
+	struct policy_file *files = NULL;
+	size_t decoded = 0;
+	attachment.parsed = parsed && *parsed && attachment.file_count ? parsed : NULL;
+	sound &= attachment.parsed || decode_policies(request, &files, &decoded);
 	attachment.addresses = addresses;
-	attachment.files = files;
+	attachment.files = attachment.parsed ? (*parsed)->files : files;
 	attachment.fault = *get_text(request, "fault") ? get_text(request, "fault") : NULL;
 	attachment.container = sound ? container_from(json_object_get(request, "container")) : NULL;
 	const struct sandbox_config *attached = sound ? config_attach(config, &attachment, report) : NULL;
@@ -64,8 +93,7 @@ const struct sandbox_config *add_attachment(struct config *config, const json_t 
 			fputs("error: an address or a policy in the request is malformed\n", report->to);
 		report->errors++;
 	}
-	EACH(file, files, attachment.file_count)
-		free(file->text);
+	files_free(files, decoded);
 	return attached;
 }
 
@@ -129,7 +157,7 @@ static void take_cluster_facts(const json_t *facts, struct config *config) {
 
 static void attach_again(struct config *config, const char *name, const json_t *request,
                          struct report *report) {
-	if (!add_attachment(config, request, true, report))
+	if (!add_attachment(config, request, true, NULL, report))
 		report_misfit(config, report, "the attached sandbox", name);
 }
 
@@ -164,21 +192,18 @@ bool additions_have_same_nodes(const struct saver *saver, const json_t *facts) {
 	return then == now || json_equal(then, now);
 }
 
-void additions_catch_up(const struct saver *saver, const json_t *attachments, struct config *config,
-                        struct report *report) {
+void additions_catch_up(const struct saver *saver, struct config *config, struct report *report) {
 	const char *name;
-	json_t *request;
-	for (size_t i = config->sandbox_count; i-- > 0;) {
-		const struct sandbox_config *sandbox = config->sandboxes[i];
-		if (sandbox->attached && json_object_get(attachments, sandbox->name) !=
-		                                 json_object_get(saver->attachments, sandbox->name))
-			config_detach(config, sandbox);
-	}
+	json_t *mark;
+	for (size_t i = json_object_size(saver->edited) ? config->sandbox_count : 0; i-- > 0;)
+		if (config->sandboxes[i]->attached &&
+		    json_object_get(saver->edited, config->sandboxes[i]->name))
+			config_detach(config, config->sandboxes[i]);
 	if (config->cluster)
 		take_cluster_facts(saver->facts, config);
-	json_object_foreach(saver->attachments, name, request)
-		if (request != json_object_get(attachments, name))
-			attach_again(config, name, request, report);
+	json_object_foreach(saver->edited, name, mark)
+		if (json_object_get(saver->attachments, name))
+			attach_again(config, name, json_object_get(saver->attachments, name), report);
 }
 
 bool cluster_lacks_label(const struct saver *saver, const char *node) {

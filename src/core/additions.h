@@ -22,12 +22,13 @@ void additions_extend(const json_t *facts, json_t *attachments, struct config *c
 json_t *additions_copy_facts(const struct saver *saver);
 /* If so, the next one can bring such a configuration up to date. */
 bool additions_have_same_nodes(const struct saver *saver, const json_t *facts);
-/* `attachments` is a shallow copy of the saver's, from before the configuration was extended. */
-void additions_catch_up(const struct saver *saver, const json_t *attachments, struct config *config,
-                        struct report *report);
-/* Adds the sandbox that an attach request describes. NULL once a fault has been reported. */
+/* For the attachments that the saver lists as edited since then. */
+void additions_catch_up(const struct saver *saver, struct config *config, struct report *report);
+/* Parses the policy in an attach request. Any thread may call this. NULL once a fault has been reported. */
+struct policy *policy_of_request(const json_t *request, struct report *report);
+/* Adds the sandbox that it describes, or gives NULL likewise. `parsed` is as in struct attachment. */
 const struct sandbox_config *add_attachment(struct config *config, const json_t *request, bool stored,
-                                            struct report *report);
+                                            struct policy **parsed, struct report *report);
 
 struct joining joining_from(const char *name, const json_t *node);
 /* Returns those that it could exempt. */

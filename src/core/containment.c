@@ -4,6 +4,7 @@
 #include "core/additions.h"
 #include "core/pools.h"
 #include "enforce/apply.h"
+#include "judge/aliases.h"
 #include "judge/containment.h"
 #include "store/rows.h"
 
@@ -128,5 +129,5 @@ void serve_lift(struct core *core, struct call *call) {
 		lift(core, call, sandbox);
 	sandbox->containment.lifting = sandbox->containment.active;
 	record_change(&core->state, &sandbox->record);
-	core_after_saving(core, call, lift_once_saved);
+	(sandbox->containment.untold ? core_after_endings : core_after_saving)(core, call, lift_once_saved);
 }

@@ -3,9 +3,9 @@
 
 #include "core/additions.h"
 #include "core/closing.h"
+#include "core/evidence.h"
 #include "core/info_page.h"
 #include "core/sources.h"
-#include "core/status.h"
 #include "enforce/apply.h"
 #include "enforce/quotas.h"
 #include "judge/membership.h"
@@ -22,10 +22,17 @@ static void on_contained(void *context, struct sandbox *sandbox) {
 	struct core *core = context;
 	double now = unix_time();
 	struct event_line event = event_of_containment(sandbox, now);
-	json_t *evidence = evidence_of(core, sandbox, event_json(event_of_containment(sandbox, now)));
+	struct gathering *own = NULL;
+	json_t *evidence = evidence_of(core, sandbox, sandbox_is_node(sandbox) ? &core->gathering : &own,
+	                               event_json(event_of_containment(sandbox, now)));
 	store_put(core->saver.store, TABLE_EVIDENCE, json_pack("[nso]", sandbox->name, evidence));
 	log_event(&core->log, &event, WEIGHT_GRAVE_ALERT);
 	saver_hurry(&core->saver);
+}
+
+static void on_member_ended(void *context, struct sandbox *sandbox) {
+	struct core *core = context;
+	evidence_gather(&core->state, sandbox, &core->gathering);
 }
 
 void core_tell_of_order(struct core *core, const char *what, const struct sandbox *sandbox,
@@ -50,8 +57,8 @@ static void on_closing_part_changed(void *core, const char *name, const struct e
 	closing_save_part(&((struct core *)core)->saver, name, elements);
 }
 
-static void on_departures_changed(void *core) {
-	sources_save_departed(&((struct core *)core)->saver);
+static void on_departed(void *core, const char *interface, struct range range) {
+	sources_add_departure(&((struct core *)core)->saver, interface, range);
 }
 
 static void on_repaired(void *core, uint64_t took_ms) {
@@ -65,14 +72,17 @@ void core_init(struct core *core, struct config *config) {
 	static const struct enforcer_listener listener = {
 		.warn = on_warning,
 		.contained = on_contained,
+		.member_ended = on_member_ended,
 		.released = on_released,
 		.closing_changed = on_closing_changed,
 		.closing_part_changed = on_closing_part_changed,
-		.departures_changed = on_departures_changed,
+		.departed = on_departed,
 		.repaired = on_repaired,
 	};
 	core->config = config;
 	core->share.ticket = 0;
+	core->gathering = NULL;
+	core->config_is_held = false;
 	core->enforcer = (struct enforcer){ &core->state, &listener, core, ENFORCER_INIT };
 	state_init(&core->state, log_judged, &core->log);
 	core->state.describe = info_page;

@@ -11,14 +11,16 @@
 
 struct core {
 	struct config *config;
+	bool config_is_held; /* by a reload, so nothing may be added to it or taken away */
 	struct state state;
 	struct enforcer enforcer;
 	struct saver saver;
 	struct event_log log;
 	struct {
 		uint64_t ticket, reported_ms;
-	} share;                  /* the last report to `egwd share` */
-	TAILQ_HEAD(, call) calls; /* that wait for the store */
+	} share;                     /* the last report to `egwd share` */
+	struct gathering *gathering; /* for the evidence of the node whose connections are ending */
+	TAILQ_HEAD(, call) calls;    /* that wait for the store */
 };
 
 /* Takes the configuration. */

@@ -1,4 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
+#include "core/evidence.h"
+
 #include "core/status.h"
 #include "judge/host_stats.h"
 #include "judge/recent.h"
@@ -19,86 +21,82 @@ static void put_policy(json_t *out, const struct policy *policy) {
 	}
 }
 
-static int most_sent_first(const void *a, const void *b) {
-	uint64_t left = (*(const struct host_stats *const *)a)->bytes_out,
-		 right = (*(const struct host_stats *const *)b)->bytes_out;
-	return (left < right) - (left > right);
-}
-
-struct stats_list {
-	const struct host_stats **items;
-	size_t count;
+/* The highest of all that were offered, highest first. */
+struct ranking {
+	size_t offered, count;
+	struct ranked {
+		uint64_t rank;
+		json_t *entry;
+	} items[EVIDENCE_TRANSFERS];
 };
 
-static void collect_stats(struct stats_list *stats_by_host, const struct sandbox *sandbox) {
+_Static_assert(EVIDENCE_RECENT <= EVIDENCE_TRANSFERS, "room for either");
+
+struct gathering {
+	struct ranking transfers, recent[RECENT_KINDS];
+};
+
+/* Returns where to put its entry, or NULL if it is not among the highest. */
+static json_t **offer(struct ranking *ranking, size_t most, uint64_t rank) {
+	struct ranked *items = ranking->items;
+	ranking->offered++;
+	if (ranking->count == most && items[most - 1].rank >= rank)
+		return NULL;
+	if (ranking->count == most)
+		json_decref(items[--ranking->count].entry);
+	size_t at = ranking->count++;
+	for (; at && items[at - 1].rank < rank; at--)
+		items[at] = items[at - 1];
+	items[at].rank = rank;
+	return &items[at].entry;
+}
+
+static void put_ranking(json_t *out, const char *key, const struct ranking *ranking) {
+	json_t *list = put_array(out, key);
+	EACH(item, &ranking->items[0], ranking->count)
+		json_array_append_new(list, item->entry);
+}
+
+static json_t *transfer_of(const struct host_stats *stats) {
+	const struct sandbox *sender = stats->sandbox;
+	json_t *transfer = must(json_object());
+	put_text(transfer, "sandbox", sandbox_is_node(sender) ? NULL : sender->name);
+	put_text(transfer, "node", sender->node ? sender->node->name : NULL);
+	put_text(transfer, "host", stats->host);
+	put_address(transfer, "address", &stats->address);
+	put_number(transfer, "connections", stats->connections);
+	put_number(transfer, "bytes_out", stats->bytes_out);
+	put_number(transfer, "bytes_in", stats->bytes_in);
+	return transfer;
+}
+
+static json_t *recent_json(const struct state *state, struct sandbox *sandbox,
+                           const struct recent_event *recent) {
+	const struct event event = { .kind = recent->kind,
+		                     .sandbox = sandbox,
+		                     .host = recent->host,
+		                     .tuple = &recent->tuple,
+		                     .refusal = recent->refusal,
+		                     .dns_type = recent->dns_type };
+	double age = (double)(state->now_ms - recent->at_ms) / (double)SECOND_MS;
+	return event_json(event_of(&event, unix_time() - age));
+}
+
+void evidence_gather(const struct state *state, struct sandbox *sandbox, struct gathering **gathering) {
+	struct gathering *all = *gathering = *gathering ?: must_alloc(sizeof **gathering);
+	const struct recent_event *recent;
+	json_t **place;
 	HASH_EACH(stats, sandbox->stats_by_host)
-		*APPEND(stats_by_host->items, stats_by_host->count) = stats;
+		if ((place = offer(&all->transfers, EVIDENCE_TRANSFERS, stats->bytes_out)))
+			*place = transfer_of(stats);
+	for (enum recent_kind kind = 0; kind < RECENT_KINDS; kind++)
+		for (size_t age = 0; (recent = recent_get(sandbox, kind, age)); age++)
+			if ((place = offer(&all->recent[kind], EVIDENCE_RECENT, recent->at_ms)))
+				*place = recent_json(state, sandbox, recent);
 }
 
-static void put_transfers(json_t *out, const struct sandbox *sandbox) {
-	struct stats_list stats_by_host = { 0 };
-	const struct sandbox *member;
-	if (sandbox_is_node(sandbox))
-		TAILQ_FOREACH(member, &sandbox->members, membership)
-			collect_stats(&stats_by_host, member);
-	else
-		collect_stats(&stats_by_host, sandbox);
-	if (stats_by_host.count)
-		qsort(stats_by_host.items, stats_by_host.count, sizeof(const struct host_stats *),
-		      most_sent_first);
-	json_t *transfers = put_array(out, "transfers");
-	EACH(stats, stats_by_host.items, MIN(stats_by_host.count, EVIDENCE_TRANSFERS)) {
-		json_t *transfer = append_object(transfers);
-		const struct sandbox *sender = (*stats)->sandbox;
-		put_text(transfer, "sandbox", sandbox_is_node(sender) ? NULL : sender->name);
-		put_text(transfer, "node", sender->node ? sender->node->name : NULL);
-		put_text(transfer, "host", (*stats)->host);
-		put_address(transfer, "address", &(*stats)->address);
-		put_number(transfer, "connections", (*stats)->connections);
-		put_number(transfer, "bytes_out", (*stats)->bytes_out);
-		put_number(transfer, "bytes_in", (*stats)->bytes_in);
-	}
-	put_number(out, "transfers_left_out", less_or_zero(stats_by_host.count, EVIDENCE_TRANSFERS));
-	free(stats_by_host.items);
-}
-
-struct dated_event {
-	struct sandbox *sandbox;
-	const struct recent_event *recent_event;
-};
-
-static int newest_first(const void *a, const void *b) {
-	uint64_t left = ((const struct dated_event *)a)->recent_event->at_ms,
-		 right = ((const struct dated_event *)b)->recent_event->at_ms;
-	return (left < right) - (left > right);
-}
-
-/* A node's include its sandboxes', since it can speak as any of them. */
-static void put_recent(json_t *list, const struct state *state, struct sandbox *sandbox,
-                       enum recent_kind kind) {
-	AUTO_FREE struct dated_event *all = NULL;
-	size_t count = 0;
-	bool node = sandbox_is_node(sandbox);
-	for (struct sandbox *one = node ? TAILQ_FIRST(&sandbox->members) : sandbox; one;
-	     one = node ? TAILQ_NEXT(one, membership) : NULL)
-		for (size_t age = 0; recent_get(one, kind, age); age++)
-			*APPEND(all, count) = (struct dated_event){ one, recent_get(one, kind, age) };
-	if (count)
-		qsort(all, count, sizeof *all, newest_first);
-	EACH(item, all, MIN(count, EVIDENCE_RECENT)) {
-		const struct recent_event *recent_event = item->recent_event;
-		const struct event event = { .kind = recent_event->kind,
-			                     .sandbox = item->sandbox,
-			                     .host = recent_event->host,
-			                     .tuple = &recent_event->tuple,
-			                     .refusal = recent_event->refusal,
-			                     .dns_type = recent_event->dns_type };
-		double age = (double)(state->now_ms - recent_event->at_ms) / (double)SECOND_MS;
-		json_array_append_new(list, event_json(event_of(&event, unix_time() - age)));
-	}
-}
-
-json_t *evidence_of(const struct core *core, struct sandbox *sandbox, json_t *cause) {
+json_t *evidence_of(const struct core *core, struct sandbox *sandbox, struct gathering **gathering,
+                    json_t *cause) {
 	static const char *const lists[RECENT_KINDS] = { "flows", "lookups", "refusals" };
 	json_t *out = must(json_object()), *status = status_of_sandbox(core, sandbox);
 	json_t *hosts = json_object_get(status, "hosts");
@@ -109,8 +107,12 @@ json_t *evidence_of(const struct core *core, struct sandbox *sandbox, json_t *ca
 	json_object_set_new(out, "status", status);
 	if (sandbox->config)
 		put_policy(out, sandbox->config->policy);
-	put_transfers(out, sandbox);
+	evidence_gather(&core->state, sandbox, gathering);
+	AUTO_FREE struct gathering *all = *gathering;
+	*gathering = NULL;
+	put_ranking(out, "transfers", &all->transfers);
+	put_number(out, "transfers_left_out", all->transfers.offered - all->transfers.count);
 	for (enum recent_kind kind = 0; kind < RECENT_KINDS; kind++)
-		put_recent(put_array(out, lists[kind]), &core->state, sandbox, kind);
+		put_ranking(out, lists[kind], &all->recent[kind]);
 	return out;
 }

@@ -5,6 +5,7 @@
 #include "core/grant_status.h"
 #include "core/status.h"
 #include "enforce/reviews.h"
+#include "judge/aliases.h"
 #include "judge/containment.h"
 #include "judge/grants.h"
 #include "judge/pending.h"
@@ -83,7 +84,8 @@ static bool loses_its_bound(const struct config *config, const struct sandbox_co
 static char *obstacle_to(const struct core *core, const struct sandbox *sandbox, const struct grant *terms) {
 	struct address literal;
 	const struct address *address = address_parse(terms->host, &literal) ? &literal : NULL;
-	const char *denial = denied_by(core->config, sandbox->config, terms->host, address, terms->port);
+	const char *denial = denied_by(config_of(&core->state, sandbox), sandbox->config, terms->host,
+	                               address, terms->port);
 	if (denial)
 		return must_format("`deny` has \"%s\", and no grant overrides that", denial);
 	if (address && address_class_of(address) == ADDRESS_CLASS_NEVER)
@@ -97,7 +99,7 @@ static char *obstacle_to(const struct core *core, const struct sandbox *sandbox,
 		return must_format("%s is closed\n  fix: mend its policy first", sandbox->name);
 	if (!sandbox->config && !(sandbox->requests && terms->bytes))
 		return must_format("egwd does not govern the packets of %s", sandbox->name);
-	if (loses_its_bound(core->config, sandbox->config, terms->host))
+	if (loses_its_bound(config_of(&core->state, sandbox), sandbox->config, terms->host))
 		return must_format("no budget would limit it, so %s would lose its bound\n  fix: set "
 		                   "default_budget in %s, and reload",
 		                   sandbox->name, core->config->path);
@@ -133,7 +135,7 @@ static char *outcome_of(const struct core *core, const struct grant *grant) {
 		fputs(" on any port", to);
 	fprintf(to, " for %s", duration_text(grant_seconds_left(&core->state, grant)).text);
 	if (grant->bytes)
-		write_ceilings(to, core->config, grant);
+		write_ceilings(to, config_of(&core->state, grant->sandbox), grant);
 	if (sandbox->node && containment_refusal(sandbox) == REASON_NODE_CUT)
 		fprintf(to, "\n  nothing leaves until: egwd restore %s", sandbox->node->name);
 	else if (containment_refusal(sandbox))

@@ -55,15 +55,11 @@ static void put_pool(json_t *out, struct core *core, struct pool *pool) {
 	const struct pool_part own = sharing_report(&core->state, pool);
 	AUTO_JSON json_t *here = used_json(&own, pool->lowest.limits);
 	AUTO_JSON json_t *elsewhere = used_json(&pool->others, pool->lowest.limits);
-	const struct member *member;
-	size_t members = 0;
-	TAILQ_FOREACH(member, &pool->members, link)
-		members += member->sandbox->config != NULL;
 	put_text(out, "name", pool_name(pool));
 	put_text(out, "state", pool->order.quarantine ? "quarantined" : "active");
 	put_text(out, "by", pool->order.quarantine ? pool->order.by : NULL);
 	put_text(out, "reason", pool->order.quarantine ? pool->order.reason : NULL);
-	put_number(out, "members", members);
+	put_number(out, "members", pool->present_count);
 	put_text(out, "fault", pool_fault(&core->state, pool));
 	json_t *budgets = put_array(out, "budgets");
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {

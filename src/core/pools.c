@@ -3,29 +3,14 @@
 
 #include "control/pool_json.h"
 #include "enforce/apply.h"
-#include "enforce/endings.h"
-#include "judge/containment.h"
 #include "judge/sharing.h"
 
 #include <inttypes.h>
 #include <sodium.h>
 
-/* A release lifts only what the pool's quarantine stopped, and gives no spending back. */
 static void obey(struct core *core, struct pool *pool, const struct pool_order *order) {
-	const struct member *member;
-	while (core->enforcer.rules.enacting) /* the last order's events need its reason */
-		apply_proceed(&core->enforcer);
 	pool_obey(&core->state, pool, order);
 	core_tell_of_order(core, order->quarantine ? "pool_quarantine" : "pool_release", NULL, pool);
-	TAILQ_FOREACH(member, &pool->members, link) {
-		struct sandbox *sandbox = member->sandbox;
-		if (order->quarantine || sandbox->containment.code != REASON_POOL_QUARANTINED)
-			continue;
-		endings_finish(&core->enforcer, sandbox);
-		containment_clear(&core->state, sandbox);
-		record_change(&core->state, &sandbox->record);
-		sandbox->release_untold = true;
-	}
 	core->state.containment_pending = true;
 	saver_hurry(&core->saver);
 }
@@ -142,7 +127,7 @@ static const char *identity(struct core *core) {
 static void report(struct core *core, struct call *call, const char *fault) {
 	const json_t *answers = json_object_get(call->request, "pools");
 	(void)fault;
-	if (core->enforcer.rules.enacting) {
+	if (apply_is_enacting(&core->enforcer) || sharing_is_reclaiming(&core->state)) {
 		core_after_changes(core, call, report);
 		return;
 	}

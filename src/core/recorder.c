@@ -3,6 +3,7 @@
 
 #include "control/event_ring.h"
 #include "enforce/tracking.h"
+#include "judge/aliases.h"
 #include "judge/events.h"
 #include "store/archive.h"
 

@@ -10,4 +10,6 @@ void sources_load(struct saver *saver);
 json_t *sources_of(const struct config *config);
 /* Call with that whenever a file has been taken into use. */
 void sources_save_configured(struct saver *saver, json_t *sources);
-void sources_save_departed(struct saver *saver);
+/* What was last given to that. It never changes. */
+json_t *sources_saved(const struct saver *saver);
+void sources_add_departure(struct saver *saver, const char *interface, struct range range);

@@ -5,6 +5,7 @@
 #include "core/grant_status.h"
 #include "core/pools.h"
 #include "enforce/tracking.h"
+#include "judge/aliases.h"
 #include "judge/grants.h"
 #include "judge/host_stats.h"
 #include "policy/bound.h"
@@ -239,7 +240,7 @@ json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
 			leases_read(&core->state, sandbox);
 		json_t *entry = status_of_sandbox(core, sandbox);
 		if (sandbox->config)
-			put_bound(entry, core->config, sandbox, &last);
+			put_bound(entry, config_of(&core->state, sandbox), sandbox, &last);
 		json_array_append_new(sandbox_is_node(sandbox) ? nodes : sandboxes, entry);
 	}
 	put_text(out, "next", sandbox && count > 1 ? sandbox->name : NULL);

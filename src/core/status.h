@@ -14,9 +14,3 @@ json_t *status_of(struct core *core, struct sandbox *first, size_t count);
 bool status_page_is_full(const struct sandbox *next, size_t *effort);
 json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox);
 void status_put_counters(json_t *out, struct core *core);
-
-#define EVIDENCE_POLICY_SIZE (128 * KIB)
-#define EVIDENCE_TRANSFERS 256
-#define EVIDENCE_RECENT 64
-/* `cause` is the quarantine or cut event, and is taken. */
-json_t *evidence_of(const struct core *core, struct sandbox *sandbox, json_t *cause);

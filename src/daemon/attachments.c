@@ -6,6 +6,7 @@
 #include "core/policy_files.h"
 #include "daemon/cluster.h"
 #include "enforce/apply.h"
+#include "judge/aliases.h"
 #include "judge/membership.h"
 
 static void tell_of(struct core *core, const char *by, const char *what, const struct sandbox *sandbox,
@@ -105,13 +106,17 @@ void serve_attach(struct core *core, struct call *call) {
 	/* A new policy ends an exec's learning. */
 	bool audit = core->config->audit;
 	core->config->audit &= !core->config->of_exec;
-	const struct sandbox_config *config = add_attachment(core->config, call->request, false, &report);
+	bool parsed = *call->policy;
+	const struct sandbox_config *config =
+		add_attachment(core->config, call->request, false, call->policy, &report);
+	if (parsed && !*call->policy) /* nobody had that policy yet */
+		fputs(call->policy_warnings, report.to);
 	core->config->audit |= audit && !config;
 	const struct sandbox_config *in_force = config;
 	if (!config && replaced)
 		in_force =
 			add_attachment(core->config, json_object_get(core->saver.attachments, replaced->name),
-		                       true, &(struct report){ 0 });
+		                       true, NULL, &(struct report){ 0 });
 	fclose(report.to);
 	struct sandbox *sandbox = in_force ? change_add(&core->enforcer, &change, in_force) : replaced;
 	call->unapplied = sandbox && !apply_change(&core->enforcer, &change);
@@ -156,7 +161,7 @@ void attachments_read_again(struct core *core) {
 			continue;
 		state_detach(&core->state, sandbox);
 		config_detach(core->config, config);
-		config = add_attachment(core->config, request, true, &(struct report){ .to = stderr });
+		config = add_attachment(core->config, request, true, NULL, &(struct report){ .to = stderr });
 		if (config)
 			state_attach(&core->state, config);
 	}
@@ -171,7 +176,7 @@ static void finish_detach(struct core *core, struct call *call, const char *faul
 	}
 	/* For a sandbox that will never return. Only the operator lifts a quarantine. */
 	if (json_is_true(json_object_get(call->request, "forget")) && sandbox && !sandbox->config &&
-	    !sandbox->containment.active)
+	    !sandbox->next && !sandbox->containment.active)
 		sandbox_forget(&core->state, sandbox);
 	if (call->role == ROLE_CLUSTER)
 		cluster_detached(core, call_subject(call));

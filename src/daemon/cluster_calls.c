@@ -4,8 +4,11 @@
 #include "daemon/cluster.h"
 #include "enforce/apply.h"
 #include "judge/containment.h"
+#include "judge/departures.h"
 
-#define RECORDS (2 * CONFIG_SANDBOXES + CLUSTER_NODES) /* each sandbox may have one other fact */
+/* Each sandbox may have one other fact, and so has each departure. */
+#define RECORDS (2 * CONFIG_SANDBOXES + CLUSTER_NODES + DEPARTURES_AT_MOST)
+#define STATE_PAGE 256
 #define SILENT_AFTER_MS (10 * SECOND_MS)
 #define FINDING_EVERY_MS UINT64_C(100)
 #define FINDING_BURST 50
@@ -33,26 +36,33 @@ static uint64_t contained_since(const struct core *core, const char *name) {
 	return sandbox && sandbox->containment.active ? sandbox->containment.since : 0;
 }
 
-/* A saved policy is large, and only the thread that works on the job needs it. */
-static void put_records(json_t *state, const struct core *core, const char *in_full) {
-	json_t *records = put_object(state, "records"), *record;
-	const char *key;
-	json_object_foreach(core->saver.facts, key, record) {
+/*
+ * Returns the next fact, if there are more than a page. A saved policy is large, and only the thread that
+ * works on the job needs it.
+ */
+static void *put_records(json_t *state, const struct core *core, void *fact, const char *in_full) {
+	json_t *records = put_object(state, "records");
+	for (size_t count = 0; fact && count < STATE_PAGE;
+	     count++, fact = json_object_iter_next(core->saver.facts, fact)) {
+		const char *key = json_object_iter_key(fact);
 		if (strncmp(key, RECORD_PREFIX, strlen(RECORD_PREFIX)) != 0)
 			continue;
 		const char *name = key + strlen(RECORD_PREFIX);
-		json_t *copy = must(json_copy(record));
+		json_t *copy = must(json_copy(json_object_iter_value(fact)));
 		if (strcmp(name, in_full) != 0)
 			json_object_del(copy, "policy");
 		json_object_set_new(records, name, copy);
 	}
+	return fact;
 }
 
-static void put_governed(json_t *state, const struct core *core) {
+/* The same for sandboxes. */
+static const struct sandbox *put_governed(json_t *state, const struct core *core,
+                                          const struct sandbox *sandbox) {
 	json_t *nodes = put_object(state, "nodes"), *contained = put_object(state, "contained"),
 	       *attached = put_object(state, "attached"), *unplaced = put_object(state, "unplaced"),
 	       *unlabelled = put_object(state, "unlabelled");
-	HASH_EACH(sandbox, core->state.sandboxes) {
+	for (size_t count = 0; sandbox && count < STATE_PAGE; count++, sandbox = sandbox->hh.next) {
 		json_t *stamp =
 			json_object_get(json_object_get(core->saver.attachments, sandbox->name), "cluster");
 		if (sandbox_is_node(sandbox))
@@ -66,6 +76,26 @@ static void put_governed(json_t *state, const struct core *core) {
 		if (!sandbox->config && sandbox->requests)
 			json_object_set_new(unplaced, sandbox->name, json_true());
 	}
+	return sandbox;
+}
+
+/* "next" says where the following page begins. It is "lost" if what this one was to begin with has gone. */
+static void put_page(json_t *state, const struct core *core, const struct call *call) {
+	const json_t *from = json_object_get(call->request, "from");
+	const char *name = get_text(from, "sandbox"), *key = get_text(from, "fact");
+	const struct sandbox *sandbox = from ? sandbox_named(&core->state, name) : core->state.sandboxes;
+	void *fact = from ? json_object_iter_at(core->saver.facts, key) : json_object_iter(core->saver.facts);
+	if ((*name && !sandbox) || (*key && !fact)) {
+		json_object_set_new(state, "lost", json_true());
+		return;
+	}
+	sandbox = put_governed(state, core, sandbox);
+	fact = put_records(state, core, fact, call_subject(call));
+	if (!sandbox && !fact)
+		return;
+	json_t *next = put_object(state, "next");
+	put_text(next, "sandbox", sandbox ? sandbox->name : NULL);
+	put_text(next, "fact", json_object_iter_key(fact));
 }
 
 void serve_cluster_state(struct core *core, struct cluster_contact *contact, struct call *call) {
@@ -86,8 +116,7 @@ void serve_cluster_state(struct core *core, struct cluster_contact *contact, str
 	put_text(state, "audit", json_string_value(json_object_get(core->saver.facts, "cluster.audit")));
 	json_object_set(state, "exempt", json_object_get(core->saver.facts, "cluster.exempt"));
 	json_object_set(state, "lifelines", json_object_get(core->saver.facts, "cluster.lifelines"));
-	put_governed(state, core);
-	put_records(state, core, get_text(call->request, "name"));
+	put_page(state, core, call);
 	call_return(call, state);
 }
 

@@ -10,6 +10,8 @@
 void cluster_close_links(struct core *core) {
 	struct cluster_config *cluster = core->config->cluster;
 	const json_t *before = json_object_get(core->saver.facts, "cluster.links");
+	if (core->config_is_held)
+		return;
 	AUTO_JSON json_t *decided = must(json_object());
 	for (char **name = cluster->links; *name; name++)
 		if (json_object_get(before, *name))

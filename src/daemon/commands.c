@@ -10,6 +10,7 @@
 #include "daemon/docker.h"
 #include "daemon/reload.h"
 #include "daemon/requests.h"
+#include "judge/aliases.h"
 
 static void serve_status(struct daemon *daemon, struct call *call) {
 	struct state *state = &daemon->core.state;
@@ -68,62 +69,75 @@ static void serve_engine(struct daemon *daemon, struct call *call) {
 	serve_docker_state(&daemon->core, &daemon->engines, call);
 }
 
-void daemon_serve(struct daemon *daemon, struct call *call) {
-	enum {
-		OPERATOR = 1 << ROLE_OPERATOR,
-		MIDDLEWARE = 1 << ROLE_MIDDLEWARE,
-		CLUSTER = 1 << ROLE_CLUSTER,
-		DOCKER = 1 << ROLE_DOCKER,
-		SHARE = 1 << ROLE_SHARE
-	};
-	static const struct {
-		const char *name;
-		unsigned roles;
-		void (*serve)(struct core *core, struct call *call);
-		void (*serve_in_daemon)(struct daemon *daemon, struct call *call);
-	} commands[] = {
-		{ "request", MIDDLEWARE, serve_request, NULL },
-		{ "status", OPERATOR | CLUSTER, NULL, serve_status },
-		{ "log", OPERATOR, serve_log, NULL },
-		{ "history", OPERATOR, NULL, serve_history },
-		{ "quarantine", OPERATOR, serve_contain, NULL },
-		{ "release", OPERATOR, serve_lift, NULL },
-		{ "cut", OPERATOR | CLUSTER, serve_contain, NULL },
-		{ "restore", OPERATOR, serve_lift, NULL },
-		{ "pending", OPERATOR, serve_pending, NULL },
-		{ "grants", OPERATOR, serve_grants, NULL },
-		{ "grant", OPERATOR, serve_grant, NULL },
-		{ "revoke", OPERATOR, serve_revoke, NULL },
-		{ "attach", OPERATOR | CLUSTER, serve_attach, NULL },
-		{ "attachment", OPERATOR, serve_attachment, NULL },
-		{ "detach", OPERATOR | CLUSTER, serve_detach, NULL },
-		{ "reload", OPERATOR, NULL, serve_reload },
-		{ "pools", OPERATOR, serve_pools, NULL },
-		{ "share", SHARE, serve_share, NULL },
-		{ "docker_state", DOCKER, NULL, serve_engine },
-		{ "docker_attach", DOCKER, serve_docker_attach, NULL },
-		{ "cluster_state", CLUSTER, NULL, serve_state },
-		{ "cluster_join", CLUSTER, serve_cluster_join, NULL },
-		{ "cluster_exempt", CLUSTER, serve_cluster_exempt, NULL },
-		{ "cluster_note", CLUSTER, serve_cluster_note, NULL },
-		{ "cluster_trip", CLUSTER, NULL, serve_trip },
-	};
-	if (strlen(get_text(call->request, "reason")) > REASON_SIZE) {
-		call_finish(call, EXIT_USAGE, "the reason is longer than %d bytes", REASON_SIZE);
-		return;
-	}
+enum {
+	OPERATOR = 1 << ROLE_OPERATOR,
+	MIDDLEWARE = 1 << ROLE_MIDDLEWARE,
+	CLUSTER = 1 << ROLE_CLUSTER,
+	DOCKER = 1 << ROLE_DOCKER,
+	SHARE = 1 << ROLE_SHARE
+};
+
+static const struct command {
+	const char *name;
+	unsigned roles;
+	void (*serve)(struct core *core, struct call *call);
+	void (*serve_in_daemon)(struct daemon *daemon, struct call *call);
+	bool is_edit; /* see edits.h */
+} commands[] = {
+	{ "request", MIDDLEWARE, serve_request, NULL, false },
+	{ "status", OPERATOR | CLUSTER, NULL, serve_status, false },
+	{ "log", OPERATOR, serve_log, NULL, false },
+	{ "history", OPERATOR, NULL, serve_history, false },
+	{ "quarantine", OPERATOR, serve_contain, NULL, false },
+	{ "release", OPERATOR, serve_lift, NULL, false },
+	{ "cut", OPERATOR | CLUSTER, serve_contain, NULL, false },
+	{ "restore", OPERATOR, serve_lift, NULL, false },
+	{ "pending", OPERATOR, serve_pending, NULL, false },
+	{ "grants", OPERATOR, serve_grants, NULL, false },
+	{ "grant", OPERATOR, serve_grant, NULL, false },
+	{ "revoke", OPERATOR, serve_revoke, NULL, false },
+	{ "attach", OPERATOR | CLUSTER, serve_attach, NULL, true },
+	{ "attachment", OPERATOR, serve_attachment, NULL, false },
+	{ "detach", OPERATOR | CLUSTER, serve_detach, NULL, true },
+	{ "reload", OPERATOR, NULL, serve_reload, false },
+	{ "pools", OPERATOR, serve_pools, NULL, false },
+	{ "share", SHARE, serve_share, NULL, false },
+	{ "docker_state", DOCKER, NULL, serve_engine, true },
+	{ "docker_attach", DOCKER, serve_docker_attach, NULL, true },
+	{ "cluster_state", CLUSTER, NULL, serve_state, false },
+	{ "cluster_join", CLUSTER, serve_cluster_join, NULL, true },
+	{ "cluster_exempt", CLUSTER, serve_cluster_exempt, NULL, true },
+	{ "cluster_note", CLUSTER, serve_cluster_note, NULL, false },
+	{ "cluster_trip", CLUSTER, NULL, serve_trip, false },
+};
+
+static const struct command *command_of(const struct call *call) {
 	EACH(command, commands, COUNT(commands))
-		if (call_asks(call, command->name)) {
-			if (!(command->roles >> call->role & 1))
-				call_finish(call, EXIT_FAILURE,
-				            "permission denied: this socket does not serve %s",
-				            command->name);
-			else if (command->serve)
-				command->serve(&daemon->core, call);
-			else
-				command->serve_in_daemon(daemon, call);
-			return;
-		}
-	call_finish(call, EXIT_USAGE,
-	            "the daemon does not know that request\n  fix: if egwd was upgraded, restart it");
+		if (call_asks(call, command->name))
+			return command;
+	return NULL;
+}
+
+void daemon_serve_now(struct daemon *daemon, struct call *call) {
+	const struct command *command = command_of(call);
+	if (command->serve)
+		command->serve(&daemon->core, call);
+	else
+		command->serve_in_daemon(daemon, call);
+}
+
+void daemon_serve(struct daemon *daemon, struct call *call) {
+	const struct command *command = command_of(call);
+	if (strlen(get_text(call->request, "reason")) > REASON_SIZE)
+		call_finish(call, EXIT_USAGE, "the reason is longer than %d bytes", REASON_SIZE);
+	else if (!command)
+		call_finish(call, EXIT_USAGE,
+		            "the daemon does not know that request\n  fix: if egwd was upgraded, restart it");
+	else if (!(command->roles >> call->role & 1))
+		call_finish(call, EXIT_FAILURE, "permission denied: this socket does not serve %s",
+		            command->name);
+	else if (command->is_edit)
+		TAILQ_INSERT_TAIL(&daemon->edits.calls, call, link);
+	else
+		daemon_serve_now(daemon, call);
 }

@@ -14,7 +14,7 @@ int main(int argc, char **argv) {
 		/* `egwd exec` has checked it, and has shown its warnings. */
 		config->of_exec = true;
 		address_parse(get_text(request, "caller"), &config->caller);
-		if (!add_attachment(config, request, false, &(struct report){ 0 })) {
+		if (!add_attachment(config, request, false, NULL, &(struct report){ 0 })) {
 			config_free(config);
 			return fail("cannot attach the sandbox in %s", argv[2]);
 		}

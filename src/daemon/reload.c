@@ -10,11 +10,15 @@
 #include "enforce/links.h"
 #include "enforce/lockout.h"
 #include "enforce/resync.h"
+#include "enforce/transition.h"
 
 #include <errno.h>
+#include <stdatomic.h>
 #include <sys/eventfd.h>
 
 #define STALE_SHOWN 20
+#define ATTACHMENTS_AT_ONCE 512
+#define SAVE_EFFORT 32
 
 TAILQ_HEAD(call_list, call);
 
@@ -22,17 +26,23 @@ struct reload {
 	struct core *core;
 	int done_fd;
 	sd_event_source *source;
-	bool running, reviewing, again;
+	enum { IDLE, READING, CHANGING, SAVING, REVIEWING } phase;
+	bool again;
+	struct transition transition;
+	void *unsaved; /* the next of the saver's attachments */
+	char *stale;   /* a line for each of the first few that keep an old policy */
+	size_t stale_count;
 	struct call_list served, waiting; /* by the running read, and by the next */
 	pthread_t thread;
 	pthread_t freer; /* of the last configuration, which can be large */
 	bool freeing;
 
 	/* The thread's, while it runs. */
+	atomic_bool copying; /* the saver's attachments, which must not change meanwhile */
 	char *path;
 	struct config *config;
 	json_t *attachments, *changed; /* as they were at the beginning, and those whose files differ */
-	json_t *facts, *sources;
+	json_t *facts, *old_sources, *sources; /* the last is NULL if they are the same */
 	struct report report;
 	char *faults;
 	size_t faults_size;
@@ -43,7 +53,8 @@ static void extend(struct reload *reload) {
 	AUTO_JSON json_t *attachments = must(json_copy(reload->attachments));
 	json_object_update(attachments, reload->changed);
 	additions_extend(reload->facts, attachments, config, &reload->report);
-	reload->sources = sources_of(config);
+	AUTO_JSON json_t *sources = sources_of(config);
+	reload->sources = json_equal(sources, reload->old_sources) ? NULL : json_incref(sources);
 	/* Files that are sound alone may still be too much together. */
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
 		if (sandbox_is_closed(*sandbox) && json_object_get(reload->changed, (*sandbox)->name))
@@ -51,24 +62,42 @@ static void extend(struct reload *reload) {
 			             NULL, "its policy is faulty: %s", (*sandbox)->policy->fault);
 }
 
+/* With sockets of its own. */
+static void check_interfaces(const struct config *config, struct report *report) {
+	AUTO(enforcer_close) struct enforcer enforcer = { ENFORCER_INIT };
+	if (enforcer_open(&enforcer, -1)) {
+		fputs("error: the interfaces cannot be checked\n  fix: see the daemon's log\n", report->to);
+		report->errors++;
+		return;
+	}
+	links_check(&enforcer, config, report);
+	lockout_check(&enforcer, config, report);
+}
+
 static void *read_configuration(void *argument) {
 	struct reload *reload = argument;
+	/* A request that is stored never changes, so the threads may share them. */
+	reload->attachments = must(json_copy(reload->core->saver.attachments));
+	reload->copying = false;
 	reload->config = config_load(reload->path, &reload->report);
 	if (reload->config)
 		reload->changed = policy_files_read(reload->attachments, reload->config, &reload->report);
 	if (reload->config && !reload->report.errors)
 		extend(reload);
+	if (reload->config && !reload->report.errors)
+		check_interfaces(reload->config, &reload->report);
 	eventfd_write(reload->done_fd, 1);
 	return NULL;
 }
 
 static void begin(struct reload *reload) {
 	TAILQ_CONCAT(&reload->served, &reload->waiting, link);
-	reload->running = true;
+	reload->phase = READING;
+	reload->copying = true;
 	reload->again = false;
 	reload->report = (struct report){ .to = must(open_memstream(&reload->faults, &reload->faults_size)) };
-	/* A request that is stored never changes, so the thread may share them. */
-	reload->attachments = must(json_copy(reload->core->saver.attachments));
+	reload->core->saver.edited = must(json_object());
+	reload->old_sources = json_incref(sources_saved(&reload->core->saver));
 	reload->facts = additions_copy_facts(&reload->core->saver);
 	reload->thread = thread_start(read_configuration, reload);
 }
@@ -97,72 +126,79 @@ static void check_fixed(const struct config *old, const struct config *new, stru
 	report->errors++;
 }
 
-/* What was attached, replaced or detached meanwhile is newer than what the thread has read. */
-static void drop_outdated(struct reload *reload) {
-	const char *name;
-	json_t *request;
-	void *next;
-	json_object_foreach_safe(reload->changed, next, name,
-	                         request) if (json_object_get(reload->core->saver.attachments, name) !=
-	                                      json_object_get(reload->attachments, name))
-		json_object_del(reload->changed, name);
-}
-
-static void save_changed(struct reload *reload) {
-	const char *name;
-	json_t *request;
-	json_object_foreach(reload->changed, name, request)
-		saver_set_attachment(&reload->core->saver, name, json_incref(request));
-}
-
-/* Says which attached sandboxes keep an old policy, or returns NULL if none does. */
-static char *list_stale(const struct core *core) {
-	char *text = NULL;
-	size_t size, count = 0;
-	FILE *out = must(open_memstream(&text, &size));
-	const char *name;
-	json_t *request;
-	json_object_foreach(core->saver.attachments, name, request)
-		if (*get_text(request, "stale") && count++ < STALE_SHOWN)
-			fprintf(out, "  %s: %s\n", name, get_text(request, "stale"));
-	if (count > STALE_SHOWN)
-		fprintf(out, "  and %zu more; see `egwd status`\n", count - STALE_SHOWN);
-	fclose(out);
-	AUTO_FREE char *list = text;
-	return count ? must_format(
-			       "these attached sandboxes keep their old policy, and all else is in force:\n%s"
-			       "  fix: let the daemon read the file, or use `egwd attach NAME --replace`",
-			       list)
-	             : NULL;
-}
-
-/* Returns whether it has been applied. `reload->config` is then the old one. */
-static bool take_configuration(struct reload *reload) {
+/* Returns whether it may be applied. */
+static bool accept_configuration(struct reload *reload) {
 	struct core *core = reload->core;
 	if (reload->config && !reload->report.errors) {
 		check_fixed(core->config, reload->config, &reload->report);
-		drop_outdated(reload);
-		additions_catch_up(&core->saver, reload->attachments, reload->config, &reload->report);
-		links_check(&core->enforcer, reload->config, &reload->report);
-		lockout_check(&core->enforcer, reload->config, &reload->report);
+		additions_catch_up(&core->saver, reload->config, &reload->report);
 	}
 	fclose(reload->report.to);
-	if (!reload->config || reload->report.errors)
-		return false;
-	struct config *old = core->config;
-	struct change change = { 0 };
-	change_all(&core->enforcer, &change, reload->config);
-	core->config = reload->config;
-	apply_change(&core->enforcer, &change);
-	save_changed(reload);
-	notifier_tick(core->log.notifier);
-	reload->config = old;
-	return true;
+	return reload->config && !reload->report.errors;
+}
+
+/* After the switch, `reload->config` is the old one. */
+static void change_some(struct reload *reload) {
+	struct core *core = reload->core;
+	bool more = transition_proceed(&core->enforcer, &reload->transition);
+	if (core->state.config == reload->config) {
+		struct config *old = core->config;
+		core->config = reload->config;
+		reload->config = old;
+		notifier_tick(core->log.notifier);
+	}
+	if (more)
+		return;
+	reload->phase = SAVING;
+	reload->unsaved = json_object_iter(core->saver.attachments);
+}
+
+static void note_if_stale(struct reload *reload, const char *name, const json_t *request) {
+	if (!*get_text(request, "stale") || reload->stale_count++ >= STALE_SHOWN)
+		return;
+	AUTO_FREE char *earlier = reload->stale;
+	reload->stale = must_format("%s  %s: %s\n", earlier ?: "", name, get_text(request, "stale"));
+}
+
+static void save_some(struct reload *reload) {
+	struct saver *saver = &reload->core->saver;
+	for (size_t effort = 0; reload->unsaved && effort < ATTACHMENTS_AT_ONCE; effort++) {
+		const char *name = json_object_iter_key(reload->unsaved);
+		/* What was attached or replaced meanwhile is newer than what the thread has read. */
+		json_t *fresh =
+			json_object_get(saver->edited, name) ? NULL : json_object_get(reload->changed, name);
+		if (fresh)
+			saver_set_attachment(saver, name, json_incref(fresh));
+		effort += fresh ? SAVE_EFFORT : 0;
+		note_if_stale(reload, name, json_object_iter_value(reload->unsaved));
+		reload->unsaved = json_object_iter_next(saver->attachments, reload->unsaved);
+	}
+	if (reload->unsaved)
+		return;
+	if (reload->sources)
+		sources_save_configured(saver, reload->sources);
+	reload->phase = REVIEWING;
+	reload->core->config_is_held = false;
+}
+
+/* Says which attached sandboxes keep an old policy, or returns NULL if none does. */
+static char *list_stale(const struct reload *reload) {
+	AUTO_FREE char *more = reload->stale_count > STALE_SHOWN
+	                               ? must_format("  and %zu more; see `egwd status`\n",
+	                                             reload->stale_count - STALE_SHOWN)
+	                               : NULL;
+	return reload->stale
+	               ? must_format(
+				 "these attached sandboxes keep their old policy, and all else is in "
+	                         "force:\n%s%s"
+				 "  fix: let the daemon read the file, or use `egwd attach NAME --replace`",
+				 reload->stale, more ?: "")
+	               : NULL;
 }
 
 struct leftovers {
 	struct config *config;
-	json_t *json[4];
+	json_t *json[6];
 };
 
 static void *free_leftovers(void *argument) {
@@ -182,18 +218,22 @@ static void await_freeing(struct reload *reload) {
 static void release_read(struct reload *reload) {
 	await_freeing(reload);
 	struct leftovers *leftovers = must_alloc(sizeof *leftovers);
-	*leftovers = (struct leftovers){
-		reload->config, { reload->facts, reload->attachments, reload->changed, reload->sources }
-	};
+	*leftovers =
+		(struct leftovers){ reload->config,
+		                    { reload->facts, reload->attachments, reload->changed,
+		                      reload->old_sources, reload->sources, reload->core->saver.edited } };
 	reload->freer = thread_start(free_leftovers, leftovers);
 	reload->freeing = true;
-	reload->changed = reload->sources = NULL;
+	reload->changed = reload->sources = reload->core->saver.edited = NULL;
+	free(reload->stale);
+	reload->stale = NULL;
+	reload->stale_count = 0;
 }
 
 static void end_read(struct reload *reload) {
 	release_read(reload);
 	eventfd_read(reload->done_fd, &(eventfd_t){ 0 });
-	reload->running = reload->reviewing = false;
+	reload->phase = IDLE;
 	if (reload->again)
 		begin(reload);
 }
@@ -209,7 +249,7 @@ static void start_over(struct reload *reload) {
 static void finish(struct reload *reload, bool good) {
 	struct core *core = reload->core;
 	AUTO_FREE char *faults = reload->faults;
-	AUTO_FREE char *stale = good ? list_stale(core) : NULL;
+	AUTO_FREE char *stale = good ? list_stale(reload) : NULL;
 	const char *outcome = !good ? "the reload failed, and the old rules stay" : stale ?: "reloaded";
 	int status = !good ? EXIT_USAGE : stale ? EXIT_FAILURE : EXIT_SUCCESS;
 	struct event_line event = event_begin("reload", NULL, unix_time());
@@ -228,29 +268,54 @@ static void finish(struct reload *reload, bool good) {
 	end_read(reload);
 }
 
+static void take_configuration(struct reload *reload) {
+	struct core *core = reload->core;
+	pthread_join(reload->thread, NULL);
+	if (!additions_have_same_nodes(&core->saver, reload->facts)) {
+		start_over(reload);
+	} else if (accept_configuration(reload)) {
+		reload->phase = CHANGING;
+		reload->transition = (struct transition){ .from = core->config, .to = reload->config };
+		core->config_is_held = true;
+	} else {
+		finish(reload, false);
+	}
+}
+
+static void proceed(struct reload *reload) {
+	struct enforcer *enforcer = &reload->core->enforcer;
+	if (apply_is_ending(enforcer)) /* their evidence is to have the policy that they had */
+		return;
+	if (reload->phase == READING)
+		take_configuration(reload);
+	else if (reload->phase == CHANGING)
+		change_some(reload);
+	else if (reload->phase == SAVING)
+		save_some(reload);
+	else if (!apply_is_under_way(enforcer) && !resync_is_under_way(enforcer))
+		finish(reload, true);
+}
+
 /* The thread's signal is left unread until the end, so the loop keeps coming back here. */
 static int on_read(sd_event_source *source, int fd, uint32_t events, void *context) {
 	struct reload *reload = context;
-	struct enforcer *enforcer = &reload->core->enforcer;
 	(void)source, (void)fd, (void)events;
-	enforcer_read_clock(enforcer);
-	if (apply_is_ending(enforcer)) /* their evidence is to have the old policy */
-		return 0;
-	if (!reload->reviewing) {
-		pthread_join(reload->thread, NULL);
-		if (!additions_have_same_nodes(&reload->core->saver, reload->facts))
-			start_over(reload);
-		else if (take_configuration(reload))
-			reload->reviewing = true;
-		else
-			finish(reload, false);
-		return 0;
-	}
-	if (apply_reviews(enforcer) || resync_is_under_way(enforcer))
-		return 0;
-	sources_save_configured(&reload->core->saver, reload->sources);
-	finish(reload, true);
+	enforcer_read_clock(&reload->core->enforcer);
+	proceed(reload);
 	return 0;
+}
+
+bool reload_holds_edits(const struct reload *reload) {
+	return reload->copying || reload->core->config_is_held;
+}
+
+void reload_complete(struct reload *reload) {
+	while (reload->core->config_is_held) {
+		core_proceed(reload->core);
+		proceed(reload);
+	}
+	while (reload->copying)
+		sched_yield();
 }
 
 void reload_request(struct reload *reload, struct call *call) {
@@ -258,7 +323,7 @@ void reload_request(struct reload *reload, struct call *call) {
 		TAILQ_INSERT_TAIL(&reload->waiting, call, link);
 	/* A read that has begun may have missed the edit. */
 	reload->again = true;
-	if (!reload->running)
+	if (reload->phase == IDLE)
 		begin(reload);
 }
 
@@ -275,9 +340,9 @@ int reload_open(struct core *core, sd_event *loop, struct reload **out) {
 }
 
 void reload_close(struct reload *reload) {
-	if (!reload || (reload->running && !reload->reviewing))
+	if (!reload || reload->phase == READING)
 		return; /* the thread may be stuck on a file, and the process is about to end */
-	if (reload->reviewing) {
+	if (reload->phase == REVIEWING) {
 		free(reload->faults);
 		release_read(reload);
 	}

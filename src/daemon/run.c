@@ -9,7 +9,6 @@
 #include "daemon/attachments.h"
 #include "daemon/confinement.h"
 #include "daemon/daemon.h"
-#include "daemon/docker.h"
 #include "daemon/exposition.h"
 #include "daemon/inheritance.h"
 #include "daemon/reload.h"
@@ -69,7 +68,7 @@ static void on_commit(struct daemon *daemon) {
 
 static void on_devices(struct daemon *daemon) {
 	apply_devices(&daemon->core.enforcer);
-	docker_sweep(&daemon->core);
+	daemon->edits.sweep_due = true;
 }
 
 /* One of the two functions runs when `fd` is readable, or else at that interval. */
@@ -144,6 +143,7 @@ static bool keep_accounts(struct core *core) {
 	/* In this order, or a writer would keep its lease for a second after the finding. */
 	bool more = fleet_review(&core->state) || leases_tick(&core->state);
 	more |= leases_top_up_saved(&core->state);
+	more |= sharing_proceed(&core->state);
 	more |= state_expire(&core->state);
 	apply_repairs(&core->enforcer);
 	grants_tick(core);
@@ -159,8 +159,8 @@ static int turn(struct daemon *daemon) {
 	bool packets_wait = packets_serve(enforcer);
 	busy |= keep_accounts(&daemon->core);
 	uint64_t sleep_ms = lease_queue_tick(enforcer);
-	apply_containment(enforcer);
 	busy |= core_proceed(&daemon->core);
+	busy |= edits_proceed(daemon);
 	uint64_t recorder_ms = recorder_step(&daemon->recorder);
 	sleep_ms = MIN(sleep_ms, recorder_ms);
 	busy |= saver_tick(&daemon->core.saver, !TAILQ_EMPTY(&daemon->core.calls));
@@ -200,6 +200,7 @@ static int serve(struct daemon *daemon) {
 		{ daemon, rules_inspect, .fd = mnl_socket_get_fd(enforcer->nft.changes) },
 		{ daemon, .perform = on_devices, .fd = mnl_socket_get_fd(enforcer->machine.changes) },
 		{ daemon, .perform = on_commit, .fd = store_fd(daemon->core.saver.store) },
+		{ daemon, .perform = edits_take_policy, .fd = daemon->edits.done_fd },
 		{ daemon, .perform = each_second, .every_ms = SECOND_MS },
 	};
 	struct task tidying = { daemon, .perform = each_minute, .every_ms = MINUTE_MS };
@@ -212,7 +213,8 @@ static int serve(struct daemon *daemon) {
 	while (error >= 0 && resync_is_under_way(enforcer))
 		error = turn(daemon);
 	control_take_commands(&daemon->control, true);
-	docker_sweep(&daemon->core);
+	daemon->edits.sweep_due = true;
+	edits_proceed(daemon);
 	error = error < 0 ? error : add_task(&tidying);
 	EACH(number, signals, COUNT(signals))
 		error = error < 0 ? error : sd_event_add_signal(loop, NULL, *number, on_signal, daemon);
@@ -309,6 +311,7 @@ static int open_sockets(struct daemon *daemon) {
 	int error = sd_event_new(&daemon->control.loop);
 	notifier_serve(core->log.notifier, daemon->control.loop, on_scrape, daemon);
 	error = error < 0 ? error : reload_open(core, daemon->control.loop, &daemon->reload);
+	error = error < 0 ? error : edits_open(&daemon->edits);
 	error = error < 0 ? error : control_open(&daemon->control, core->config->socket);
 	return error < 0 ? fail("%s: %s\n  fix: set `socket` to a place that this user may write",
 	                        core->config->socket, strerror(-error))
@@ -375,15 +378,18 @@ int daemon_run(struct config *config, json_t *exec_request) {
 	mallopt(M_MXFAST, 0);    /* or some later free() merges all that a reload left, while packets wait */
 
 	daemon->exec_request = exec_request;
+	daemon->edits.done_fd = -1;
 	core_init(&daemon->core, config);
 	int status = start(daemon);
 	if (!status) {
 		status = serve(daemon);
+		reload_complete(daemon->reload);
 		status |= stop(&daemon->core);
 	} else {
 		inheritance_give_up(daemon->core.config);
 	}
 	recorder_close(&daemon->recorder);
+	edits_close(&daemon->edits);
 	control_close(&daemon->control);
 	reload_close(daemon->reload);
 	parser_stop(&daemon->parser);

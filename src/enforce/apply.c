@@ -11,12 +11,10 @@
 #include "enforce/rules.h"
 #include "judge/containment.h"
 #include "judge/membership.h"
-#include "policy/pool.h"
+#include "judge/pools.h"
 
 #define REPAIR_EVERY_MS 100
 #define RETRY_EVERY_MS SECOND_MS
-#define REVIEWS_AT_ONCE 1024 /* sandboxes with no meter */
-#define METER_EFFORT 16      /* what taking a lease back costs */
 #define CONTAINMENTS_AT_ONCE 64
 
 static char *replace_tables(struct enforcer *enforcer) {
@@ -57,7 +55,6 @@ static bool took_effect(struct enforcer *enforcer, int error) {
 }
 
 void change_remove(struct enforcer *enforcer, struct change *change, struct sandbox *sandbox) {
-	endings_finish(enforcer, sandbox);
 	leases_withdraw(enforcer->state, &sandbox, 1);
 	plan_sandbox(&change->before, sandbox);
 	state_detach(enforcer->state, sandbox);
@@ -72,83 +69,18 @@ struct sandbox *change_add(struct enforcer *enforcer, struct change *change,
 	return *APPEND(change->sandboxes, change->count) = sandbox;
 }
 
-/* This covers all that plan_sandbox() reads. */
-static bool is_same_place(const struct sandbox_config *old, const struct sandbox_config *next) {
-	return !old->lifelines == !next->lifelines &&
-	       (old->node && old->node->shared) == (next->node && next->node->shared) &&
-	       strcmp(old->pool ? old->pool->name : "", next->pool ? next->pool->name : "") == 0 &&
-	       old->address_count == next->address_count &&
-	       (!old->address_count ||
-	        memcmp(old->addresses, next->addresses, old->address_count * sizeof *old->addresses) == 0) &&
-	       old->subnet_count == next->subnet_count &&
-	       (!old->subnet_count ||
-	        memcmp(old->subnets, next->subnets, old->subnet_count * sizeof *old->subnets) == 0) &&
-	       strcmp(old->interface.name, next->interface.name) == 0 &&
-	       strcmp(old->node ? old->node->self.name : "", next->node ? next->node->self.name : "") == 0;
-}
-
-static void note_place(const struct state *state, struct change *change, struct sandbox *sandbox,
-                       const struct sandbox_config *next) {
-	sandbox->review_due = sandbox->config && is_same_place(sandbox->config, next);
-	if (sandbox->review_due)
-		return;
-	EACH(address, next->addresses, next->address_count)
-		change->new_sources |= !sandbox_at(state, address);
-	change->new_sources |= next->subnet_count != 0;
-}
-
-void change_all(struct enforcer *enforcer, struct change *change, const struct config *config) {
-	struct state *state = enforcer->state;
-	struct sandbox *last = NULL;
-	EACH(node, config->nodes, config->node_count)
-		note_place(state, change, sandbox_get(state, (*node)->self.name), &(*node)->self);
-	EACH(sandbox, config->sandboxes, config->sandbox_count) {
-		last = sandbox_get_after(state, last, (*sandbox)->name);
-		note_place(state, change, last, *sandbox);
-	}
-	HASH_EACH(sandbox, state->sandboxes)
-		if (!sandbox->review_due) {
-			*APPEND(change->sandboxes, change->count) = sandbox;
-			plan_sandbox(&change->before, sandbox);
-		}
-	leases_withdraw(state, change->sandboxes, change->count);
-	state_configure(state, config);
-	walk_begin(state, WALK_REVIEW);
-}
-
 bool apply_change(struct enforcer *enforcer, struct change *change) {
 	bool applied = took_effect(
 		enforcer, rules_change_layout(enforcer, change->sandboxes, change->count, &change->before));
 	elements_free(&change->before);
 	reviews_begin(enforcer, change->sandboxes, change->count);
-	bool any_present = false;
-	EACH(sandbox, change->sandboxes, change->count) {
-		any_present |= (*sandbox)->config != NULL;
+	EACH(sandbox, change->sandboxes, change->count)
 		if (!(*sandbox)->config)
 			quotas_forget(enforcer, *sandbox);
-	}
-	if (any_present)
-		reviews_clear_addresses(enforcer);
 	if (change->new_sources)
 		resync_sweep(enforcer);
 	free(change->sandboxes);
 	return applied;
-}
-
-bool apply_reviews(struct enforcer *enforcer) {
-	struct state *state = enforcer->state;
-	AUTO_FREE struct sandbox **share = NULL;
-	size_t count = 0, effort = 0;
-	for (struct sandbox *sandbox; effort < REVIEWS_AT_ONCE && (sandbox = walk_next(state, WALK_REVIEW));
-	     effort++)
-		if (sandbox->review_due) {
-			*APPEND(share, count) = sandbox;
-			effort += METER_EFFORT * sandbox->meter_count;
-			sandbox->review_due = false;
-		}
-	leases_review(state, share, count);
-	reviews_begin(enforcer, share, count);
-	return effort >= REVIEWS_AT_ONCE || !TAILQ_EMPTY(&state->in_review);
 }
 
 void apply_devices(struct enforcer *enforcer) {
@@ -157,24 +89,20 @@ void apply_devices(struct enforcer *enforcer) {
 		apply_change(enforcer, &(struct change){ 0 });
 }
 
-static void date_new_containments(struct state *state) {
-	uint64_t now = MAX((uint64_t)unix_time(), 1);
-	struct sandbox *sandbox;
-	TAILQ_FOREACH(sandbox, &state->unenacted, of_unenacted)
-		if (sandbox->containment.active && !sandbox->containment.since)
-			sandbox->containment.since = now;
+static void date_if_new(struct sandbox *sandbox) {
+	if (sandbox && sandbox->containment.active && !sandbox->containment.since)
+		sandbox->containment.since = MAX((uint64_t)unix_time(), 1);
 }
 
 static bool enact_some(struct enforcer *enforcer) {
 	struct state *state = enforcer->state;
 	struct sandbox *share[CONTAINMENTS_AT_ONCE];
 	size_t count = 0;
-	if (state->containment_pending)
-		date_new_containments(state);
-	for (; count < COUNT(share) && (share[count] = TAILQ_FIRST(&state->unenacted)); count++)
-		containment_set_unenacted(state, share[count], false);
+	for (; count < COUNT(share) && (share[count] = containment_next_unenacted(state)); count++) {
+		date_if_new(share[count]);
+		date_if_new(share[count]->node);
+	}
 	state->containment_pending = false;
-	enforcer->rules.enacting = !TAILQ_EMPTY(&state->unenacted);
 	bool applied = took_effect(enforcer, rules_change_containment(enforcer, share, count));
 	while (count--) { /* in the order that they came */
 		if (share[count]->release_untold)
@@ -186,25 +114,25 @@ static bool enact_some(struct enforcer *enforcer) {
 }
 
 bool apply_containment(struct enforcer *enforcer) {
-	if (!enforcer->state->containment_pending)
-		return true;
-	bool applied = enact_some(enforcer);
-	if (!enforcer->rules.enacting)
-		endings_proceed(enforcer);
-	return applied;
+	return !enforcer->state->containment_pending || enact_some(enforcer);
+}
+
+bool apply_is_enacting(const struct enforcer *enforcer) {
+	return !TAILQ_EMPTY(&enforcer->state->unenacted) || pools_have_orders(enforcer->state);
 }
 
 bool apply_is_under_way(const struct enforcer *enforcer) {
-	return enforcer->rules.enacting || !TAILQ_EMPTY(&enforcer->state->in_review);
+	return apply_is_enacting(enforcer) || !TAILQ_EMPTY(&enforcer->state->in_review);
 }
 
 bool apply_is_ending(const struct enforcer *enforcer) {
-	return enforcer->rules.enacting || !TAILQ_EMPTY(&enforcer->state->ending);
+	return apply_is_enacting(enforcer) || !TAILQ_EMPTY(&enforcer->state->ending);
 }
 
 /* The rules come first, since they stop the packets. */
 bool apply_proceed(struct enforcer *enforcer) {
-	if (enforcer->rules.enacting)
+	struct state *state = enforcer->state;
+	if (!TAILQ_EMPTY(&state->unenacted) || pools_enact(state, CONTAINMENTS_AT_ONCE))
 		enact_some(enforcer);
 	else
 		endings_proceed(enforcer);
@@ -217,7 +145,6 @@ void apply_found_containment(struct enforcer *enforcer, const struct elements *f
 }
 
 bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_spent) {
-	endings_finish(enforcer, sandbox);
 	containment_clear(enforcer->state, sandbox);
 	if (!keep_spent) {
 		leases_withdraw(enforcer->state, &sandbox, 1);

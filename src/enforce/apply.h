@@ -15,26 +15,24 @@ struct change {
 	bool new_sources;       /* conntrack may have connections of theirs from before they were governed */
 };
 
-/* Call before its configuration is freed. */
+/* Call before its configuration is freed, and not while apply_is_ending(). */
 void change_remove(struct enforcer *enforcer, struct change *change, struct sandbox *sandbox);
 struct sandbox *change_add(struct enforcer *enforcer, struct change *change,
                            const struct sandbox_config *config);
-/* Replaces them all. Those that stay in place keep their leases, and are left to apply_reviews(). */
-void change_all(struct enforcer *enforcer, struct change *change, const struct config *config);
 bool apply_change(struct enforcer *enforcer, struct change *change);
-/* Reviews some, so that packets get their turn in between. Returns whether any may be left. */
-bool apply_reviews(struct enforcer *enforcer);
 
-/* Cheap when the judge has contained nothing new. It may free any flow. */
+/* Cheap when the judge has contained nothing new. */
 bool apply_containment(struct enforcer *enforcer);
 /* Takes over the quarantines and cuts that the kernel's sets hold. */
 void apply_found_containment(struct enforcer *enforcer, const struct elements *found);
-/* Call once the disk has it as lifted. */
+/* Call once the disk has it as lifted, and its evidence has been taken. */
 bool apply_lift(struct enforcer *enforcer, struct sandbox *sandbox, bool keep_spent);
 
 /* Does a step of what those left for later, and returns whether more is left. It may free any flow. */
 bool apply_proceed(struct enforcer *enforcer);
-/* Whether some containment has yet to reach the rules, or some change to reach its sandbox's flows. */
+/* Whether some containment has yet to reach the rules. */
+bool apply_is_enacting(const struct enforcer *enforcer);
+/* The same, or some change to reach its sandbox's flows. */
 bool apply_is_under_way(const struct enforcer *enforcer);
 /* Whether any that is contained may still have connections. */
 bool apply_is_ending(const struct enforcer *enforcer);

@@ -6,24 +6,35 @@
 
 #define SANDBOX_EFFORT ((size_t)4 * ENDING_EFFORT) /* what its leases and its evidence cost */
 
-static void begin_one(struct state *state, struct sandbox *sandbox) {
-	containment_set_ending(state, sandbox, true);
-	flows_begin_review(sandbox);
-}
-
-/* A node comes after its sandboxes, since its evidence has their last counts. */
 void endings_begin(struct enforcer *enforcer, struct sandbox *sandbox) {
-	struct sandbox *member;
 	if (!sandbox->containment.untold || sandbox->is_ending)
 		return;
-	TAILQ_FOREACH(member, &sandbox->members, membership)
-		begin_one(enforcer->state, member);
-	begin_one(enforcer->state, sandbox);
+	containment_set_ending(enforcer->state, sandbox, true);
+	flows_begin_review(sandbox);
+	member_walk_begin(sandbox, MEMBERS_ENDING);
+}
+
+/* A node waits for each of its sandboxes, since its evidence has their last counts. */
+static struct sandbox *next_to_end(struct state *state) {
+	struct sandbox *first = TAILQ_FIRST(&state->ending);
+	struct sandbox *member = first ? member_walk_next(first, MEMBERS_ENDING) : NULL;
+	if (member && member == first)
+		member = member_walk_next(first, MEMBERS_ENDING);
+	if (!member)
+		return first;
+	containment_set_ending(state, member, false);
+	TAILQ_INSERT_HEAD(&state->ending, member, of_ending);
+	member->is_ending = member->ends_with_node = true;
+	flows_begin_review(member);
+	return member;
 }
 
 static void conclude(struct enforcer *enforcer, struct sandbox *sandbox) {
 	containment_set_ending(enforcer->state, sandbox, false);
 	leases_withdraw(enforcer->state, &sandbox, 1);
+	if (sandbox->ends_with_node)
+		enforcer->listener->member_ended(enforcer->context, sandbox);
+	sandbox->ends_with_node = false;
 	if (!sandbox->containment.untold)
 		return;
 	sandbox->containment.untold = false;
@@ -33,26 +44,10 @@ static void conclude(struct enforcer *enforcer, struct sandbox *sandbox) {
 
 void endings_proceed(struct enforcer *enforcer) {
 	struct sandbox *sandbox;
-	for (size_t effort = 0; effort < STEP_EFFORT && (sandbox = TAILQ_FIRST(&enforcer->state->ending));
+	for (size_t effort = 0; effort < STEP_EFFORT && (sandbox = next_to_end(enforcer->state));
 	     effort += SANDBOX_EFFORT) {
 		effort += tracking_review(enforcer, sandbox, STEP_EFFORT - effort);
 		if (!sandbox->unreviewed)
 			conclude(enforcer, sandbox);
 	}
-}
-
-static void finish_one(struct enforcer *enforcer, struct sandbox *sandbox) {
-	tracking_review(enforcer, sandbox, SIZE_MAX);
-	conclude(enforcer, sandbox);
-}
-
-void endings_finish(struct enforcer *enforcer, struct sandbox *sandbox) {
-	struct sandbox *member;
-	endings_begin(enforcer, sandbox);
-	if (!sandbox->is_ending)
-		return;
-	TAILQ_FOREACH(member, &sandbox->members, membership)
-		if (member != sandbox && member->is_ending)
-			finish_one(enforcer, member);
-	finish_one(enforcer, sandbox);
 }

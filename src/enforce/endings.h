@@ -11,5 +11,3 @@
 void endings_begin(struct enforcer *enforcer, struct sandbox *sandbox);
 /* It may free any flow. */
 void endings_proceed(struct enforcer *enforcer);
-/* Call before its containment is lifted or its configuration goes, which its evidence needs. */
-void endings_finish(struct enforcer *enforcer, struct sandbox *sandbox);

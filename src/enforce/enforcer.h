@@ -16,12 +16,14 @@ struct enforcer_listener {
 	void (*warn)(void *context, const char *text);
 	/* A quarantine or a cut is in force, and its connections have ended. */
 	void (*contained)(void *context, struct sandbox *sandbox);
+	/* The connections of this one, of the node that is to be told of next, have ended. */
+	void (*member_ended)(void *context, struct sandbox *sandbox);
 	/* The rules have let go of one that its pool's release has lifted. */
 	void (*released)(void *context, struct sandbox *sandbox);
 	/* The least ruleset that keeps everything shut, and what each sandbox adds to it. */
 	void (*closing_changed)(void *context, const char *script);
 	void (*closing_part_changed)(void *context, const char *name, const struct elements *elements);
-	void (*departures_changed)(void *context);
+	void (*departed)(void *context, const char *interface, struct range range);
 	void (*repaired)(void *context, uint64_t took_ms);
 };
 
@@ -51,7 +53,6 @@ struct enforcer {
 
 	struct {
 		struct elements layout, cuts; /* as the kernel has them; see plan.h */
-		bool enacting; /* more containments are to follow those of the last transaction */
 		size_t count;
 		bool needs_repair; /* the tables may differ from those, so nothing is lent until they are
 		                      replaced */

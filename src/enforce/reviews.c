@@ -9,7 +9,7 @@ static size_t review(struct enforcer *enforcer, struct sandbox *sandbox, size_t 
 	size_t effort = tracking_review(enforcer, sandbox, most);
 	sandbox_set_in_review(enforcer->state, sandbox, sandbox->unreviewed);
 	if (!sandbox->is_in_review)
-		sandbox->retry_ms = 0;
+		sandbox_retry(enforcer->state, sandbox);
 	return effort;
 }
 
@@ -21,20 +21,12 @@ void reviews_begin(struct enforcer *enforcer, struct sandbox *const *sandboxes, 
 	}
 }
 
-void reviews_clear_addresses(struct enforcer *enforcer) {
-	TAILQ_EACH_SAFE(sandbox, &enforcer->state->in_review, of_review) {
-		struct flow_list *lists[] = { &sandbox->closed, &sandbox->open };
-		EACH(list, lists, COUNT(lists))
-			TAILQ_EACH_SAFE(flow, *list, of_sandbox)
-				if (sandbox_at(enforcer->state, &flow->tuple.source))
-					tracking_unless_orphaned(enforcer, flow);
-	}
-}
-
 bool reviews_proceed(struct enforcer *enforcer) {
 	struct sandbox *sandbox;
 	size_t effort = 0;
 	while (effort < STEP_EFFORT && (sandbox = TAILQ_FIRST(&enforcer->state->in_review)))
 		effort += 1 + review(enforcer, sandbox, STEP_EFFORT - effort);
+	if (TAILQ_EMPTY(&enforcer->state->in_review))
+		enforcer->state->reviewed_placements = enforcer->state->placements;
 	return effort;
 }

@@ -9,7 +9,5 @@
 
 /* A sandbox with few flows is done with at once. These may free any flow. */
 void reviews_begin(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count);
-/* Ends at once the flows whose address has passed to another sandbox, since they could use its leases. */
-void reviews_clear_addresses(struct enforcer *enforcer);
 /* Returns whether there was anything to do. */
 bool reviews_proceed(struct enforcer *enforcer);

@@ -5,7 +5,6 @@
 #include "enforce/plan.h"
 #include "enforce/ports.h"
 #include "judge/containment.h"
-#include "judge/departures.h"
 
 #include <errno.h>
 
@@ -131,15 +130,11 @@ int rules_commit(struct enforcer *enforcer) {
 
 static void note_departures(struct enforcer *enforcer, const struct elements *from,
                             const struct elements *to) {
-	bool any = false;
 	EACH(element, from->items, from->count)
 		if ((element->set == SET_SOURCES || element->set == SET_SUBNETS) &&
-		    !elements_hold(to, element)) {
-			departure_add(enforcer->state, element->interface, element_range(element));
-			any = true;
-		}
-	if (any)
-		enforcer->listener->departures_changed(enforcer->context);
+		    !elements_hold(to, element))
+			enforcer->listener->departed(enforcer->context, element->interface,
+			                             element_range(element));
 }
 
 static void change_elements(struct enforcer *enforcer, struct elements *from, struct elements *to) {
@@ -183,8 +178,9 @@ int rules_change_layout(struct enforcer *enforcer, struct sandbox *const *sandbo
 int rules_change_containment(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count) {
 	AUTO(elements_free) struct elements before = { 0 };
 	AUTO(elements_free) struct elements after = { 0 };
-	EACH(sandbox, sandboxes, count) {
+	EACH(sandbox, sandboxes, count) /* apart, since one may be listed twice */
 		plan_containment(&before, *sandbox);
+	EACH(sandbox, sandboxes, count) {
 		containment_note_enacted(*sandbox);
 		plan_containment(&after, *sandbox);
 	}

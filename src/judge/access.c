@@ -9,7 +9,7 @@
 #include "policy/proxies.h"
 
 static bool is_denied(const struct state *state, const struct route *route, const char *host) {
-	return !route->lifeline && denied_by(state->config, route->sandbox->config, host,
+	return !route->lifeline && denied_by(config_of(state, route->sandbox), route->sandbox->config, host,
 	                                     &route->tuple->destination, route->tuple->destination_port);
 }
 
@@ -28,7 +28,7 @@ static void note_if_denied(const char *name, void *context) {
 /* A stream that gives no name could be for any name of its address, so one denied name is enough. */
 static const char *denied_name_of(const struct state *state, const struct route *route) {
 	struct denied_name found = { state, route, NULL };
-	if (state->config->deny || route->sandbox->config->deny)
+	if (config_of(state, route->sandbox)->deny || route->sandbox->config->deny)
 		bindings_visit(state, route->sandbox, &route->tuple->destination, note_if_denied, &found);
 	return found.name;
 }
@@ -79,7 +79,8 @@ static void consider(const char *name, void *context) {
 		}
 		return;
 	}
-	bool metered = has_own_budget(search->state->config, search->route->sandbox->config, name);
+	bool metered = has_own_budget(config_of(search->state, search->route->sandbox),
+	                              search->route->sandbox->config, name);
 	search->allowed++;
 	search->metered += metered;
 	if (!search->best || (!search->settled && metered == search->prefer_metered)) {
@@ -176,8 +177,9 @@ struct access access_by_name(struct state *state, const struct route *route, con
 		return access;
 	}
 	/* The address is allowed under any name, but a made-up one must not be a way round a budget. */
-	return has_own_budget(state->config, route->sandbox->config, name) ? access
-	                                                                   : access_by_binding(state, route);
+	return has_own_budget(config_of(state, route->sandbox), route->sandbox->config, name)
+	               ? access
+	               : access_by_binding(state, route);
 }
 
 enum reason access_review(const struct state *state, const struct route *route, const char *host,
@@ -190,10 +192,10 @@ enum reason access_review(const struct state *state, const struct route *route, 
 }
 
 enum reason access_lookup(const struct state *state, const struct sandbox *sandbox, const char *name) {
-	if (denied_by(state->config, sandbox->config, name, NULL, 0))
+	if (denied_by(config_of(state, sandbox), sandbox->config, name, NULL, 0))
 		return REASON_HOST_DENIED;
 	return policy_lists(sandbox->config->policy, name) || grants_list(sandbox, name) ||
-	                       is_proxy_name(state->config, sandbox->config, name)
+	                       is_proxy_name(config_of(state, sandbox), sandbox->config, name)
 	               ? REASON_NONE
 	               : REASON_HOST_NOT_ALLOWED;
 }
@@ -201,7 +203,7 @@ enum reason access_lookup(const struct state *state, const struct sandbox *sandb
 enum reason access_port(const struct state *state, const struct sandbox *sandbox, const char *name,
                         uint16_t port) {
 	const struct destination to = { .host = name, .port = port };
-	if (denied_by(state->config, sandbox->config, name, NULL, port))
+	if (denied_by(config_of(state, sandbox), sandbox->config, name, NULL, port))
 		return REASON_HOST_DENIED;
 	return grants_ask(sandbox, &to).refusal ? policy_ask(sandbox->config->policy, &to).refusal
 	                                        : REASON_NONE;

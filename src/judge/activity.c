@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/activity.h"
 
+#include "judge/aliases.h"
+
 #define EARLY_MS 500 /* a reading comes about this long before the minute's end, so that it is never late */
 #define SPREAD_AT_MOST_MS (10 * MINUTE_MS)
 #define EXPIRED_AT_ONCE 64

@@ -171,34 +171,34 @@ static size_t serve(struct state *state, struct sandbox *sandbox) {
 	return effort;
 }
 
-static void send_first_back(struct state *state) {
+static void begin_round(struct state *state) {
 	struct sandbox *first = TAILQ_FIRST(&state->backlog);
-	TAILQ_REMOVE(&state->backlog, first, in_backlog);
-	TAILQ_INSERT_TAIL(&state->backlog, first, in_backlog);
+	if (first) { /* in a group, sandboxes take turns at being first */
+		TAILQ_REMOVE(&state->backlog, first, in_backlog);
+		TAILQ_INSERT_TAIL(&state->backlog, first, in_backlog);
+	}
+	state->backlog_round.next = TAILQ_FIRST(&state->backlog);
+	state->backlog_round.due_ms = UINT64_MAX;
+	state->backlog_round.hurrying = state->backlog_round.hurried;
+	state->backlog_round.hurried = false;
 }
 
 uint64_t backlog_run(struct state *state) {
-	uint64_t next_ms = UINT64_MAX;
-	size_t effort = 0;
-	TAILQ_EACH_SAFE(sandbox, &state->backlog, in_backlog) {
-		if (effort >= PACKETS_AT_ONCE) { /* the next run begins here */
-			while (TAILQ_FIRST(&state->backlog) != sandbox)
-				send_first_back(state);
-			return state->now_ms;
-		}
-		if (sandbox->retry_ms <= state->now_ms)
+	uint64_t *due_ms = &state->backlog_round.due_ms;
+	struct sandbox *sandbox;
+	if (!state->backlog_round.next && state->now_ms >= *due_ms)
+		begin_round(state);
+	for (size_t effort = 0; effort < PACKETS_AT_ONCE && (sandbox = state->backlog_round.next); effort++) {
+		state->backlog_round.next = TAILQ_NEXT(sandbox, in_backlog);
+		if (state->backlog_round.hurrying || sandbox->retry_ms <= state->now_ms)
 			effort += serve(state, sandbox);
 		if (sandbox->queued_packets)
-			next_ms = MIN(next_ms, sandbox->retry_ms);
+			*due_ms = MIN(*due_ms, sandbox->retry_ms);
 	}
-	/* In a group, sandboxes take turns at being first. */
-	if (!TAILQ_EMPTY(&state->backlog))
-		send_first_back(state);
-	return next_ms;
+	return state->backlog_round.next ? state->now_ms : *due_ms;
 }
 
 void backlog_hurry(struct state *state) {
-	struct sandbox *sandbox;
-	TAILQ_FOREACH(sandbox, &state->backlog, in_backlog)
-		sandbox->retry_ms = 0;
+	state->backlog_round.hurried = true;
+	state->backlog_round.due_ms = 0;
 }

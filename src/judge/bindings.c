@@ -242,7 +242,7 @@ bool binding_use(struct state *state, struct sandbox *sandbox, const char *name,
 		binding_add(state, sandbox, name, place.text, state->now_ms + BINDING_GRACE_MS);
 		return true;
 	}
-	EACH(host, state->config->hosts, state->config->host_count)
+	EACH(host, config_of(state, sandbox)->hosts, config_of(state, sandbox)->host_count)
 		if (address_equal(&host->address, address) && strcmp(host->name, name) == 0)
 			return true;
 	return false;
@@ -265,7 +265,7 @@ void bindings_visit(const struct state *state, const struct sandbox *sandbox, co
 	if (neighbour_visit(state, sandbox, address, visit, context))
 		return;
 	bindings_visit_place(state, sandbox, place_of_address(address).text, visit, context);
-	EACH(host, state->config->hosts, state->config->host_count)
+	EACH(host, config_of(state, sandbox)->hosts, config_of(state, sandbox)->host_count)
 		if (address_equal(&host->address, address))
 			visit(host->name, context);
 }

@@ -38,7 +38,7 @@ bool charge(const struct packet_context *ctx, const char *host, struct cost cost
 	struct meter *meter;
 	/* A proxy has no budget. Over TCP, the segments of its lookup are overhead already. */
 	if (tuple->destination_port == DNS_PORT &&
-	    is_proxy_name(ctx->state->config, ctx->route.sandbox->config, host))
+	    is_proxy_name(config_of(ctx->state, ctx->route.sandbox), ctx->route.sandbox->config, host))
 		return tuple->protocol == IPPROTO_TCP || charge_proxy(ctx, cost.bytes, refusal);
 	if (!afford(ctx, host, cost, &meter, refusal))
 		return false;
@@ -74,13 +74,13 @@ static const char *first_host(const struct state *state, const struct sandbox *s
 	const struct policy *policy = sandbox->config->policy;
 	EACH(endpoint, policy->endpoints, policy->endpoint_count) {
 		const char *name = *endpoint->host ? endpoint->host : "*";
-		if (!deny_covers(state->config, sandbox->config, name))
+		if (!deny_covers(config_of(state, sandbox), sandbox->config, name))
 			return name;
 	}
 	const struct grant *grant;
 	TAILQ_FOREACH(grant, &sandbox->grants, of_sandbox)
 		if (grants_list(sandbox, grant->host) &&
-		    !deny_covers(state->config, sandbox->config, grant->host))
+		    !deny_covers(config_of(state, sandbox), sandbox->config, grant->host))
 			return grant->host;
 	return NULL;
 }
@@ -104,8 +104,9 @@ static const char *payer_for_proxy(const struct state *state, const struct sandb
 	enum { CANDIDATES = 64 };
 	const struct policy *policy = sandbox->config->policy;
 	EACH(endpoint, policy->endpoints, MIN(policy->endpoint_count, CANDIDATES))
-		if (*endpoint->host && !has_own_budget(state->config, sandbox->config, endpoint->host) &&
-		    !deny_covers(state->config, sandbox->config, endpoint->host))
+		if (*endpoint->host &&
+		    !has_own_budget(config_of(state, sandbox), sandbox->config, endpoint->host) &&
+		    !deny_covers(config_of(state, sandbox), sandbox->config, endpoint->host))
 			return endpoint->host;
 	return first_host(state, sandbox);
 }

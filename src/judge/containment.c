@@ -1,6 +1,8 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/containment.h"
 
+#include "judge/pools.h"
+
 void containment_set(struct sandbox *sandbox, struct containment next) {
 	struct containment *containment = &sandbox->containment;
 	free(containment->by);
@@ -23,11 +25,17 @@ static bool is_on_shared_link(const struct sandbox *sandbox) {
 }
 
 static void note_change(struct state *state, struct sandbox *sandbox) {
-	struct sandbox *member;
 	if (is_on_shared_link(sandbox))
-		TAILQ_FOREACH(member, &sandbox->members, membership)
-			containment_set_unenacted(state, member, true);
+		member_walk_begin(sandbox, MEMBERS_UNENACTED);
 	containment_set_unenacted(state, sandbox, true);
+}
+
+struct sandbox *containment_next_unenacted(struct state *state) {
+	struct sandbox *first = TAILQ_FIRST(&state->unenacted);
+	struct sandbox *member = first ? member_walk_next(first, MEMBERS_UNENACTED) : NULL;
+	if (first && !member)
+		containment_set_unenacted(state, first, false);
+	return member ?: first;
 }
 
 void containment_note_enacted(struct sandbox *sandbox) {
@@ -80,7 +88,9 @@ void contain(struct state *state, struct sandbox *sandbox, const char *by, enum 
 enum reason containment_refusal(const struct sandbox *sandbox) {
 	if (sandbox->node && sandbox->node->containment.active)
 		return REASON_NODE_CUT;
-	return sandbox->containment.active ? REASON_QUARANTINED : REASON_NONE;
+	/* A pool's order takes some steps to reach all its members. */
+	bool ordered = sandbox->config && sandbox->member && pool_of(sandbox)->order.quarantine;
+	return sandbox->containment.active || ordered ? REASON_QUARANTINED : REASON_NONE;
 }
 
 bool trip_cuts(const struct sandbox *node) {

@@ -14,6 +14,8 @@ void containment_set(struct sandbox *sandbox, struct containment next);
 void containment_clear(struct state *state, struct sandbox *sandbox);
 /* Puts it first in the list `unenacted`, or takes it out. */
 void containment_set_unenacted(struct state *state, struct sandbox *sandbox, bool is_unenacted);
+/* Takes the next from that list, or gives NULL. A node on a shared link brings its sandboxes first. */
+struct sandbox *containment_next_unenacted(struct state *state);
 /* Brings `enacted` up to date. */
 void containment_note_enacted(struct sandbox *sandbox);
 /* Puts it at the end of the list `ending`, or takes it out. */

@@ -7,42 +7,41 @@ static struct departure_key key_of(const char *interface, struct range range) {
 	return key;
 }
 
-static void forget(struct state *state, struct departure *departure) {
+void departure_forget(struct state *state, struct departure *departure) {
 	HASH_DEL(state->departures, departure);
 	free(departure);
 }
 
-static bool take_out(struct state *state, const struct departure_key *key) {
+static struct departure *find(const struct state *state, struct departure_key key) {
 	struct departure *departure;
-	HASH_FIND(hh, state->departures, key, sizeof *key, departure);
-	if (!departure)
-		return false;
-	forget(state, departure);
-	return true;
+	HASH_FIND(hh, state->departures, &key, sizeof key, departure);
+	return departure;
+}
+
+static bool has_expired(const struct state *state, const struct departure *departure) {
+	return state->now_ms >= departure->heard_ms + DEPARTURE_SILENCE_MS;
 }
 
 void departure_add(struct state *state, const char *interface, struct range range) {
 	struct departure *departure = must_alloc(sizeof *departure);
 	*departure = (struct departure){ .key = key_of(interface, range), .heard_ms = state->now_ms };
-	if (!take_out(state, &departure->key) && HASH_COUNT(state->departures) >= DEPARTURES_AT_MOST)
-		forget(state, state->departures);
+	struct departure *earlier = find(state, departure->key);
+	if (earlier)
+		departure_forget(state, earlier);
 	HASH_ADD(hh, state->departures, key, sizeof departure->key, departure);
 }
 
-void departures_expire(struct state *state) {
-	HASH_EACH(departure, state->departures) {
-		if (state->now_ms < departure->heard_ms + DEPARTURE_SILENCE_MS)
-			return;
-		forget(state, departure);
-	}
+struct departure *departure_spare(const struct state *state) {
+	struct departure *oldest = state->departures;
+	return oldest && (HASH_COUNT(oldest) >= DEPARTURES_AT_MOST || has_expired(state, oldest)) ? oldest
+	                                                                                          : NULL;
 }
 
 bool departure_hear(struct state *state, const char *interface, const struct address *address) {
-	departures_expire(state);
 	for (unsigned bits = range_single(address).bits; bits && state->departures; bits--) {
-		const struct departure_key key = key_of(interface, range_of(address, bits));
-		if (take_out(state, &key)) {
-			departure_add(state, interface, key.range);
+		const struct departure *departure = find(state, key_of(interface, range_of(address, bits)));
+		if (departure && !has_expired(state, departure)) {
+			departure_add(state, interface, departure->key.range);
 			return true;
 		}
 	}
@@ -51,5 +50,5 @@ bool departure_hear(struct state *state, const char *interface, const struct add
 
 void departures_clear(struct state *state) {
 	HASH_EACH(departure, state->departures)
-		forget(state, departure);
+		departure_forget(state, departure);
 }

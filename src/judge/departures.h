@@ -19,9 +19,11 @@ struct departure {
 	uint64_t heard_ms;
 };
 
-/* At the cap, the one that has been silent longest makes way. */
+/* Make room first. */
 void departure_add(struct state *state, const char *interface, struct range range);
-/* Whether it is a departure. One that has sent nothing for a day is forgotten. */
+/* The one that has been silent longest, if that is a day or the table is full. Otherwise NULL. */
+struct departure *departure_spare(const struct state *state);
+void departure_forget(struct state *state, struct departure *departure);
+/* Whether it is a departure. One that has sent nothing for a day no longer is. */
 bool departure_hear(struct state *state, const char *interface, const struct address *address);
-void departures_expire(struct state *state);
 void departures_clear(struct state *state);

@@ -55,7 +55,8 @@ static bool may_be_writer(const struct state *state, const struct meter *meter) 
 	                 sent < history_sum(&meter->share->received, LIMIT_BYTES_PER_MINUTE, state->now_ms);
 	/* Behind a supervisor, the request layer tells better. */
 	bool backstop = meter->sandbox->config && meter->sandbox->config->lifelines && !meter->of_requests;
-	return !downloads && !backstop && meter_has_budget(state, meter, state->config->fleet);
+	return !downloads && !backstop &&
+	       meter_has_budget(state, meter, config_of(state, meter->sandbox)->fleet);
 }
 
 static uint64_t written(const struct state *state, const struct meter *meter) {

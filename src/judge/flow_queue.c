@@ -16,7 +16,7 @@ static void insert(struct state *state, struct flow_queue *queue, size_t at, str
 	if (!queue->count)
 		TAILQ_INSERT_TAIL(&sandbox->queues, queue, link);
 	if (!at)
-		sandbox->retry_ms = 0;
+		sandbox_retry(state, sandbox);
 	state->queued_packets++;
 	queue->packets = must_grow(queue->packets, queue->count, sizeof packet);
 	memmove(queue->packets + at + 1, queue->packets + at, (queue->count++ - at) * sizeof packet);
@@ -32,8 +32,11 @@ static void take_out(struct state *state, struct flow_queue *queue, size_t at) {
 		free(queue->packets);
 		queue->packets = NULL;
 	}
-	if (!--sandbox->queued_packets)
-		TAILQ_REMOVE(&state->backlog, sandbox, in_backlog);
+	if (--sandbox->queued_packets)
+		return;
+	if (state->backlog_round.next == sandbox)
+		state->backlog_round.next = TAILQ_NEXT(sandbox, in_backlog);
+	TAILQ_REMOVE(&state->backlog, sandbox, in_backlog);
 }
 
 void flow_queue_pop(struct state *state, struct flow_queue *queue) {

@@ -6,7 +6,8 @@
 static void note_change(struct state *state, struct sandbox *sandbox) {
 	meters_review(state, sandbox);
 	record_change(state, &sandbox->record);
-	sandbox->retry_ms = sandbox->throttled_until_ms = 0;
+	sandbox->throttled_until_ms = 0;
+	sandbox_retry(state, sandbox);
 }
 
 /* A grant of bytes opens no more than it must: nothing if the policy allows the host, or else a port that is

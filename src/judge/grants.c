@@ -113,13 +113,13 @@ struct grant *grant_for_request(const struct sandbox *sandbox, const char *host,
 }
 
 uint64_t grant_limit(const struct state *state, const struct grant *grant) {
-	return granted_packet_limit(state->config, grant->sandbox->config, grant->bytes);
+	return granted_packet_limit(config_of(state, grant->sandbox), grant->sandbox->config, grant->bytes);
 }
 
 bool grant_lifts(const struct state *state, const struct meter *meter, const struct budget *budget,
                  enum limit limit, enum account account) {
 	return meter->granted && limit_counts_bytes(limit) && account != ACCOUNT_OVERHEAD &&
-	       !is_ceiling(state->config, budget);
+	       !is_ceiling(config_of(state, meter->sandbox), budget);
 }
 
 /* After a crash, one reading may hold the end of one grant and the start of the next. */

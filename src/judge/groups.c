@@ -5,7 +5,31 @@
 #include "judge/tallies.h"
 
 struct group *group_of(struct sandbox *owner) {
-	return owner->group = owner->group ?: must_alloc(sizeof *owner->group);
+	if (!owner->group) {
+		owner->group = must_alloc(sizeof *owner->group);
+		TAILQ_INIT(&owner->group->lent);
+	}
+	return owner->group;
+}
+
+struct meter *group_next_lent(struct group *group) {
+	enum group_kind kind = group->pool ? GROUP_POOL : GROUP_NODE;
+	struct meter *meter = TAILQ_FIRST(&group->lent);
+	if (meter) {
+		TAILQ_REMOVE(&group->lent, meter, in_groups.of_lent[kind]);
+		TAILQ_INSERT_TAIL(&group->lent, meter, in_groups.of_lent[kind]);
+	}
+	return meter;
+}
+
+static void set_lent(struct meter *meter, bool lent) {
+	struct in_groups *in = &meter->in_groups;
+	for (enum group_kind kind = 0; lent != in->lent && kind < GROUP_KINDS; kind++)
+		if (in->owners[kind] && lent)
+			TAILQ_INSERT_TAIL(&in->owners[kind]->group->lent, meter, in_groups.of_lent[kind]);
+		else if (in->owners[kind])
+			TAILQ_REMOVE(&in->owners[kind]->group->lent, meter, in_groups.of_lent[kind]);
+	in->lent = lent;
 }
 
 void group_reset(struct group *group) {
@@ -38,15 +62,20 @@ static void count(const struct meter *meter, int sign) {
 
 void groups_update(struct meter *meter) {
 	struct in_groups *in = &meter->in_groups;
+	bool lent = false;
 	count(meter, -1);
 	in->open = meter->open_count;
-	for (enum account account = 0; account < ACCOUNT_COUNT; account++)
+	for (enum account account = 0; account < ACCOUNT_COUNT; account++) {
 		in->credit[account] = balance_credit(&meter->accounts[account]);
+		lent |= in->credit[account].lent != 0;
+	}
 	count(meter, 1);
+	set_lent(meter, lent);
 }
 
 void groups_leave(struct meter *meter) {
 	count(meter, -1);
+	set_lent(meter, false);
 	meter->in_groups = (struct in_groups){ 0 };
 }
 
@@ -55,13 +84,15 @@ void groups_review(const struct state *state, struct meter *meter) {
 	const struct pool *pool = pool_of(sandbox);
 	struct in_groups *in = &meter->in_groups;
 	groups_leave(meter);
-	if (!meter->of_requests && sandbox->node && sandbox->node->config->node->budget) {
+	if (!meter->of_requests && sandbox->node && sandbox->config->node->budget) {
 		in->owners[GROUP_NODE] = sandbox->node;
 		group_of(sandbox->node);
 	}
 	/* One that left while the daemon was down may have spent a lease since. */
-	if (!meter->of_requests && pool && pool->config &&
-	    (!sandbox->config || meter_has_budget(state, meter, &pool->config->budget)))
+	if (!meter->of_requests && pool &&
+	    (sandbox->config
+	             ? sandbox->config->pool && meter_has_budget(state, meter, &sandbox->config->pool->budget)
+	             : pool->config != NULL))
 		in->owners[GROUP_POOL] = pool->owner;
 	in->audit = sandbox->config && sandbox->config->audit;
 	groups_update(meter);

@@ -11,14 +11,18 @@
 struct group {
 	struct history spent[ACCOUNT_COUNT], lost[ACCOUNT_COUNT];
 	struct credit credit[ACCOUNT_COUNT];
-	size_t sharers;    /* meters with open connections */
-	struct pool *pool; /* NULL for a node's */
+	size_t sharers;           /* meters with open connections */
+	TAILQ_HEAD(, meter) lent; /* meters with a lease that is not used up */
+	struct pool *pool;        /* NULL for a node's */
 };
 
 /* That of a node, or of a pool's record. It is made if need be. */
 struct group *group_of(struct sandbox *owner);
 /* Forgets what it has spent. */
 void group_reset(struct group *group);
+
+/* Gives the first of `lent`, or NULL, and puts it last. */
+struct meter *group_next_lent(struct group *group);
 
 /* Puts a meter in the groups that its budgets now call for. */
 void groups_review(const struct state *state, struct meter *meter);

@@ -5,6 +5,7 @@
 #include "judge/packet_context.h"
 #include "judge/proxied.h"
 #include "policy/cluster.h"
+#include "policy/uniqueness.h"
 
 /* Only a node's `udp` list allows any. Every datagram comes this way. */
 static void judge_datagram(const struct packet_context *ctx) {
@@ -85,6 +86,12 @@ static bool is_registering(const struct packet_context *ctx) {
 	       is_registration_port(ctx->state->config, ctx->arrival->interface, tuple->destination_port);
 }
 
+/* A reload governs a new node at once, and brings in its sandboxes over the next steps. */
+static bool is_arriving(const struct packet_context *ctx) {
+	return ctx->state->last_config && !ctx->route.sandbox && ctx->arrival->well_formed &&
+	       range_has_other_claim(ctx->state->config, range_single(&ctx->route.tuple->source), "");
+}
+
 /* An unknown source gets no answer: its address may be anyone's, and an answer would take its bytes there. */
 static void judge_unknown_source(const struct packet_context *ctx) {
 	const struct arrival *arrival = ctx->arrival;
@@ -96,6 +103,8 @@ static void judge_unknown_source(const struct packet_context *ctx) {
 		               .tuple = ctx->route.tuple,
 		               .refusal = arrival->well_formed ? REASON_SOURCE_UNKNOWN
 		                                               : REASON_PACKET_MALFORMED };
+	if (is_arriving(ctx))
+		return;
 	if (is_registering(ctx)) {
 		ctx->decision->verdict = VERDICT_ACCEPT;
 		ctx->decision->flowless = true;

@@ -9,6 +9,7 @@
 #include "judge/overruns.h"
 #include "judge/pools.h"
 #include "judge/slots.h"
+#include "judge/usage.h"
 
 /* Small enough to share, large enough that a request seldom meets the end of one. */
 #define LEASE_WHOLE (256 * KIB)
@@ -75,27 +76,30 @@ static unsigned accounts_with(enum account account) {
 	return account == ACCOUNT_OVERHEAD ? overhead : ALL_ACCOUNTS & ~overhead;
 }
 
-void leases_reclaim_pool(struct state *state, const struct pool *pool, enum account account) {
-	const struct member *member;
-	struct endings ending = { 0 };
-	TAILQ_FOREACH(member, &pool->members, link)
-		end_all_later(state, &ending, member->sandbox, accounts_with(account));
-	settle(state, &ending);
+static void end_some_later(struct state *state, struct endings *ending, struct group *group,
+                           const struct sandbox *except, enum account account) {
+	struct meter *first = TAILQ_FIRST(&group->lent);
+	for (size_t i = 0; first && i < RECLAIMS_AT_ONCE && (!i || TAILQ_FIRST(&group->lent) != first); i++) {
+		struct meter *meter = group_next_lent(group);
+		if (meter->sandbox != except)
+			end_later(state, ending, meter, accounts_with(account));
+	}
 }
 
-/* Takes back its own leases, and a few of the others that draw on a budget of that scope. */
-static void reclaim(struct state *state, const struct sandbox *sandbox, enum scope scope,
-                    enum account account) {
-	const struct member *in_pool = scope == SCOPE_POOL ? TAILQ_FIRST(&pool_of(sandbox)->members) : NULL;
-	const struct sandbox *on_node = scope == SCOPE_NODE ? TAILQ_FIRST(&sandbox->node->members) : NULL;
+bool leases_reclaim_some(struct state *state, struct group *group, enum account account) {
 	struct endings ending = { 0 };
-	end_all_later(state, &ending, sandbox, accounts_with(account));
-	for (; in_pool && ending.count < RECLAIMS_AT_ONCE; in_pool = TAILQ_NEXT(in_pool, link))
-		if (in_pool->sandbox != sandbox)
-			end_all_later(state, &ending, in_pool->sandbox, accounts_with(account));
-	for (; on_node && ending.count < RECLAIMS_AT_ONCE; on_node = TAILQ_NEXT(on_node, membership))
-		if (on_node != sandbox)
-			end_all_later(state, &ending, on_node, accounts_with(account));
+	end_some_later(state, &ending, group, NULL, account);
+	settle(state, &ending);
+	return KERNEL(state, commit);
+}
+
+/* Takes back its own leases, and a few of the others that draw on that budget, which may be NULL. */
+static void reclaim(struct state *state, const struct meter *meter, const struct budget *budget,
+                    enum account account) {
+	struct endings ending = { 0 };
+	end_all_later(state, &ending, meter->sandbox, accounts_with(account));
+	if (budget && budget_is_of_group(budget))
+		end_some_later(state, &ending, group_of(usage_owner(meter, budget)), meter->sandbox, account);
 	settle(state, &ending);
 }
 
@@ -124,8 +128,7 @@ struct assessment leases_assess(struct state *state, struct meter *meter, struct
 	struct assessment assessment = ledger_assess(state, meter, cost);
 	/* Once for each of the sandbox, its pool and its node, at most. */
 	for (int tries = 0; assessment.spend == SPEND_RECLAIM && tries <= GROUP_KINDS; tries++) {
-		const struct budget *budget = assessment.overrun.budget;
-		reclaim(state, meter->sandbox, budget ? budget->scope : SCOPE_HOST, cost.account);
+		reclaim(state, meter, assessment.overrun.budget, cost.account);
 		assessment = ledger_assess(state, meter, cost);
 	}
 	if (assessment.spend == SPEND_RECLAIM) /* the next try takes back more */
@@ -169,10 +172,19 @@ static void lend(struct state *state, struct meter *meter, enum account account,
 	groups_update(meter);
 }
 
+/*
+ * A flow that awaits its review may yet move to another meter. Or its address may have passed to a sandbox
+ * that was placed since, whose leases its mark would select.
+ */
+static bool awaits_reviews(const struct state *state, const struct sandbox *sandbox) {
+	return sandbox->is_in_review ||
+	       (!TAILQ_EMPTY(&state->in_review) && sandbox->placement > state->reviewed_placements);
+}
+
 static void top_up(struct state *state, struct meter *meter, enum account account) {
 	const struct balance *balance = &meter->accounts[account];
 	const struct lease *lease = &meter->leases->of[account];
-	if (!meter->open_count || meter->retired || sandbox_awaits_review(meter->sandbox) ||
+	if (!meter->open_count || meter->retired || awaits_reviews(state, meter->sandbox) ||
 	    lease->draining_since_ms || (account == ACCOUNT_FLOW_CONTROL && !lease->tag) ||
 	    flow_queues_hold(meter, account) || !KERNEL(state, may_lend))
 		return;
@@ -398,7 +410,7 @@ struct assessment leases_pass(struct state *state, const struct flow *flow, uint
 	struct meter *meter = flow->meter;
 	struct balance *balance = &meter->accounts[cost.account];
 	struct lease *lease = &meter->leases->of[cost.account];
-	if (sandbox_awaits_review(meter->sandbox))
+	if (meter->sandbox->is_in_review)
 		return (struct assessment){ .spend = SPEND_DELAY };
 	if (!cost.urgent && quota_has_room(state, meter, cost)) {
 		KERNEL(state, verdict, id, PASSAGE_RETRY, 0);

@@ -56,7 +56,7 @@ struct kernel {
 	void (*end_flow)(void *context, struct flow *flow);
 };
 
-struct pool;
+struct group;
 
 struct reading {
 	uint64_t bytes, packets;
@@ -92,8 +92,8 @@ void leases_read(struct state *state, const struct sandbox *sandbox);
  */
 bool leases_free_slot(struct state *state, struct sandbox *sandbox);
 
-/* Takes back its members' leases in one account, and those that share its limits. */
-void leases_reclaim_pool(struct state *state, const struct pool *pool, enum account account);
+/* Takes back a few of its leases that draw on that account's limits. False if the tables are in doubt. */
+bool leases_reclaim_some(struct state *state, struct group *group, enum account account);
 /* Call before a sandbox's addresses change. */
 void leases_withdraw(struct state *state, struct sandbox *const *sandboxes, size_t count);
 /* Call after their budgets have changed. Takes back the leases that may no longer fit. */

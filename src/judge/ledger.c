@@ -38,7 +38,7 @@ static struct overrun terms_of(const struct state *state, const struct meter *me
 	bool seen_in_requests = limit == LIMIT_REQUESTS_PER_MINUTE || limit == LIMIT_WRITES_PER_MINUTE;
 	if (!meter->of_requests)
 		terms.value = (account == ACCOUNT_OVERHEAD ? overhead_limit : packet_limit)(
-			state->config, config, in_force(meter, budget), limit);
+			config_of(state, meter->sandbox), config, in_force(meter, budget), limit);
 	if (!limit_counts_bytes(limit) && seen_in_requests != meter->of_requests)
 		terms.value = 0;
 	if (budget->scope == SCOPE_FLEET && !(fleet_holds(meter) && budget->on_exceed == ON_EXCEED_THROTTLE))
@@ -50,7 +50,7 @@ static struct overrun terms_of(const struct state *state, const struct meter *me
 	                 is_backstop(config, budget);
 	if (terms.backstop || account != ACCOUNT_PAYLOAD)
 		terms.on_exceed = MAX(terms.on_exceed, ON_EXCEED_THROTTLE);
-	if (config ? config->audit : state->config->audit)
+	if (config ? config->audit : config_of(state, meter->sandbox)->audit)
 		terms.on_exceed = ON_EXCEED_FINDING;
 	return terms;
 }

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/membership.h"
 
+#include "judge/aliases.h"
 #include "judge/bindings.h"
 #include "judge/containment.h"
 #include "judge/departures.h"
@@ -40,6 +41,8 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 	host_stats_clear(state, sandbox);
 	recent_free(sandbox);
 	free(sandbox->requests);
+	sandbox->requests = NULL;
+	alias_review(state, sandbox);
 	containment_set(sandbox, (struct containment){ 0 });
 	containment_set_unenacted(state, sandbox, false);
 	containment_set_ending(state, sandbox, false);
@@ -54,6 +57,7 @@ void sandbox_forget(struct state *state, struct sandbox *sandbox) {
 }
 
 static void place(struct state *state, struct sandbox *sandbox, const struct sandbox_config *config) {
+	sandbox->placement = ++state->placements;
 	sandbox->node = config->node ? sandbox_get(state, config->node->self.name) : NULL;
 	if (sandbox->node) {
 		TAILQ_INSERT_TAIL(&sandbox->node->members, sandbox, membership);
@@ -65,22 +69,19 @@ static void place(struct state *state, struct sandbox *sandbox, const struct san
 		state_add_subnet(state, sandbox, subnet);
 }
 
-static struct sandbox *attach_after(struct state *state, const struct sandbox *previous,
-                                    const struct sandbox_config *config) {
-	struct sandbox *sandbox = sandbox_get_after(state, previous, config->name);
+struct sandbox *state_attach(struct state *state, const struct sandbox_config *config) {
+	struct sandbox *sandbox = sandbox_get(state, config->name);
 	if (!sandbox->config)
 		place(state, sandbox, config);
 	sandbox->config = config;
+	sandbox->edition = state->edition;
+	alias_review(state, sandbox);
 	pool_join(state, sandbox, config->pool ? pool_get(state, config->pool->name) : NULL);
 	meters_review(state, sandbox);
 	bindings_attach(sandbox);
 	if (sandbox->member)
 		member_obey(state, sandbox->member);
 	return sandbox;
-}
-
-struct sandbox *state_attach(struct state *state, const struct sandbox_config *config) {
-	return attach_after(state, NULL, config);
 }
 
 static void unplace(struct state *state, struct sandbox *sandbox) {
@@ -91,6 +92,9 @@ static void unplace(struct state *state, struct sandbox *sandbox) {
 	EACH(subnet, sandbox->config->subnets, sandbox->config->subnet_count)
 		state_remove_subnet(state, subnet);
 	if (sandbox->node) {
+		for (enum member_walk walk = 0; walk < MEMBER_WALK_COUNT; walk++)
+			if (sandbox->node->member_walks[walk] == sandbox)
+				member_walk_next(sandbox->node, walk);
 		TAILQ_REMOVE(&sandbox->node->members, sandbox, membership);
 		sandbox->node->subnet_members -= sandbox->config->subnet_count != 0;
 	}
@@ -101,29 +105,38 @@ static void unplace(struct state *state, struct sandbox *sandbox) {
 
 void state_detach(struct state *state, struct sandbox *sandbox) {
 	unplace(state, sandbox);
+	sandbox->edition = state->edition;
+	alias_review(state, sandbox);
+	pool_join(state, sandbox, pool_of(sandbox));
 	meters_review(state, sandbox);
 }
 
-void state_configure(struct state *state, const struct config *config) {
-	const struct sandbox *previous = NULL;
-	HASH_EACH(sandbox, state->sandboxes)
-		if (!sandbox->review_due) /* otherwise it stays in place */
-			unplace(state, sandbox);
+void state_switch(struct state *state, const struct config *config) {
+	state->last_config = state->config;
 	state->config = config;
+	state->edition = !state->edition;
 	pools_configure(state);
+}
+
+void state_configure(struct state *state, const struct config *config) {
+	HASH_EACH(sandbox, state->sandboxes)
+		unplace(state, sandbox);
+	state_switch(state, config);
 	EACH(node, config->nodes, config->node_count)
 		state_attach(state, &(*node)->self);
 	EACH(sandbox, config->sandboxes, config->sandbox_count)
-		previous = attach_after(state, previous, *sandbox);
+		state_attach(state, *sandbox);
 	HASH_EACH(sandbox, state->sandboxes)
 		if (!sandbox->config)
-			meters_review(state, sandbox);
+			state_detach(state, sandbox);
+	state->last_config = NULL;
 }
 
 /* Nobody announces the end of one that only the request layer knows, so its total stays. */
 static bool has_expired(const struct state *state, const struct sandbox *sandbox) {
-	return !sandbox->config && !sandbox->containment.active && !pool_is_in_use(sandbox) &&
-	       TAILQ_EMPTY(&sandbox->grants) && !(sandbox->requests && sandbox->meter_count) &&
+	return !sandbox->config && !sandbox->next && !sandbox->containment.active &&
+	       !pool_is_in_use(sandbox) && TAILQ_EMPTY(&sandbox->grants) &&
+	       !(sandbox->requests && sandbox->meter_count) &&
 	       state->now_ms > sandbox->absent_since_ms + KEEP_ABSENT_MS;
 }
 

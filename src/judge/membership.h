@@ -6,6 +6,8 @@
 
 /* Makes present just the sandboxes of `config`, which must outlive the next call. Their flows need review. */
 void state_configure(struct state *state, const struct config *config);
+/* The same for no sandbox: each stays under the last configuration until it is attached or detached. */
+void state_switch(struct state *state, const struct config *config);
 struct sandbox *state_attach(struct state *state, const struct sandbox_config *config);
 void state_detach(struct state *state, struct sandbox *sandbox);
 /* It must be absent, and have no flow and nothing in the kernel. */

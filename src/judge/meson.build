@@ -1,7 +1,7 @@
 judge_needs = [wire, policy]
 judge = declare_dependency(
   link_with: static_library('judge', 'access.c', 'activity.c', 'baselines.c', 'detectors.c',
-                            'admission.c', 'backlog.c', 'bindings.c', 'charges.c',
+                            'admission.c', 'aliases.c', 'backlog.c', 'bindings.c', 'charges.c',
                             'containment.c', 'departures.c', 'dns.c', 'dns_reply.c', 'dns_stream.c', 'dns_tcp.c',
                             'lookups.c', 'meter_lists.c', 'tallies.c',
                             'events.c', 'exchanges.c', 'facts.c', 'fleet.c',

@@ -17,7 +17,7 @@
 static uint64_t at_requests(const struct state *state, const struct sandbox *sandbox, uint64_t budgets) {
 	size_t own = sandbox->config ? sandbox->config->policy->budget_count : 0;
 	EACH_BIT(index, budgets) {
-		const struct budget *budget = budget_at(state->config, sandbox->config, index);
+		const struct budget *budget = budget_at(config_of(state, sandbox), sandbox->config, index);
 		if (index < own || budget_is_of_group(budget) || budget->is_default)
 			budgets &= ~(UINT64_C(1) << index);
 	}
@@ -26,7 +26,8 @@ static uint64_t at_requests(const struct state *state, const struct sandbox *san
 
 static uint64_t budgets_for(const struct state *state, const struct sandbox *sandbox, const char *host,
                             bool of_requests) {
-	uint64_t budgets = *host == '+' ? 0 : budgets_covering(state->config, sandbox->config, host);
+	uint64_t budgets =
+		*host == '+' ? 0 : budgets_covering(config_of(state, sandbox), sandbox->config, host);
 	return of_requests ? at_requests(state, sandbox, budgets) : budgets;
 }
 
@@ -52,7 +53,7 @@ void meter_rename(struct state *state, struct meter *meter, const char *name) {
 
 static void give_name(struct state *state, struct meter *meter) {
 	meter_rename(state, meter, meter_present_name(meter));
-	meter->digest = name_digest(state->config, meter->sandbox->config, meter->name);
+	meter->digest = name_digest(config_of(state, meter->sandbox), meter->sandbox->config, meter->name);
 	record_change(state, &meter->record);
 }
 
@@ -63,13 +64,14 @@ static void find_budgets(struct state *state, struct meter *meter) {
 		meter->mixed = strchr(meter->name, '*');
 		meter->unnamed = false;
 		/* State format 1 kept a node's lost credit on its sandboxes' meters. */
-		if (sandbox->node && sandbox->node->config->node->budget) {
+		if (sandbox->node && sandbox->config->node->budget) {
 			history_merge(group_of(sandbox->node)->lost, &meter->accounts->lost);
 			record_change(state, &sandbox->node->record);
 		}
 	}
-	meter->retired = strcmp(meter->name, meter_present_name(meter)) != 0 ||
-	                 meter->digest != name_digest(state->config, sandbox->config, meter->name);
+	meter->retired =
+		strcmp(meter->name, meter_present_name(meter)) != 0 ||
+		meter->digest != name_digest(config_of(state, sandbox), sandbox->config, meter->name);
 	meter->budgets = budgets_for(state, sandbox, meter->host, meter->of_requests);
 	meter->doubtful = 0;
 	/* Or the policy that was learnt from that traffic would start with every budget spent. */
@@ -77,7 +79,8 @@ static void find_budgets(struct state *state, struct meter *meter) {
 		meter->budgets = 0;
 	if (!meter->retired || !meter->mixed || strcmp(meter->name, UNLISTED) == 0)
 		return;
-	struct coverage coverage = coverage_of_pattern(state->config, sandbox->config, meter->name);
+	struct coverage coverage =
+		coverage_of_pattern(config_of(state, sandbox), sandbox->config, meter->name);
 	meter->budgets |= meter->of_requests ? at_requests(state, sandbox, coverage.some) : coverage.some;
 	meter->doubtful = meter->digest == NO_DIGEST ? meter->budgets : meter->budgets & ~coverage.all;
 }
@@ -211,7 +214,8 @@ void meters_reset(struct state *state, struct sandbox *sandbox) {
 	history_clear(&sandbox->losses);
 	history_clear(&sandbox->idle_losses);
 	group_reset(sandbox->group);
-	sandbox->throttled_until_ms = sandbox->retry_ms = 0;
+	sandbox->throttled_until_ms = 0;
+	sandbox_retry(state, sandbox);
 	record_change(state, &sandbox->record);
 }
 

@@ -36,8 +36,9 @@ enum group_kind { GROUP_NODE, GROUP_POOL, GROUP_KINDS };
 /* The groups that count a meter, and what it adds to their sums; see groups.h. */
 struct in_groups {
 	struct sandbox *owners[GROUP_KINDS];
+	TAILQ_ENTRY(meter) of_lent[GROUP_KINDS];
 	struct credit credit[ACCOUNT_COUNT];
-	bool open, audit;
+	bool open, audit, lent;
 };
 
 struct meter {
@@ -76,7 +77,7 @@ struct meter {
 
 static inline const struct budget *meter_budget(const struct state *state, const struct meter *meter,
                                                 uint64_t index) {
-	return budget_at(state->config, meter->sandbox->config, index);
+	return budget_at(config_of(state, meter->sandbox), meter->sandbox->config, index);
 }
 
 struct meter *meter_find(const struct state *state, const struct sandbox *sandbox, const char *host);

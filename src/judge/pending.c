@@ -85,7 +85,7 @@ void pending_note(const struct state *state, const struct event *event) {
 
 void pending_note_overrun(const struct state *state, struct sandbox *sandbox, const char *host,
                           const struct overrun *overrun) {
-	if (!limit_counts_bytes(overrun->limit) || is_ceiling(state->config, overrun->budget) ||
+	if (!limit_counts_bytes(overrun->limit) || is_ceiling(config_of(state, sandbox), overrun->budget) ||
 	    !host_is_grantable(host))
 		return;
 	struct pending *entry = entry_for(state, sandbox, host);
@@ -102,7 +102,7 @@ bool pending_holds(const struct state *state, const struct sandbox *sandbox, con
 		                        .address = entry->address.family ? &entry->address : NULL,
 		                        .port = entry->port };
 	if (state->now_ms > entry->last_ms + PENDING_KEEP_MS ||
-	    denied_by(state->config, config, to.host, to.address, to.port))
+	    denied_by(config_of(state, sandbox), config, to.host, to.address, to.port))
 		return false;
 	if (entry->bytes)
 		return config || sandbox->requests;

@@ -7,6 +7,8 @@
 #include <inttypes.h>
 
 #define HELD_FOR_MS (3 * SECOND_MS)
+#define WEIGHINGS_AT_ONCE 1024
+#define BLAME_EFFORT 16
 
 struct pool *pool_get(struct state *state, const char *name) {
 	char record[NAME_SIZE];
@@ -47,22 +49,37 @@ void pools_configure(struct state *state) {
 	}
 }
 
+static void set_present(struct member *member, bool present) {
+	member->pool->present_count += (size_t)present - member->present;
+	member->present = present;
+}
+
+static void leave(struct member *member) {
+	struct pool *pool = member->pool;
+	set_present(member, false);
+	if (pool->unordered == member)
+		pool->unordered = TAILQ_NEXT(member, link);
+	if (pool->weighing.next == member) /* the next overrun or report begins again */
+		pool->weighing = (struct weighing){ 0 };
+	TAILQ_REMOVE(&pool->members, member, link);
+	EACH(drawn, member->drawn, ACCOUNT_COUNT)
+		history_clear(drawn);
+	free(member);
+}
+
 void pool_join(struct state *state, struct sandbox *sandbox, struct pool *pool) {
-	struct member *member = sandbox->member;
-	if (pool == pool_of(sandbox))
-		return;
-	if (member) {
-		TAILQ_REMOVE(&member->pool->members, member, link);
-		EACH(drawn, member->drawn, ACCOUNT_COUNT)
-			history_clear(drawn);
-		free(member);
+	if (pool != pool_of(sandbox)) {
+		if (sandbox->member)
+			leave(sandbox->member);
+		sandbox->member = pool ? must_alloc(sizeof *sandbox->member) : NULL;
+		if (pool) {
+			*sandbox->member = (struct member){ .sandbox = sandbox, .pool = pool };
+			TAILQ_INSERT_TAIL(&pool->members, sandbox->member, link);
+		}
+		record_change(state, &sandbox->record);
 	}
-	member = sandbox->member = pool ? must_alloc(sizeof *member) : NULL;
-	if (member) {
-		*member = (struct member){ .sandbox = sandbox, .pool = pool };
-		TAILQ_INSERT_TAIL(&pool->members, member, link);
-	}
-	record_change(state, &sandbox->record);
+	if (pool)
+		set_present(sandbox->member, sandbox->config);
 }
 
 bool pool_is_in_use(const struct sandbox *owner) {
@@ -108,20 +125,6 @@ static uint64_t drawn_by(const struct state *state, const struct member *member,
 	return history_sum(&member->drawn[ACCOUNT_PAYLOAD], limit, state->now_ms);
 }
 
-void pool_weigh(const struct state *state, struct pool *pool) {
-	const struct member *member;
-	if (pool->lowest.on_exceed != ON_EXCEED_DENY ||
-	    (pool->weighed_ms && state->now_ms < pool->weighed_ms + SECOND_MS))
-		return;
-	pool->weighed_ms = state->now_ms;
-	memset(pool->heaviest, 0, sizeof pool->heaviest);
-	TAILQ_FOREACH(member, &pool->members, link)
-		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
-			if (pool->lowest.limits[limit])
-				pool->heaviest[limit] =
-					MAX(pool->heaviest[limit], drawn_by(state, member, limit));
-}
-
 static void blame_member(struct state *state, const struct member *member, enum limit limit) {
 	const struct pool *pool = member->pool;
 	struct sandbox *sandbox = member->sandbox;
@@ -136,14 +139,62 @@ static void blame_member(struct state *state, const struct member *member, enum 
 	contain(state, sandbox, "budget", REASON_BUDGET_EXCEEDED, NULL, why);
 }
 
-void pool_blame(struct state *state, struct pool *pool, enum limit limit) {
-	const struct member *member;
-	if (pool->lowest.on_exceed != ON_EXCEED_DENY || !pool->lowest.limits[limit])
+/* Returns the effort. */
+static size_t weigh_or_blame(struct state *state, const struct member *member) {
+	struct weighing *weighing = &member->pool->weighing;
+	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
+		if (weighing->blaming && weighing->exceeded[limit])
+			blame_member(state, member, limit);
+		else if (!weighing->blaming && member->pool->lowest.limits[limit])
+			weighing->heaviest[limit] =
+				MAX(weighing->heaviest[limit], drawn_by(state, member, limit));
+	return weighing->blaming ? BLAME_EFFORT : 1;
+}
+
+static void end_pass(struct pool *pool) {
+	struct weighing *weighing = &pool->weighing;
+	bool exceeded = false;
+	EACH(each, weighing->exceeded, LIMIT_COUNT)
+		exceeded |= *each;
+	memcpy(pool->heaviest, weighing->heaviest, sizeof pool->heaviest);
+	weighing->blaming = exceeded && !weighing->blaming;
+	weighing->next = weighing->blaming ? TAILQ_FIRST(&pool->members) : NULL;
+}
+
+bool pool_proceed(struct state *state, struct pool *pool) {
+	struct weighing *weighing = &pool->weighing;
+	if (pool->lowest.on_exceed != ON_EXCEED_DENY) /* a reload may have changed that */
+		weighing->next = NULL;
+	for (size_t effort = 0; weighing->next && effort < WEIGHINGS_AT_ONCE;) {
+		effort += weigh_or_blame(state, weighing->next);
+		weighing->next = TAILQ_NEXT(weighing->next, link);
+		if (!weighing->next)
+			end_pass(pool);
+	}
+	state->pools_busy |= weighing->next != NULL;
+	return weighing->next;
+}
+
+static void begin_weighing(const struct state *state, struct pool *pool) {
+	if (pool->weighing.next)
 		return;
-	pool->weighed_ms = 0;
-	pool_weigh(state, pool);
-	TAILQ_FOREACH(member, &pool->members, link)
-		blame_member(state, member, limit);
+	pool->weighed_ms = state->now_ms;
+	pool->weighing = (struct weighing){ .next = TAILQ_FIRST(&pool->members) };
+}
+
+void pool_weigh(struct state *state, struct pool *pool) {
+	if (pool->weighed_ms && state->now_ms < pool->weighed_ms + SECOND_MS)
+		return;
+	begin_weighing(state, pool);
+	pool_proceed(state, pool);
+}
+
+void pool_blame(struct state *state, struct pool *pool, enum limit limit) {
+	if (!pool->lowest.limits[limit])
+		return;
+	begin_weighing(state, pool);
+	pool->weighing.exceeded[limit] = true;
+	pool_proceed(state, pool);
 }
 
 void pool_note(struct state *state, const struct meter *meter, struct cost cost,
@@ -159,7 +210,8 @@ void pool_note(struct state *state, const struct meter *meter, struct cost cost,
 			pool->exceeded_until_ms[overrun->limit] = state->now_ms + HELD_FOR_MS;
 			pool_blame(state, pool, overrun->limit);
 		}
-		blame_member(state, meter->sandbox->member, overrun->limit);
+		if (!pool->weighing.next || pool->weighing.blaming)
+			blame_member(state, meter->sandbox->member, overrun->limit);
 		assessment->spend = meter->sandbox->containment.active ? SPEND_DENY : SPEND_THROTTLE;
 	} else if (overrun->lacks_credit) {
 		bool bytes = limit_counts_bytes(overrun->limit);
@@ -183,9 +235,39 @@ void member_obey(struct state *state, const struct member *member) {
 }
 
 void pool_obey(struct state *state, struct pool *pool, const struct pool_order *order) {
-	const struct member *member;
 	pool->order = *order;
+	pool->unordered = TAILQ_FIRST(&pool->members);
+	state->pools_busy = true;
 	record_change(state, &pool->owner->record);
-	TAILQ_FOREACH(member, &pool->members, link)
-		member_obey(state, member);
+}
+
+bool pools_have_orders(const struct state *state) {
+	const struct pool *pool = state->pools_busy ? TAILQ_FIRST(&state->pools) : NULL;
+	while (pool && !pool->unordered)
+		pool = TAILQ_NEXT(pool, link);
+	return pool;
+}
+
+static void release(struct state *state, struct sandbox *sandbox) {
+	if (sandbox->containment.code != REASON_POOL_QUARANTINED)
+		return;
+	containment_clear(state, sandbox);
+	record_change(state, &sandbox->record);
+	sandbox->release_untold = true;
+}
+
+bool pools_enact(struct state *state, size_t most) {
+	struct pool *pool = state->pools_busy ? TAILQ_FIRST(&state->pools) : NULL, *chosen = NULL;
+	for (; pool; pool = TAILQ_NEXT(pool, link))
+		if (pool->unordered && (pool->order.quarantine || (!chosen && TAILQ_EMPTY(&state->ending))))
+			chosen = pool;
+	for (; chosen && chosen->unordered && most; most--) {
+		const struct member *member = chosen->unordered;
+		chosen->unordered = TAILQ_NEXT(member, link);
+		if (chosen->order.quarantine)
+			member_obey(state, member);
+		else
+			release(state, member->sandbox);
+	}
+	return chosen;
 }

@@ -19,6 +19,7 @@ struct member {
 	struct sandbox *sandbox; /* it stays a member while it is absent */
 	struct pool *pool;
 	struct history drawn[ACCOUNT_COUNT];
+	bool present;
 };
 
 struct pool {
@@ -27,9 +28,17 @@ struct pool {
 	const struct pool_config *config; /* NULL while the configuration lacks it */
 	struct budget lowest;             /* the same, with the lowest limits that any control node has */
 	TAILQ_HEAD(, member) members;
+	size_t present_count;
 	struct pool_order order;
-	bool order_unshared; /* it was given here, and etcd has yet to have it */
+	struct member *unordered; /* the next that has yet to follow it, or NULL */
+	bool order_unshared;      /* it was given here, and etcd has yet to have it */
 	uint64_t heaviest[LIMIT_COUNT], weighed_ms;
+	struct weighing {
+		struct member *next; /* NULL unless one is under way */
+		uint64_t heaviest[LIMIT_COUNT];
+		bool exceeded[LIMIT_COUNT];
+		bool blaming; /* all are weighed, and this is the second pass */
+	} weighing;
 	uint64_t exceeded_until_ms[LIMIT_COUNT], held_until_ms;
 
 	struct pool_part others;
@@ -38,6 +47,7 @@ struct pool {
 	uint64_t charged[MEASURE_COUNT]; /* a running sum */
 	uint64_t lacked[MEASURE_COUNT];  /* the largest cost that found too little credit, since the last
 	                                    report */
+	bool reclaiming;                 /* its leases may add up to more than its credit */
 	char *fault;                     /* as `egwd share` gave it */
 };
 
@@ -58,7 +68,8 @@ struct pool *pool_get(struct state *state, const char *name);
 struct pool *pool_named(const struct state *state, const char *name);
 /* Call when the configuration changes, before any member is put in place. */
 void pools_configure(struct state *state);
-/* Moves a sandbox to a pool, or with NULL to none. Its meters then need a review. */
+/* Moves a sandbox to a pool, or with NULL to none. Its meters then need a review. Call it too when
+ * a member comes or goes. */
 void pool_join(struct state *state, struct sandbox *sandbox, struct pool *pool);
 /* Whether the record is that of a pool that is configured or has members. */
 bool pool_is_in_use(const struct sandbox *owner);
@@ -73,12 +84,20 @@ const char *pool_fault(const struct state *state, const struct pool *pool);
 /* Acts on a member's assessment. Under `deny` it quarantines those that sent most, and throttles the rest. */
 void pool_note(struct state *state, const struct meter *meter, struct cost cost,
                struct assessment *assessment);
-/* Quarantines those that sent at least half as much as the heaviest, within that limit's window. */
+/* Begins to quarantine those that sent at least half as much as the heaviest, within that limit's window. */
 void pool_blame(struct state *state, struct pool *pool, enum limit limit);
-/* Brings `heaviest` up to date, unless that was done within the last second. */
-void pool_weigh(const struct state *state, struct pool *pool);
+/* Begins to bring `heaviest` up to date, unless that was done within the last second. */
+void pool_weigh(struct state *state, struct pool *pool);
+/* Does a step of those two, and returns whether more is left. They do the first step themselves. */
+bool pool_proceed(struct state *state, struct pool *pool);
 
-/* Takes an order, and quarantines the members if it says so. Lifting is left to the caller. */
+/* Takes an order. Its members follow it in pools_enact(). */
 void pool_obey(struct state *state, struct pool *pool, const struct pool_order *order);
+bool pools_have_orders(const struct state *state);
+/*
+ * Quarantines or releases a few members, and returns whether it did. A release waits for the list `ending`.
+ * It lifts only what the pool's quarantine stopped, and gives no spending back.
+ */
+bool pools_enact(struct state *state, size_t most);
 /* For one that has just joined. */
 void member_obey(struct state *state, const struct member *member);

@@ -3,6 +3,7 @@
 #include "judge/overruns.h"
 
 #include "judge/activity.h"
+#include "judge/aliases.h"
 #include "judge/containment.h"
 #include "judge/grants.h"
 #include "policy/deny.h"
@@ -16,6 +17,7 @@ static struct sandbox *meet(struct state *state, const struct http_request *requ
 	if (!sandbox->requests)
 		sandbox->requests = must_alloc(sizeof *sandbox->requests);
 	text_copy(sandbox->requests->alias, sizeof sandbox->requests->alias, request->alias);
+	alias_review(state, sandbox);
 	if (!sandbox->config && state->now_ms > sandbox->absent_since_ms + HOUR_MS) {
 		sandbox->absent_since_ms = state->now_ms;
 		record_change(state, &sandbox->record);
@@ -197,7 +199,8 @@ struct request_decision judge_request(struct state *state, const struct http_req
 	if (!sandbox)
 		return decision;
 	bool audit = sandbox->config ? sandbox->config->audit : state->config->audit;
-	bool denied = !audit && denied_by(state->config, sandbox->config, request->host, NULL, request->port);
+	bool denied = !audit && denied_by(config_of(state, sandbox), sandbox->config, request->host, NULL,
+	                                  request->port);
 	bool fits = !denied && strlen(request->host) < HOST_SIZE && *request->host != '+';
 	struct meter *meter = fits ? meter_of_requests(state, sandbox, request->host) : NULL, *pool = meter;
 	if (request->budget && request->budget->scope == SCOPE_SANDBOX)

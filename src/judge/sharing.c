@@ -8,7 +8,7 @@
 
 #define HEARD_FOR_MS (15 * SECOND_MS) /* an idle control node asks every ten seconds */
 
-struct pool_part sharing_report(const struct state *state, struct pool *pool) {
+struct pool_part sharing_report(struct state *state, struct pool *pool) {
 	struct pool_part part = { .order = pool->order };
 	pool_weigh(state, pool);
 	for (enum limit limit = 0; limit <= LIMIT_CONNECTIONS_PER_MINUTE; limit++) {
@@ -65,17 +65,44 @@ static bool is_overlent(const struct state *state, const struct pool *pool, enum
 	return limited && lent > pool_credit(state, pool, measure);
 }
 
+/* Returns whether more may be left. */
+static bool reclaim_some(struct state *state, struct pool *pool) {
+	struct group *group = pool->owner->group;
+	const struct credit *credit = group->credit;
+	if (is_overlent(state, pool, MEASURE_PAYLOAD,
+	                credit[ACCOUNT_PAYLOAD].lent + credit[ACCOUNT_FLOW_CONTROL].lent))
+		return leases_reclaim_some(state, group, ACCOUNT_PAYLOAD);
+	return is_overlent(state, pool, MEASURE_OVERHEAD, credit[ACCOUNT_OVERHEAD].lent) &&
+	       leases_reclaim_some(state, group, ACCOUNT_OVERHEAD);
+}
+
 void sharing_give_back(struct state *state, struct pool *pool, const uint64_t excess[MEASURE_COUNT]) {
-	const struct credit *credit = pool->owner->group->credit;
 	for (enum measure measure = 0; measure < MEASURE_COUNT; measure++)
 		pool->credit[measure] = state->now_ms < pool->credit_until_ms
 		                                ? less_or_zero(pool->credit[measure], excess[measure])
 		                                : 0;
-	if (is_overlent(state, pool, MEASURE_PAYLOAD,
-	                credit[ACCOUNT_PAYLOAD].lent + credit[ACCOUNT_FLOW_CONTROL].lent))
-		leases_reclaim_pool(state, pool, ACCOUNT_PAYLOAD);
-	if (is_overlent(state, pool, MEASURE_OVERHEAD, credit[ACCOUNT_OVERHEAD].lent))
-		leases_reclaim_pool(state, pool, ACCOUNT_OVERHEAD);
+	pool->reclaiming = reclaim_some(state, pool);
+	state->pools_busy |= pool->reclaiming;
+}
+
+bool sharing_is_reclaiming(const struct state *state) {
+	const struct pool *pool = TAILQ_FIRST(&state->pools);
+	while (pool && !pool->reclaiming)
+		pool = TAILQ_NEXT(pool, link);
+	return pool;
+}
+
+bool sharing_proceed(struct state *state) {
+	struct pool *pool = state->pools_busy ? TAILQ_FIRST(&state->pools) : NULL;
+	while (pool && !pool->reclaiming && !pool->weighing.next)
+		pool = TAILQ_NEXT(pool, link);
+	if (!pool)
+		state->pools_busy = pools_have_orders(state);
+	else if (pool->reclaiming)
+		pool->reclaiming = reclaim_some(state, pool);
+	else
+		pool_proceed(state, pool);
+	return pool;
 }
 
 void sharing_tick(struct state *state) {

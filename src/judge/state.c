@@ -1,8 +1,6 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/state.h"
 
-#include "judge/requests.h"
-
 #include <search.h>
 
 /* An id travels in a packet's priority. It is odd, unlike a tag, and above those of kernel/queue.h. */
@@ -73,24 +71,15 @@ struct sandbox *walk_next(struct state *state, enum walk walk) {
 	return sandbox;
 }
 
-const char *sandbox_alias(const struct sandbox *sandbox) {
-	if (sandbox->config && sandbox->config->alias[0])
-		return sandbox->config->alias;
-	return sandbox->requests ? sandbox->requests->alias : "";
+void member_walk_begin(struct sandbox *node, enum member_walk walk) {
+	node->member_walks[walk] = TAILQ_FIRST(&node->members);
 }
 
-struct sandbox *sandbox_called(const struct state *state, const char *name) {
-	struct sandbox *found = sandbox_named(state, name);
-	if (found || !*name)
-		return found;
-	HASH_EACH(sandbox, state->sandboxes) {
-		if (strcmp(sandbox_alias(sandbox), name) != 0)
-			continue;
-		if (found)
-			return NULL;
-		found = sandbox;
-	}
-	return found;
+struct sandbox *member_walk_next(struct sandbox *node, enum member_walk walk) {
+	struct sandbox *member = node->member_walks[walk];
+	if (member)
+		node->member_walks[walk] = TAILQ_NEXT(member, membership);
+	return member;
 }
 
 struct sandbox *sandbox_get(struct state *state, const char *name) {
@@ -99,6 +88,7 @@ struct sandbox *sandbox_get(struct state *state, const char *name) {
 		return sandbox;
 	sandbox = must_alloc(sizeof *sandbox);
 	sandbox->record.kind = RECORD_SANDBOX;
+	sandbox->edition = state->edition;
 	text_copy(sandbox->name, sizeof sandbox->name, name);
 	TAILQ_INIT(&sandbox->members);
 	TAILQ_INIT(&sandbox->grants);
@@ -111,11 +101,6 @@ struct sandbox *sandbox_get(struct state *state, const char *name) {
 	HASH_ADD_STR(state->sandboxes, name, sandbox);
 	record_change(state, &sandbox->record);
 	return sandbox;
-}
-
-struct sandbox *sandbox_get_after(struct state *state, const struct sandbox *previous, const char *name) {
-	struct sandbox *next = previous ? previous->hh.next : NULL;
-	return next && strcmp(next->name, name) == 0 ? next : sandbox_get(state, name);
 }
 
 static struct source *find_source(const struct state *state, const struct address *address) {

@@ -65,23 +65,33 @@ static inline const char *account_key(enum account account) {
 	return keys[account];
 }
 
+/* Work on all of a node's sandboxes, a few at a time. */
+enum member_walk { MEMBERS_UNENACTED, MEMBERS_ENDING, MEMBER_WALK_COUNT };
+
 /* An identity, whose state stays with it whatever its addresses. A node has one for what it sends itself. */
 struct sandbox {
 	struct record record;
 	UT_hash_handle hh;
 	char name[NAME_SIZE];
 	const struct sandbox_config *config; /* NULL while it is absent */
+	const struct sandbox_config *next;   /* what a reload under way has yet to give it */
+	bool edition;                        /* see config_of() */
 	uint64_t absent_since_ms;
+	uint64_t placement; /* the state's `placements`, when it got its addresses */
+	struct alias *alias;
+	LIST_ENTRY(sandbox) of_alias;
 	uint32_t subnet_id;   /* stands for all its subnets in the kernel; 0 if it never had one */
 	struct sandbox *node; /* NULL on a bridge; a node's is itself */
 	TAILQ_HEAD(, sandbox) members;
 	TAILQ_ENTRY(sandbox) membership;
-	size_t subnet_members; /* how many of those have subnets */
+	struct sandbox *member_walks[MEMBER_WALK_COUNT]; /* the next of each, or NULL */
+	size_t subnet_members;                           /* how many of those have subnets */
 	struct containment containment;
 	struct {
 		bool quarantine, cut;               /* a cut only where its node shares a link */
 	} enacted;                                  /* which of the kernel's sets have its addresses */
 	bool release_untold;                        /* its pool's release has lifted it */
+	bool ends_with_node;                        /* its node's evidence waits for it */
 	bool is_unenacted, is_ending, is_in_review; /* it is in that list of the state's */
 	TAILQ_ENTRY(sandbox) of_unenacted, of_ending, of_review;
 	TAILQ_HEAD(, grant) grants; /* oldest first */
@@ -95,7 +105,6 @@ struct sandbox {
 
 	struct flow_list open, closed; /* oldest first */
 	struct flow_list half_closed;  /* some of the open ones, in the order that they became so */
-	bool review_due;               /* a reload has left it in place, and has yet to look at it */
 	struct flow *unreviewed;       /* see flow_next_unreviewed() */
 	size_t saved_flows;            /* from before the start, and not yet matched with conntrack */
 	size_t flow_count, dns_flow_count, held_packets, stream_bytes;
@@ -183,10 +192,12 @@ struct run_facts {
 };
 
 /* Work on every sandbox is done a few at a time, so that packets get their turn in between. */
-enum walk { WALK_EXPIRY, WALK_FLEET, WALK_REVIEW, WALK_COUNT };
+enum walk { WALK_EXPIRY, WALK_FLEET, WALK_RELOAD, WALK_COUNT };
 
 struct state {
 	const struct config *config;
+	const struct config *last_config; /* NULL unless some sandboxes may still be under it */
+	bool edition;                     /* changes with `config` */
 	uint64_t now_ms;
 	void (*tell)(void *listener, const struct event *event);
 	void *listener;
@@ -199,8 +210,10 @@ struct state {
 	uint64_t unknown_barred_until_ms;
 
 	struct sandbox *sandboxes;
+	struct alias *aliases;
 	struct source *sources;
-	void *subnets; /* for tsearch(3) */
+	uint64_t placements, reviewed_placements; /* so far, and when `in_review` was last empty */
+	void *subnets;                            /* for tsearch(3) */
 	uint32_t subnet_ids;
 	struct departure *departures; /* the longest silent first */
 	struct flow *flows;
@@ -220,11 +233,17 @@ struct state {
 	enum { FLEET_IDLE, FLEET_COUNTING, FLEET_MARKING } fleet_phase;
 	struct fleet_host *fleet_hosts;
 	TAILQ_HEAD(, pool) pools;
+	bool pools_busy;           /* some pool may have work for sharing_proceed() or pools_enact() */
 	struct activity *activity; /* NULL where no history is kept */
 	TAILQ_HEAD(, grant) grants;
 	uint64_t grants_due_ms; /* none needs a look before then */
 
 	TAILQ_HEAD(, sandbox) backlog; /* those with packets that wait for room */
+	struct {
+		struct sandbox *next;   /* in the running round, or NULL */
+		uint64_t due_ms;        /* none needs another before then */
+		bool hurried, hurrying; /* the next round, and the running one, serve all */
+	} backlog_round;
 	size_t queued_packets;
 	struct meter_ids {
 		uint64_t *ids;
@@ -262,8 +281,6 @@ void state_remove_subnet(struct state *state, const struct range *range);
 struct sandbox *sandbox_named(const struct state *state, const char *name);
 /* Absent, if it is new. */
 struct sandbox *sandbox_get(struct state *state, const char *name);
-/* The same, but quicker for one that was made just after `previous`, which may be NULL. */
-struct sandbox *sandbox_get_after(struct state *state, const struct sandbox *previous, const char *name);
 struct sandbox *sandbox_at(const struct state *state, const struct address *address);
 
 /* One that is under way goes on. It meets the sandboxes that are made meanwhile, unless it has ended. */
@@ -271,10 +288,14 @@ void walk_begin(struct state *state, enum walk walk);
 /* NULL at the end. */
 struct sandbox *walk_next(struct state *state, enum walk walk);
 
-/* "" if it has none. */
-const char *sandbox_alias(const struct sandbox *sandbox);
-/* By its name, or else by an alias that no other has. */
-struct sandbox *sandbox_called(const struct state *state, const char *name);
+/* The same for a node and its sandboxes, but it always begins afresh. */
+void member_walk_begin(struct sandbox *node, enum member_walk walk);
+struct sandbox *member_walk_next(struct sandbox *node, enum member_walk walk);
+
+/* A reload takes the sandboxes one by one, and each is wholly under one configuration or the other. */
+static inline const struct config *config_of(const struct state *state, const struct sandbox *sandbox) {
+	return sandbox->edition == state->edition ? state->config : state->last_config;
+}
 
 /* Whether an operator has reason to see it. */
 static inline bool sandbox_is_known(const struct sandbox *sandbox) {
@@ -285,9 +306,9 @@ static inline bool sandbox_is_node(const struct sandbox *sandbox) {
 	return sandbox->node == sandbox;
 }
 
-/* Then its flows may yet move to other meters, and the present ones may lack a budget that applies. */
-static inline bool sandbox_awaits_review(const struct sandbox *sandbox) {
-	return sandbox->review_due || sandbox->is_in_review;
+/* Has its waiting packets tried again at once. */
+static inline void sandbox_retry(struct state *state, struct sandbox *sandbox) {
+	sandbox->retry_ms = state->backlog_round.due_ms = 0;
 }
 
 void record_change(struct state *state, struct record *record);

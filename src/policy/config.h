@@ -160,6 +160,7 @@ struct attachment {
 	const struct policy_file *files;
 	const char *const *policy_names; /* one for each file, or NULL */
 	size_t file_count;
+	struct policy **parsed; /* may be NULL. Those files as a policy, which is taken if it is needed */
 	bool supervised;
 	bool stored; /* it was accepted once, so a faulty policy closes it instead of refusing it */
 	const char *alias;

@@ -139,8 +139,12 @@ const struct policy *policy_cache_take(struct config *config, const struct attac
 	if (!shelved) {
 		AUTO_FREE char *fault = NULL;
 		struct report stored = { .first_error = &fault };
-		struct policy *policy = policy_parse(attachment->files, attachment->file_count,
-		                                     attachment->stored ? &stored : report);
+		struct policy *policy = attachment->parsed
+		                                ? *attachment->parsed
+		                                : policy_parse(attachment->files, attachment->file_count,
+		                                               attachment->stored ? &stored : report);
+		if (attachment->parsed)
+			*attachment->parsed = NULL;
 		if (fault) {
 			label = label_of_fault(fault);
 			shelved = find(config, label) ?: add(config, label, closed_policy(fault));

@@ -18,21 +18,25 @@ struct key {
 
 struct claim {
 	struct key key;
-	char holder[NAME_SIZE];
 	enum role role;
 	struct node_config *node;
 	UT_hash_handle hh;
+	char holder[];
 };
 
 struct claimed_range {
 	struct range range;
-	char holder[NAME_SIZE];
+	char holder[];
 };
 
 static struct key key_of(enum subject subject, const void *bytes, size_t size) {
 	struct key key = { .subject = (char)subject };
 	memcpy(key.bytes, bytes, MIN(size, sizeof key.bytes));
 	return key;
+}
+
+static size_t holder_size(const char *holder) {
+	return strnlen(holder, NAME_SIZE - 1) + 1;
 }
 
 static struct claim *find(const struct config *config, struct key key) {
@@ -42,9 +46,9 @@ static struct claim *find(const struct config *config, struct key key) {
 }
 
 static struct claim *add(struct config *config, struct key key, const char *holder) {
-	struct claim *claim = must_alloc(sizeof *claim);
+	struct claim *claim = must_alloc(sizeof *claim + holder_size(holder));
 	claim->key = key;
-	text_copy(claim->holder, sizeof claim->holder, holder);
+	text_copy(claim->holder, holder_size(holder), holder);
 	HASH_ADD(hh, config->claims, key, sizeof key, claim);
 	return claim;
 }
@@ -89,9 +93,9 @@ static struct words shown(const struct range *range) {
 
 static bool claim_range(struct config *config, const struct place *at, struct range range,
                         const char *holder) {
-	struct claimed_range *claim = must_alloc(sizeof *claim);
+	struct claimed_range *claim = must_alloc(sizeof *claim + holder_size(holder));
 	claim->range = range;
-	text_copy(claim->holder, sizeof claim->holder, holder);
+	text_copy(claim->holder, holder_size(holder), holder);
 	const struct claimed_range *other =
 		*(struct claimed_range **)must(tsearch(claim, &config->claimed_ranges, range_compare));
 	if (other == claim)
@@ -168,6 +172,16 @@ const struct node_config *claimed_node(const struct config *config, const char *
 
 bool interface_is_claimed(const struct config *config, const char *name) {
 	return find(config, key_of(INTERFACE, name, strlen(name)));
+}
+
+bool interface_has_other_role(const struct config *config, const char *name, enum role role) {
+	const struct claim *claim = find(config, key_of(INTERFACE, name, strlen(name)));
+	return claim && claim->role != role;
+}
+
+bool range_has_other_claim(const struct config *config, struct range range, const char *holder) {
+	struct claimed_range *const *claim = tfind(&range, &config->claimed_ranges, range_compare);
+	return claim && ((*claim)->range.bits != range.bits || strcmp((*claim)->holder, holder) != 0);
 }
 
 void unclaim_name(struct config *config, const char *name) {

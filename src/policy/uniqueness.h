@@ -21,6 +21,9 @@ bool claim_interface(struct config *config, const struct place *at, const char *
 
 const struct node_config *claimed_node(const struct config *config, const char *name);
 bool interface_is_claimed(const struct config *config, const char *name);
+bool interface_has_other_role(const struct config *config, const char *name, enum role role);
+/* Whether any claim overlaps it, other than this very range in that holder's name. */
+bool range_has_other_claim(const struct config *config, struct range range, const char *holder);
 
 void unclaim_name(struct config *config, const char *name);
 void unclaim_address(struct config *config, const struct address *address);

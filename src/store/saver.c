@@ -24,6 +24,7 @@ void saver_free(struct saver *saver) {
 	store_close(saver->store);
 	release_fd(&saver->lock_fd);
 	json_decref(saver->attachments);
+	json_decref(saver->edited);
 	json_decref(saver->facts);
 	free(saver->meters);
 	free(saver->fault);
@@ -110,6 +111,8 @@ void saver_update_fact(struct saver *saver, const char *key, json_t *value) {
 }
 
 void saver_set_attachment(struct saver *saver, const char *name, json_t *request) {
+	if (saver->edited)
+		json_object_set_new(saver->edited, name, json_true());
 	set_pair(saver, TABLE_ATTACHMENTS, saver->attachments, name, request);
 }
 

@@ -10,6 +10,7 @@ struct saver {
 	struct store *store;
 	int lock_fd;
 	json_t *attachments; /* the attach requests in force, by name */
+	json_t *edited;      /* if set, it gets the name of each of those that changes */
 	json_t *facts;       /* by key, as the store has them */
 	int64_t last_row;
 	uint64_t begun, committing; /* commits are numbered */

@@ -180,7 +180,8 @@ def test_restart_expiry_and_pages(kube):
 def test_short_lived_sandboxes_leave_only_evidence(kube):
     def rows():
         with contextlib.closing(sqlite3.connect(f"file:{kube.state_dir}/state.db?mode=ro", uri=True)) as db:
-            return {table: db.execute(f"SELECT count(*) FROM {table}").fetchone()[0]
+            lasting = {"facts": "WHERE key NOT LIKE 'sources.departed%'"}  # those go after a day
+            return {table: db.execute(f"SELECT count(*) FROM {table} {lasting.get(table, '')}").fetchone()[0]
                     for table in "sandboxes meters bindings flows tallies facts attachments".split()}
     kube.launch()
     kube.egwd("cut", "box1")

@@ -63,4 +63,6 @@ def test_a_crash_in_the_middle_leaves_no_quarantine_untold(lab):
     lab.daemon.start()
     lab.egwd("quarantine", "agent-1")  # waits for the rest
     assert {entry["name"] for entry in lab.status()["sandboxes"] if entry.get("since")} >= set(members)
-    assert len(evidence_of(lab, "s0")) == 1  # the last to be told
+    wait_until(lambda: lab.events("quarantine", sandbox="agent-1"), "the last event")
+    told = [event["sandbox"] for event in lab.events("quarantine") if event["sandbox"] in members]
+    assert "s2999" in told and len(evidence_of(lab, told[-1])) == 1

@@ -9,6 +9,7 @@
 #include <sys/eventfd.h>
 
 #define FAULT_SIZE 2200
+#define STATE_TRIES 8
 
 void sleep_ms(uint64_t ms) {
 	poll(NULL, 0, (int)ms);
@@ -65,10 +66,36 @@ char *daemon_ask(struct cluster *cluster, json_t *request, json_t **result) {
 	return NULL;
 }
 
+/* Joins the daemon's pages. The state is NULL after a fault, or if the daemon lost its place. */
+static char *read_state(struct cluster *cluster, const char *name, json_t **out) {
+	AUTO_JSON json_t *state = must(json_object());
+	do {
+		json_t *request = daemon_request("cluster_state", name);
+		AUTO_JSON json_t *page = NULL;
+		json_object_set_new(request, "faults", cluster_snapshot(cluster, &cluster->faults));
+		json_object_set(request, "from", json_object_get(state, "next"));
+		json_object_del(state, "next");
+		char *fault = daemon_ask(cluster, request, &page);
+		if (fault || json_object_get(page, "lost"))
+			return fault;
+		const char *key;
+		json_t *part;
+		json_object_foreach(page, key, part)
+			if (json_object_update(json_object_get(state, key), part) < 0)
+				json_object_set(state, key, part);
+	} while (json_object_get(state, "next"));
+	*out = json_incref(state);
+	return NULL;
+}
+
 json_t *daemon_state(struct cluster *cluster, const char *name) {
-	json_t *request = daemon_request("cluster_state", name), *state = NULL;
-	json_object_set_new(request, "faults", cluster_snapshot(cluster, &cluster->faults));
-	AUTO_FREE char *fault = daemon_ask(cluster, request, &state);
-	cluster_fault(cluster, "daemon", fault);
+	json_t *state = NULL;
+	AUTO_FREE char *fault = NULL;
+	for (size_t tries = 0; !state && !fault && tries < STATE_TRIES; tries++)
+		fault = read_state(cluster, name, &state);
+	cluster_fault(cluster, "daemon",
+	              fault
+	                      ?: state ? NULL
+	                               : "its sandboxes change too fast to be listed");
 	return state;
 }
