@@ -51,7 +51,7 @@ int enforcer_listen(struct enforcer *enforcer, const struct config *config, int 
 		     "program has that group, set `queue` in %s",
 		     copies_group(config->queue), strerror(-error), config->path);
 	}
-	error = conntrack_open(&enforcer->conntrack);
+	error = conntrack_open(&enforcer->conntrack, mnl_socket_get_portid(enforcer->judge_queue.socket));
 	if (error)
 		return fail(
 			"cannot reach conntrack: %s\n  fix: load nf_conntrack_netlink (CONFIG_NF_CT_NETLINK)",

@@ -12,7 +12,7 @@
 
 #include <unistd.h>
 
-#define LOOKS_AT_ONCE 32
+#define LOOKS_AT_ONCE NETLINK_BATCH
 #define READS_AT_ONCE 16
 #define TICK_EVERY_MS 5
 #define STEP_NS 500000
@@ -49,21 +49,20 @@ static void relay_to_client(struct enforcer *enforcer, struct dns_stream *stream
 		inject(&enforcer->injector, &segment.to, segment.bytes, segment.length);
 }
 
-/* Returns the verdict that stands. */
-static enum verdict carry_out(struct enforcer *enforcer, const struct decision *decision) {
+static void carry_out(struct enforcer *enforcer, const struct decision *decision) {
 	struct flow *flow = decision->flow;
-	bool marked = true;
+	struct request request;
 	if (decision->forget.protocol)
-		conntrack_delete(&enforcer->conntrack, &decision->forget);
+		queue_request(&enforcer->judge_queue, conntrack_deletion(&request, &decision->forget));
 	if (decision->release && flow->meter)
 		leases_offer(enforcer->state, flow->meter);
 	if (decision->mark && decision->release)
-		marked = tracking_mark(enforcer, flow);
+		tracking_mark_in_order(enforcer, flow);
 	else if (decision->mark)
 		mark_later(enforcer, flow);
 	if (decision->release)
-		tracking_give_held(enforcer, flow, marked ? QUEUE_ACCEPT : QUEUE_DROP, decision->tag);
-	if (decision->end || !marked) /* unmarked, it would pass no meter */
+		tracking_give_held(enforcer, flow, QUEUE_ACCEPT, decision->tag);
+	if (decision->end)
 		tracking_refuse(enforcer, flow);
 	if (decision->loosen && !decision->end)
 		conntrack_loosen(&enforcer->conntrack, &flow->tuple);
@@ -75,7 +74,6 @@ static enum verdict carry_out(struct enforcer *enforcer, const struct decision *
 	else if (decision->reply.length)
 		inject(&enforcer->injector, &decision->reply.to, decision->reply.bytes,
 		       decision->reply.length);
-	return marked ? decision->verdict : VERDICT_DROP;
 }
 
 static void describe(struct enforcer *enforcer, const struct queued *queued, struct arrival *arrival) {
@@ -99,7 +97,7 @@ static struct flow *flow_of(struct enforcer *enforcer, const struct arrival *arr
 	struct flow *flow = resync_find(enforcer, arrival->returning ? &reversed : tuple);
 	if (flow && !judge_belongs_to(flow, arrival))
 		return NULL;
-	return flow && judge_needs_conntrack(flow, arrival) ? tracking_refresh(enforcer, flow) : flow;
+	return flow && judge_needs_conntrack(flow, arrival) ? tracking_refresh(enforcer, flow, NULL) : flow;
 }
 
 static void take_copy(struct cursor bytes, void *context) {
@@ -139,7 +137,8 @@ static void serve(struct enforcer *enforcer, const struct queued *queued, bool *
 		packets_tick(enforcer);
 	struct flow *flow = flow_of(enforcer, &arrival);
 	judge_packet(enforcer->state, flow, &arrival, &decision);
-	enum verdict verdict = carry_out(enforcer, &decision);
+	carry_out(enforcer, &decision);
+	enum verdict verdict = decision.verdict;
 	uint32_t priority = !decision.tag && decision.flowless && !flow ? QUEUE_GRANTED : decision.tag;
 	if (verdict == VERDICT_ACCEPT)
 		queue_accept_as(&enforcer->judge_queue, queued->id, priority, decision.rewrite.bytes,
@@ -192,10 +191,18 @@ static uint64_t serve_turn(struct enforcer *enforcer, bool *in_step) {
 }
 
 static bool look_at_flows(struct enforcer *enforcer) {
+	struct tuple tuples[LOOKS_AT_ONCE];
+	struct connection connections[LOOKS_AT_ONCE];
 	size_t looks = 0;
 	new_pods_tick(enforcer);
-	for (struct flow *flow; looks < LOOKS_AT_ONCE && (flow = flow_next_due(enforcer->state)); looks++) {
-		flow = tracking_refresh(enforcer, flow);
+	for (const struct flow *flow; looks < LOOKS_AT_ONCE && (flow = flow_next_due(enforcer->state));
+	     looks++)
+		tuples[looks] = flow->tuple;
+	queue_flush(&enforcer->judge_queue);
+	conntrack_get_many(&enforcer->conntrack, tuples, looks, connections);
+	for (size_t i = 0; i < looks; i++) { /* by tuple, since one look can free other flows */
+		struct flow *flow =
+			tracking_refresh(enforcer, flow_find(enforcer->state, &tuples[i]), &connections[i]);
 		if (!flow || !flow->handshake || !flow->handshake->held_count)
 			continue;
 		struct decision decision;

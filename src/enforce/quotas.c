@@ -71,6 +71,8 @@ static void set_quota(void *context, const struct meter *meter, enum account acc
 
 static bool commit(void *context) {
 	struct enforcer *enforcer = context;
+	if (enforcer->nft.batch_size) /* a connection that is to be forgotten may have a new lease's mark */
+		queue_flush(&enforcer->judge_queue);
 	return rules_commit(enforcer) == 0 && !enforcer->rules.needs_repair;
 }
 

@@ -18,6 +18,13 @@ bool tracking_mark(struct enforcer *enforcer, const struct flow *flow) {
 	                          mask) == 0;
 }
 
+void tracking_mark_in_order(struct enforcer *enforcer, const struct flow *flow) {
+	uint32_t mask = enforcer->state->config->conntrack_mask;
+	struct request request;
+	queue_request(&enforcer->judge_queue,
+	              conntrack_marking(&request, &flow->tuple, mark_pack(mask, flow_mark(flow)), mask));
+}
+
 void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue_verdict verdict,
                         uint32_t tag) {
 	size_t count;
@@ -75,11 +82,15 @@ struct flow *tracking_unless_orphaned(struct enforcer *enforcer, struct flow *fl
 	return NULL;
 }
 
-struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow) {
-	struct connection connection;
+struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow, const struct connection *known) {
+	struct connection connection = known ? *known : (struct connection){ 0 };
 	if (!tracking_unless_orphaned(enforcer, flow))
 		return NULL;
-	int error = flow->state == FLOW_REFUSED ? -ENOENT : look_up(enforcer, flow, &connection);
+	int error = flow->state == FLOW_REFUSED ? -ENOENT : 0;
+	if (!error && memcmp(&connection.tuple, &flow->tuple, sizeof flow->tuple) == 0)
+		take_counters(enforcer, flow, &connection);
+	else if (!error)
+		error = look_up(enforcer, flow, &connection);
 	if (error == -ENOENT) {
 		const struct tuple tuple = flow->tuple;
 		tracking_read_events(enforcer); /* its last counters may be on their way */

@@ -12,12 +12,20 @@
 int tracking_find(struct enforcer *enforcer, const struct tuple *tuple, struct connection *connection);
 /* Returns the flow, which may be NULL. If its sandbox has lost that address, ends it and returns NULL. */
 struct flow *tracking_unless_orphaned(struct enforcer *enforcer, struct flow *flow);
-/* Takes in conntrack's view of the flow. Returns NULL if the flow is gone, and has been freed. */
-struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow);
+/*
+ * Takes in conntrack's view of the flow, and asks for that unless it is `known`. Returns NULL if the flow is
+ * gone, and has been freed.
+ */
+struct flow *tracking_refresh(struct enforcer *enforcer, struct flow *flow, const struct connection *known);
 /* Takes in only its counters. */
 void tracking_count(struct enforcer *enforcer, struct flow *flow);
 uint8_t tracking_mark_of(const struct enforcer *enforcer, const struct connection *connection);
 bool tracking_mark(struct enforcer *enforcer, const struct flow *flow);
+/*
+ * The same, between the judge's verdicts so far and the next. It fails only if the entry has gone, and then
+ * the rules drop the payload.
+ */
+void tracking_mark_in_order(struct enforcer *enforcer, const struct flow *flow);
 /* Reads some, and returns whether more wait. Call it before judging packets that may reuse a tuple. */
 bool tracking_read_events(struct enforcer *enforcer);
 

@@ -6,17 +6,19 @@
 #include <libnetfilter_conntrack/libnetfilter_conntrack.h>
 #include <libnetfilter_conntrack/libnetfilter_conntrack_tcp.h>
 #include <linux/filter.h>
+#include <string.h>
 
 #define MESSAGE(type) (NFNL_SUBSYS_CTNETLINK << 8 | (type))
-#define EVENTS_AT_ONCE 256
+#define EVENT_READS_AT_ONCE 8
 
 /* Most events are steps of a handshake. Keeping them in the kernel saves a wake-up for each. */
-static void filter_events(struct mnl_socket *events, uint32_t own_port) {
+static void filter_events(struct mnl_socket *events, uint32_t own_port, uint32_t other_port) {
 #define FIND(how, type)                                                                                      \
 	BPF_STMT(BPF_LDX | BPF_IMM, type), BPF_STMT(BPF_LD | BPF_B | BPF_ABS, SKF_AD_OFF + (how))
 	struct sock_filter program[] = {
 		BPF_STMT(BPF_LD | BPF_W | BPF_ABS, offsetof(struct nlmsghdr, nlmsg_pid)),
-		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, htonl(own_port), 18, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, htonl(own_port), 19, 0),
+		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, htonl(other_port), 18, 0),
 		BPF_STMT(BPF_LD | BPF_H | BPF_ABS, offsetof(struct nlmsghdr, nlmsg_type)),
 		BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, htons(MESSAGE(IPCTNL_MSG_CT_DELETE)), 15, 0),
 		BPF_STMT(BPF_LD | BPF_IMM, sizeof(struct nlmsghdr) + sizeof(struct nfgenmsg)),
@@ -38,7 +40,7 @@ static void filter_events(struct mnl_socket *events, uint32_t own_port) {
 	setsockopt(mnl_socket_get_fd(events), SOL_SOCKET, SO_ATTACH_FILTER, &filter, sizeof filter);
 }
 
-int conntrack_open(struct conntrack *conntrack) {
+int conntrack_open(struct conntrack *conntrack, uint32_t also_own) {
 	conntrack->requests = netlink_open(NETLINK_NETFILTER, 0);
 	if (conntrack->requests)
 		conntrack->listing = netlink_open(NETLINK_NETFILTER, 0);
@@ -48,7 +50,9 @@ int conntrack_open(struct conntrack *conntrack) {
 	if (!conntrack->events)
 		return -errno;
 	netlink_reserve(conntrack->events, SO_RCVBUF, 16 * MIB);
-	filter_events(conntrack->events, mnl_socket_get_portid(conntrack->requests));
+	uint32_t own = mnl_socket_get_portid(conntrack->requests);
+	filter_events(conntrack->events, own,
+	              also_own ?: own);
 	struct request request;
 	return netlink_ask(conntrack->requests,
 	                   netfilter_request(&request, MESSAGE(IPCTNL_MSG_CT_GET_STATS), AF_UNSPEC, 0), NULL,
@@ -128,13 +132,48 @@ int conntrack_get(struct conntrack *conntrack, const struct tuple *tuple, struct
 	                   read_connection, out);
 }
 
+struct answers {
+	struct connection *connections;
+	size_t count;
+};
+
+static void read_answer(const struct nlmsghdr *message, void *context) {
+	const struct answers *answers = context;
+	if (message->nlmsg_seq < answers->count)
+		read_connection(message, &answers->connections[message->nlmsg_seq]);
+}
+
+void conntrack_get_many(struct conntrack *conntrack, const struct tuple *tuples, size_t count,
+                        struct connection *out) {
+	enum { REQUEST_SIZE = 128 };
+	_Alignas(struct nlmsghdr) char requests[NETLINK_BATCH * REQUEST_SIZE];
+	size_t size = 0;
+	for (size_t i = 0; i < count; i++) {
+		struct request request;
+		struct nlmsghdr *message = request_about(&request, IPCTNL_MSG_CT_GET, &tuples[i]);
+		message->nlmsg_seq = (uint32_t)i;
+		memcpy(requests + size, message, MIN(message->nlmsg_len, REQUEST_SIZE));
+		size += MIN(message->nlmsg_len, REQUEST_SIZE);
+		out[i] = (struct connection){ 0 };
+	}
+	if (count && mnl_socket_sendto(conntrack->requests, requests, size) >= 0 &&
+	    netlink_read_small(conntrack->requests, read_answer, &(struct answers){ out, count }) !=
+	            (int)count)
+		netlink_drain(conntrack->requests, SIZE_MAX, NULL, NULL);
+}
+
+const struct nlmsghdr *conntrack_marking(struct request *request, const struct tuple *tuple, uint32_t value,
+                                         uint32_t mask) {
+	struct nlmsghdr *message = request_about(request, IPCTNL_MSG_CT_NEW, tuple);
+	mnl_attr_put_u32(message, CTA_MARK, htonl(value & mask));
+	mnl_attr_put_u32(message, CTA_MARK_MASK, htonl(mask));
+	return message;
+}
+
 int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, uint32_t value,
                        uint32_t mask) {
 	struct request request;
-	struct nlmsghdr *message = request_about(&request, IPCTNL_MSG_CT_NEW, tuple);
-	mnl_attr_put_u32(message, CTA_MARK, htonl(value & mask));
-	mnl_attr_put_u32(message, CTA_MARK_MASK, htonl(mask));
-	return netlink_ask(conntrack->requests, message, NULL, NULL);
+	return netlink_ask(conntrack->requests, conntrack_marking(&request, tuple, value, mask), NULL, NULL);
 }
 
 int conntrack_loosen(struct conntrack *conntrack, const struct tuple *tuple) {
@@ -157,22 +196,23 @@ int conntrack_keep(struct conntrack *conntrack, const struct tuple *tuple, uint3
 	return netlink_ask(conntrack->requests, message, NULL, NULL);
 }
 
+const struct nlmsghdr *conntrack_deletion(struct request *request, const struct tuple *tuple) {
+	return request_about(request, IPCTNL_MSG_CT_DELETE, tuple);
+}
+
 int conntrack_delete(struct conntrack *conntrack, const struct tuple *tuple) {
 	struct request request;
-	return netlink_ask(conntrack->requests, request_about(&request, IPCTNL_MSG_CT_DELETE, tuple), NULL,
-	                   NULL);
+	return netlink_ask(conntrack->requests, conntrack_deletion(&request, tuple), NULL, NULL);
 }
 
 struct relay {
 	connection_reader *read;
 	void *context;
-	size_t count;
 };
 
 static void relay_tcp(const struct nlmsghdr *message, void *context) {
 	struct relay *relay = context;
 	struct connection connection;
-	relay->count++;
 	read_connection(message, &connection);
 	if (connection.tuple.protocol == IPPROTO_TCP || connection.offloaded)
 		relay->read(&connection, relay->context);
@@ -187,7 +227,7 @@ int conntrack_list(struct conntrack *conntrack) {
 
 /* The kernel writes the next page as one is read, so the socket is empty only at the end. */
 bool conntrack_read_list(struct conntrack *conntrack, size_t pages, connection_reader *read, void *context) {
-	netlink_drain(conntrack->listing, pages, relay_tcp, &(struct relay){ read, context, 0 });
+	netlink_drain(conntrack->listing, pages, relay_tcp, &(struct relay){ read, context });
 	return !netlink_is_empty(conntrack->listing);
 }
 
@@ -197,10 +237,14 @@ void conntrack_dump(struct conntrack *conntrack, connection_reader *read, void *
 }
 
 bool conntrack_read_events(struct conntrack *conntrack, connection_reader *read, void *context) {
-	struct relay relay = { read, context, 0 };
-	if (netlink_drain(conntrack->events, EVENTS_AT_ONCE, relay_tcp, &relay) == -ENOBUFS)
-		conntrack->overflows++;
-	return relay.count >= EVENTS_AT_ONCE / 2 && !netlink_is_empty(conntrack->events);
+	for (size_t reads = 0; reads < EVENT_READS_AT_ONCE; reads++) {
+		int count =
+			netlink_read_small(conntrack->events, relay_tcp, &(struct relay){ read, context });
+		conntrack->overflows += count == -ENOBUFS;
+		if (count != NETLINK_BATCH && count != -ENOBUFS)
+			return false;
+	}
+	return true;
 }
 
 static uint64_t statistic(const struct nlmsghdr *message, uint16_t type) {

@@ -28,15 +28,24 @@ struct conntrack_usage {
 
 typedef void connection_reader(const struct connection *connection, void *context);
 
-int conntrack_open(struct conntrack *conntrack);
+/* `also_own` is 0, or the port of another socket whose requests need no event. */
+int conntrack_open(struct conntrack *conntrack, uint32_t also_own);
 void conntrack_close(struct conntrack *conntrack);
 int conntrack_get(struct conntrack *conntrack, const struct tuple *tuple, struct connection *out);
+/* The same for up to NETLINK_BATCH. Where it has no answer, for whatever reason, the connection is all zero.
+ */
+void conntrack_get_many(struct conntrack *conntrack, const struct tuple *tuples, size_t count,
+                        struct connection *out);
 int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, uint32_t value, uint32_t mask);
 /* Has it take the connection's segments as valid whatever their sequence numbers. */
 int conntrack_loosen(struct conntrack *conntrack, const struct tuple *tuple);
 /* The next packet puts the usual timeout back. */
 int conntrack_keep(struct conntrack *conntrack, const struct tuple *tuple, uint32_t seconds);
 int conntrack_delete(struct conntrack *conntrack, const struct tuple *tuple);
+/* Two of those as requests, for any netfilter socket. */
+const struct nlmsghdr *conntrack_marking(struct request *request, const struct tuple *tuple, uint32_t value,
+                                         uint32_t mask);
+const struct nlmsghdr *conntrack_deletion(struct request *request, const struct tuple *tuple);
 /* Starts a list of the TCP and the offloaded connections. The last must have been read to its end. */
 int conntrack_list(struct conntrack *conntrack);
 /* Reads on for at most `pages` of about a hundred, and returns whether any are left. They may be stale. */

@@ -44,7 +44,10 @@ static void relay_payload(const struct nlmsghdr *message, void *context) {
 }
 
 void copies_read(struct mnl_socket *socket, copy_reader *read, void *context) {
-	netlink_drain(socket, COPIES_AT_ONCE, relay_payload, &(struct relay){ read, context });
+	int count = NETLINK_BATCH;
+	for (size_t left = COPIES_AT_ONCE; left && (count == NETLINK_BATCH || count == -ENOBUFS);
+	     left -= NETLINK_BATCH)
+		count = netlink_read_small(socket, relay_payload, &(struct relay){ read, context });
 }
 
 /* The kernel lists a group for as long as some program has it open. */

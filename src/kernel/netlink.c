@@ -52,24 +52,45 @@ static int message_error(const struct nlmsghdr *message) {
 	return !error && message->nlmsg_flags & NLM_F_DUMP_INTR ? -EINTR : error;
 }
 
+/* Returns the first error among its messages. */
+static int read_datagram(const void *bytes, int size, netlink_reader *read, void *context) {
+	int result = 0;
+	for (const struct nlmsghdr *message = bytes; mnl_nlmsg_ok(message, size);
+	     message = mnl_nlmsg_next(message, &size)) {
+		result = result ?: message_error(message);
+		if (read && message->nlmsg_type >= NLMSG_MIN_TYPE)
+			read(message, context);
+	}
+	return result;
+}
+
 int netlink_drain(struct mnl_socket *socket, size_t most, netlink_reader *read, void *context) {
 	_Alignas(struct nlmsghdr) char buffer[32768]; /* the most that the kernel puts in one datagram */
 	int result = 0;
 	while (most--) {
-		int left = (int)recv(mnl_socket_get_fd(socket), buffer, sizeof buffer, MSG_DONTWAIT);
-		if (left < 0 && errno != ENOBUFS)
+		int size = (int)recv(mnl_socket_get_fd(socket), buffer, sizeof buffer, MSG_DONTWAIT);
+		if (size < 0 && errno != ENOBUFS)
 			return errno == EAGAIN ? result : -errno;
-		if (left < 0)
-			result = -ENOBUFS;
-		for (const struct nlmsghdr *message = (void *)buffer; mnl_nlmsg_ok(message, left);
-		     message = mnl_nlmsg_next(message, &left)) {
-			if (!result)
-				result = message_error(message);
-			if (read && message->nlmsg_type >= NLMSG_MIN_TYPE)
-				read(message, context);
-		}
+		int error = read_datagram(buffer, size, read, context);
+		result = size < 0 ? -ENOBUFS : result ?: error;
 	}
 	return result;
+}
+
+int netlink_read_small(struct mnl_socket *socket, netlink_reader *read, void *context) {
+	struct request buffers[NETLINK_BATCH];
+	struct iovec slots[NETLINK_BATCH];
+	struct mmsghdr datagrams[NETLINK_BATCH];
+	for (size_t i = 0; i < NETLINK_BATCH; i++) {
+		slots[i] = (struct iovec){ &buffers[i], sizeof buffers[i] };
+		datagrams[i] = (struct mmsghdr){ .msg_hdr = { .msg_iov = &slots[i], .msg_iovlen = 1 } };
+	}
+	int count = recvmmsg(mnl_socket_get_fd(socket), datagrams, NETLINK_BATCH, MSG_DONTWAIT, NULL);
+	if (count < 0)
+		return errno == EAGAIN ? 0 : -errno;
+	for (int i = 0; i < count; i++)
+		read_datagram(&buffers[i], (int)datagrams[i].msg_len, read, context);
+	return count;
 }
 
 bool netlink_is_empty(const struct mnl_socket *socket) {

@@ -193,6 +193,13 @@ void queue_verdict_with(struct queue *queue, uint32_t id, enum queue_verdict ver
 	add_verdict(queue, id, verdict, priority, NULL, 0);
 }
 
+void queue_request(struct queue *queue, const struct nlmsghdr *request) {
+	if (queue->verdicts_size + request->nlmsg_len > sizeof queue->verdicts)
+		queue_flush(queue);
+	memcpy(queue->verdicts + queue->verdicts_size, request, request->nlmsg_len);
+	queue->verdicts_size += request->nlmsg_len;
+}
+
 static void take_aggregates(struct queue *queue, bool whole) {
 	struct nlmsghdr *message =
 		nfq_nlmsg_put(queue->verdicts + queue->verdicts_size, NFQNL_MSG_CONFIG, queue->number);

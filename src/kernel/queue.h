@@ -58,6 +58,9 @@ void queue_verdict(struct queue *queue, uint32_t id, enum queue_verdict verdict)
 void queue_accept_as(struct queue *queue, uint32_t id, uint32_t priority, const void *bytes, size_t length);
 /* Also sets the packet's priority, unless that is 0. */
 void queue_verdict_with(struct queue *queue, uint32_t id, enum queue_verdict verdict, uint32_t priority);
+/* Any other request to netfilter can go in order with them, at no call of its own. Its failure goes unseen.
+ */
+void queue_request(struct queue *queue, const struct nlmsghdr *request);
 /* For every packet that has been read and has had none. */
 void queue_verdict_on_all(struct queue *queue, enum queue_verdict verdict);
 /* Has an aggregate queued again as its segments. */
