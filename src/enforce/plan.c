@@ -7,16 +7,10 @@
 
 #define DHCP_SERVER_PORT 67
 
-static void watch(struct elements *layout, const struct interface *interface) {
-	elements_add(layout, SET_WATCHED, interface->name, NULL, "");
-	elements_add(layout, SET_GUARDED_WATCHED, interface->name, NULL, "");
-}
-
 static void govern(struct elements *layout, enum set set, const struct interface *interface,
                    const char *owner) {
 	elements_add(layout, set, interface->name, NULL, owner);
 	elements_add(layout, SET_GUARDED_INTERFACES, interface->name, NULL, "");
-	watch(layout, interface);
 }
 
 static void plan_sources(struct elements *layout, const struct sandbox_config *sandbox) {
@@ -87,9 +81,7 @@ static void plan_control_port(struct elements *layout, const struct node_config 
 
 static void plan_node(struct elements *layout, const struct node_config *node) {
 	const struct sandbox_config *self = &node->self;
-	if (node->shared)
-		watch(layout, &self->interface);
-	else
+	if (!node->shared)
 		govern(layout, SET_LINKS, &self->interface, self->name);
 	EACH(overlay, node->overlays, node->overlay_count)
 		govern(layout, SET_OVERLAYS, overlay, "");
@@ -160,7 +152,7 @@ struct elements plan_closing(const struct elements *planned) {
 	struct elements closing = { 0 };
 	EACH(element, planned->items, planned->count) {
 		enum set set = element->set;
-		if (set == SET_LINKS || set == SET_BRIDGES || set == SET_OVERLAYS || set == SET_WATCHED || set == SET_QUARANTINED ||
+		if (set == SET_LINKS || set == SET_BRIDGES || set == SET_OVERLAYS || set == SET_QUARANTINED ||
 		    set == SET_CUT || set == SET_ARP_CUT)
 			*APPEND(closing.items, closing.count) = *element;
 		if (set == SET_GUARDED_SUBNETS)

@@ -25,8 +25,6 @@ static const struct {
 	[SET_LINKS] = { "links", .fields = INTERFACE },
 	[SET_BRIDGES] = { "bridges", .fields = INTERFACE },
 	[SET_OVERLAYS] = { "overlays", .fields = INTERFACE },
-	[SET_WATCHED] = { "watched", .fields = INTERFACE },
-	[SET_GUARDED_WATCHED] = { "watched", .fields = INTERFACE, .guard = true },
 	[SET_SOURCES] = { "sources", .fields = INTERFACE | ADDRESS },
 	[SET_SUBNETS] = { "subnets", .fields = ADDRESS, .ranges = true },
 	[MAP_SUBNET_IDS] = { "subnet_ids", .fields = ADDRESS, .ranges = true },

@@ -12,8 +12,6 @@ enum set {
 	SET_LINKS,
 	SET_BRIDGES,
 	SET_OVERLAYS,
-	SET_WATCHED,
-	SET_GUARDED_WATCHED,
 	SET_SOURCES,
 	SET_SUBNETS,
 	MAP_SUBNET_IDS,   /* to its sandbox's id, in `mark` */

@@ -48,7 +48,6 @@ static const struct source {
 	uint32_t type, offset, size; /* of the address */
 } sources[] = {
 	{ "indexes", true, false, 0, 0, 0, 0 },
-	{ "watched", false, false, 0, 0, 0, 0 },
 	{ "interfaces", false, false, 0, 0, 0, 0 },
 	{ "sources4", false, false, NFPROTO_IPV4, TYPE_IPV4, 12, 4 },
 	{ "sources6", false, false, NFPROTO_IPV6, TYPE_IPV6, 8, 16 },
@@ -110,12 +109,6 @@ static void drop_from(struct nft *nft, const struct source *source) {
 		nftnl_expr_set_u32(address, NFTNL_EXPR_PAYLOAD_LEN, source->size);
 		nftnl_expr_set_u32(address, NFTNL_EXPR_PAYLOAD_DREG, source->subnets ? NFT_REG_1 : NFT_REG_2);
 	}
-	if (*source->set == 'w') {
-	struct nftnl_expr *lookup = nft_expression(rule, "lookup");
-	nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_SREG, NFT_REG_1);
-	nftnl_expr_set_str(lookup, NFTNL_EXPR_LOOKUP_SET, source->set);
-	nftnl_expr_set_u32(lookup, NFTNL_EXPR_LOOKUP_FLAGS, NFT_LOOKUP_F_INV);
-	rule_conclude(nft, rule, NF_ACCEPT); return; }
 	look_up(rule, source->set);
 	rule_conclude(nft, rule, NF_DROP);
 }

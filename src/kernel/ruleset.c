@@ -48,7 +48,6 @@ char *ruleset_script(const struct ruleset_options *options, const struct element
 	        mark_pack(mask, MARK_FREE), mark_pack(mask, MARK_UNANSWERED),
 	        ~mark_pack(mask, MARK_UNANSWERED), options->packet_bit);
 	fprintf(script, "define lifeline = %#x\n", mark_pack(mask, MARK_LIFELINE));
-	fprintf(script, "define meters = %#x-%#x\n", mark_pack(mask, 1), mark_pack(mask, MARK_METERS));
 	fprintf(script, "define unstamped = %#x\n", ~options->packet_bit);
 	const struct address info4 = info_address(AF_INET), info6 = info_address(AF_INET6);
 	fprintf(script, "define info4 = %s\ndefine info6 = %s\n", address_text(&info4).text,
