@@ -43,7 +43,18 @@ bool address_parse(const char *text, struct address *out) {
 
 struct words address_text(const struct address *address) {
 	struct words out = { "" };
-	inet_ntop(address->family, address->bytes, out.text, sizeof out.text);
+	if (address->family != AF_INET) {
+		inet_ntop(address->family, address->bytes, out.text, sizeof out.text);
+		return out;
+	}
+	/* inet_ntop() would go through printf, several times for each connection. */
+	char *at = out.text;
+	EACH(byte, &address->bytes[0], 4) {
+		for (unsigned place = *byte >= 100 ? 100 : *byte >= 10 ? 10 : 1; place; place /= 10)
+			*at++ = (char)('0' + *byte / place % 10);
+		*at++ = '.';
+	}
+	at[-1] = '\0';
 	return out;
 }
 

@@ -65,17 +65,7 @@ void line_text(struct line *line, const char *key, const char *text) {
 }
 
 void line_address(struct line *line, const char *key, const struct address *address) {
-	if (!address || address->family != AF_INET) {
-		line_text(line, key, address && address->family ? address_text(address).text : NULL);
-		return;
-	}
-	/* inet_ntop() goes through printf. */
-	add_key(line, key);
-	for (size_t i = 0; i < 4; i++) {
-		add(line, i ? "." : "\"");
-		add_digits(line, address->bytes[i], 1);
-	}
-	add(line, "\"");
+	line_text(line, key, address && address->family ? address_text(address).text : NULL);
 }
 
 void line_number(struct line *line, const char *key, uint64_t number) {

@@ -5,6 +5,7 @@
 #include "enforce/new_pods.h"
 #include "enforce/ports.h"
 #include "enforce/published.h"
+#include "enforce/read_ahead.h"
 #include "enforce/resync.h"
 #include "enforce/tracking.h"
 #include "judge/dns_stream.h"
@@ -115,10 +116,12 @@ static void read_copies(struct enforcer *enforcer) {
 		copies_read(enforcer->copies, take_copy, enforcer);
 }
 
-static void serve(struct enforcer *enforcer, const struct queued *queued, bool *in_step) {
+static void serve(struct enforcer *enforcer, const struct queued *queued,
+                  const struct first_payload_facts *facts, bool *in_step) {
 	struct arrival arrival;
 	struct decision decision;
 	describe(enforcer, queued, &arrival);
+	arrival.facts = facts;
 	if (queued->dropped == REASON_INBOUND_NOT_ALLOWED)
 		published_refuse(enforcer, &arrival);
 	else if (queued->dropped)
@@ -179,10 +182,12 @@ void packets_read(struct enforcer *enforcer) {
 static uint64_t serve_turn(struct enforcer *enforcer, bool *in_step) {
 	uint64_t allowed_ns = turns_begin(&enforcer->turns), began_ns = boot_clock_ns();
 	do {
-		AUTO_FREE struct kept_packet *packet = turns_take(&enforcer->turns);
+		struct kept_packet *packet = turns_take(&enforcer->turns);
 		if (!packet)
 			break;
-		serve(enforcer, &packet->queued, in_step);
+		read_ahead(enforcer->state, turns_owner(&enforcer->turns), packet);
+		serve(enforcer, &packet->queued, packet->facts, in_step);
+		kept_packet_free(packet);
 	} while (boot_clock_ns() - began_ns < allowed_ns);
 	queue_flush(&enforcer->judge_queue);
 	uint64_t took_ns = boot_clock_ns() - began_ns;
@@ -259,7 +264,7 @@ void packets_hand_over(struct enforcer *enforcer) {
 		     enforcer_read_clock(enforcer))
 			EACH(packet, packets, count)
 				if (packet->returning)
-					serve(enforcer, packet, &in_step);
+					serve(enforcer, packet, NULL, &in_step);
 		queue_flush(&enforcer->judge_queue);
 		read_copies(enforcer);
 	} while (enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS &&

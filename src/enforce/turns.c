@@ -33,7 +33,7 @@ bool turns_add(struct turns *turns, const void *owner, const struct queued *queu
 		HASH_ADD_PTR(turns->senders, owner, sender);
 	}
 	struct kept_packet *packet = must(malloc(sizeof *packet + queued->copied));
-	packet->queued = *queued;
+	*packet = (struct kept_packet){ .queued = *queued };
 	packet->queued.bytes = packet->bytes;
 	if (queued->copied)
 		memcpy(packet->bytes, queued->bytes, queued->copied);
@@ -56,6 +56,16 @@ uint64_t turns_begin(struct turns *turns) {
 	while (turns->senders && (turns->senders->credit_ns += TURN_NS) <= 0)
 		send_to_back(turns, turns->senders);
 	return turns->senders ? (uint64_t)turns->senders->credit_ns : 0;
+}
+
+const void *turns_owner(const struct turns *turns) {
+	return turns->senders->owner;
+}
+
+void kept_packet_free(struct kept_packet *packet) {
+	if (packet)
+		free(packet->facts);
+	free(packet);
 }
 
 struct kept_packet *turns_take(struct turns *turns) {
@@ -84,7 +94,7 @@ void turns_end(struct turns *turns, uint64_t took_ns) {
 
 void turns_clear(struct turns *turns) {
 	while (turns->senders) {
-		free(turns_take(turns));
+		kept_packet_free(turns_take(turns));
 		turns_end(turns, 0);
 	}
 }

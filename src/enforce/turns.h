@@ -20,6 +20,8 @@
 struct kept_packet {
 	STAILQ_ENTRY(kept_packet) link;
 	struct queued queued;
+	bool looked_at; /* these two: see read_ahead.h */
+	struct first_payload_facts *facts;
 	uint8_t bytes[];
 };
 
@@ -32,8 +34,10 @@ struct turns {
 bool turns_add(struct turns *turns, const void *owner, const struct queued *queued);
 /* Gives the next sender its turn, and returns how long it may take. 0 if nothing waits. */
 uint64_t turns_begin(struct turns *turns);
+const void *turns_owner(const struct turns *turns);
 /* That sender's oldest packet, which the caller frees, or NULL. */
 struct kept_packet *turns_take(struct turns *turns);
+void kept_packet_free(struct kept_packet *packet);
 /* What it took beyond its time is taken from its next turns. */
 void turns_end(struct turns *turns, uint64_t took_ns);
 void turns_clear(struct turns *turns);

@@ -242,8 +242,10 @@ bool binding_use(struct state *state, struct sandbox *sandbox, const char *name,
 		binding_add(state, sandbox, name, place.text, state->now_ms + BINDING_GRACE_MS);
 		return true;
 	}
-	EACH(host, config_of(state, sandbox)->hosts, config_of(state, sandbox)->host_count)
-		if (address_equal(&host->address, address) && strcmp(host->name, name) == 0)
+	size_t count;
+	const struct static_host *fixed = config_hosts_at(config_of(state, sandbox), address, &count);
+	EACH(host, fixed, count)
+		if (strcmp(host->name, name) == 0)
 			return true;
 	return false;
 }
@@ -265,9 +267,10 @@ void bindings_visit(const struct state *state, const struct sandbox *sandbox, co
 	if (neighbour_visit(state, sandbox, address, visit, context))
 		return;
 	bindings_visit_place(state, sandbox, place_of_address(address).text, visit, context);
-	EACH(host, config_of(state, sandbox)->hosts, config_of(state, sandbox)->host_count)
-		if (address_equal(&host->address, address))
-			visit(host->name, context);
+	size_t count;
+	const struct static_host *fixed = config_hosts_at(config_of(state, sandbox), address, &count);
+	EACH(host, fixed, count)
+		visit(host->name, context);
 }
 
 void bindings_attach(struct sandbox *sandbox) {

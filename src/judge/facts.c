@@ -106,9 +106,20 @@ static bool http_part_can_be(const struct http_part *part, struct cursor bytes) 
 	       (part->result == HTTP_WHOLE) == (part->size != 0) && part->size <= bytes.left;
 }
 
+static bool first_payloads_can_be(const union facts *facts, struct cursor bytes) {
+	uint16_t length;
+	EACH(each, &facts->first_payloads[0], PAYLOADS_AT_ONCE)
+		if (cursor_u16(&bytes, &length) &&
+		    !(cursor_skip(&bytes, length) && first_payload_can_be(each)))
+			return false;
+	return true;
+}
+
 static bool can_be(enum parse_kind kind, const union facts *facts, struct cursor bytes) {
 	if (kind >= PARSE_REQUEST)
 		return http_part_can_be(&facts->http, bytes);
+	if (kind == PARSE_FIRST_PAYLOADS)
+		return first_payloads_can_be(facts, bytes);
 	if (kind == PARSE_FIRST_PAYLOAD)
 		return first_payload_can_be(&facts->first_payload);
 	return kind == PARSE_QUERY ? query_can_be(&facts->query, bytes)

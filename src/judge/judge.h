@@ -11,7 +11,8 @@ struct arrival {
 	bool well_formed, returning, to_control_node;
 	bool aggregate; /* offload has joined several segments */
 	const char *interface;
-	uint32_t carrier; /* on an overlay, carrier_of() the node that delivered it */
+	const struct first_payload_facts *facts; /* of its payload by itself, if the parser has read that */
+	uint32_t carrier;                        /* on an overlay, carrier_of() the node that delivered it */
 };
 
 enum verdict {
@@ -42,6 +43,8 @@ struct decision {
 bool judge_belongs_to(const struct flow *flow, const struct arrival *arrival);
 /* Whether it is a SYN that finds its sandbox at the limit, unless some connection has closed unnoticed. */
 bool judge_needs_room(const struct state *state, const struct arrival *arrival);
+/* Whether its payload is likely to be all that the parser must read of that flow. */
+bool judge_will_parse(const struct flow *flow, const struct packet *packet);
 /* Whether the flow needs fresh facts from conntrack before this packet is judged. */
 bool judge_needs_conntrack(const struct flow *flow, const struct arrival *arrival);
 /* `flow` is the one with the packet's tuple, or its reverse if it is returning; NULL if there is none. */

@@ -159,10 +159,26 @@ void admit(const struct packet_context *ctx, const struct first_payload *first_p
 		                                 .encrypted_hello = first_payload->encrypted_hello });
 }
 
+bool judge_will_parse(const struct flow *flow, const struct packet *packet) {
+	return flow->state == FLOW_PENDING && !flow->proxied && !flow->lifeline && flow->handshake &&
+	       !flow->handshake->stream.piece_count && packet->payload.left <= STREAM_SIZE &&
+	       packet->seq == flow->handshake->stream.first_seq;
+}
+
+/* The stream's bytes may have been read ahead, as this packet's. */
+static bool read_start(const struct packet_context *ctx, struct cursor start, union facts *out) {
+	const struct cursor payload = ctx->packet->payload;
+	if (!ctx->arrival || !ctx->arrival->facts || start.left != payload.left ||
+	    memcmp(start.at, payload.at, start.left) != 0)
+		return facts_read(ctx->state, ctx->route.sandbox, PARSE_FIRST_PAYLOAD, start, out);
+	out->first_payload = *ctx->arrival->facts;
+	return true;
+}
+
 void judge_first_payload(const struct packet_context *ctx) {
 	struct cursor start = stream_start(&ctx->flow->handshake->stream);
 	union facts facts;
-	if (!facts_read(ctx->state, ctx->route.sandbox, PARSE_FIRST_PAYLOAD, start, &facts)) {
+	if (!read_start(ctx, start, &facts)) {
 		refuse(ctx, REASON_PARSER_FAILED, NULL);
 		return;
 	}

@@ -101,6 +101,7 @@ enum parse_kind {
 	PARSE_FIRST_PAYLOAD,
 	PARSE_QUERY,
 	PARSE_ANSWER,
+	PARSE_FIRST_PAYLOADS, /* of several connections, each behind two bytes with its length */
 	/* The rest give an HTTP part. */
 	PARSE_REQUEST,
 	PARSE_REPLY,
@@ -109,11 +110,14 @@ enum parse_kind {
 	PARSE_TRAILER,
 };
 
+#define PAYLOADS_AT_ONCE 16
+
 union facts {
 	struct first_payload_facts {
 		enum first_payload_result result;
 		struct first_payload first_payload;
 	} first_payload;
+	struct first_payload_facts first_payloads[PAYLOADS_AT_ONCE];
 	struct query_facts {
 		bool readable;
 		struct dns_question question;
@@ -152,6 +156,8 @@ struct parser {
 static inline size_t facts_size(enum parse_kind kind, const union facts *facts) {
 	if (kind >= PARSE_REQUEST)
 		return sizeof facts->http;
+	if (kind == PARSE_FIRST_PAYLOADS)
+		return sizeof facts->first_payloads;
 	if (kind != PARSE_ANSWER)
 		return kind == PARSE_QUERY ? sizeof facts->query : sizeof facts->first_payload;
 	if (facts->answer.answer.target_count)

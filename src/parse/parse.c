@@ -5,11 +5,23 @@
 #include "parse/first_payload.h"
 #include "parse/http_part.h"
 
+static void read_first_payloads(struct cursor bytes, union facts *out) {
+	uint16_t length;
+	memset(out->first_payloads, 0, sizeof out->first_payloads);
+	EACH(facts, &out->first_payloads[0], PAYLOADS_AT_ONCE)
+		if (cursor_u16(&bytes, &length))
+			facts->result =
+				first_payload_read(cursor_take_up_to(&bytes, length), &facts->first_payload);
+}
+
 void parse_facts(enum parse_kind kind, struct cursor bytes, union facts *out) {
 	memset(out, 0, sizeof out->query); /* all but an answer's records, which are many */
 	switch (kind) {
 	case PARSE_FIRST_PAYLOAD:
 		out->first_payload.result = first_payload_read(bytes, &out->first_payload.first_payload);
+		break;
+	case PARSE_FIRST_PAYLOADS:
+		read_first_payloads(bytes, out);
 		break;
 	case PARSE_QUERY:
 		out->query.readable = dns_read_query(bytes, &out->query.question);

@@ -164,8 +164,32 @@ static void read_static_host(struct config *config, const struct entry *entry) {
 		if (address_class_of(&address) == ADDRESS_CLASS_NEVER)
 			report_error(&item->at, "give an address that can be routed", "%s is never reachable",
 			             address_text(&address).text);
-		*APPEND(config->hosts, config->host_count) = (struct static_host){ must_copy(name), address };
+		size_t place = config->host_count;
+		*APPEND(config->hosts, config->host_count) =
+			(struct static_host){ must_copy(name), address, place };
 	}
+}
+
+static int by_address(const void *a, const void *b) {
+	const struct static_host *left = a, *right = b;
+	return memcmp(&left->address, &right->address, sizeof left->address)
+	               ?: (left->place > right->place) - (left->place < right->place);
+}
+
+const struct static_host *config_hosts_at(const struct config *config, const struct address *address,
+                                          size_t *count) {
+	size_t low = 0, high = config->host_count;
+	while (low < high) {
+		size_t middle = low + (high - low) / 2;
+		if (memcmp(&config->hosts[middle].address, address, sizeof *address) < 0)
+			low = middle + 1;
+		else
+			high = middle;
+	}
+	while (high < config->host_count && address_equal(&config->hosts[high].address, address))
+		high++;
+	*count = high - low;
+	return *count ? &config->hosts[low] : NULL;
 }
 
 static void read_budgets(struct config *config, const struct value *list) {
@@ -245,6 +269,8 @@ static void read_root(struct config *config, const char *folder, const struct va
 	if (read_map(hosts, "hosts"))
 		EACH(entry, hosts->entries, hosts->count)
 			read_static_host(config, entry);
+	if (config->host_count)
+		qsort(config->hosts, config->host_count, sizeof *config->hosts, by_address);
 	read_budgets(config, map_get(root, "budgets"));
 	read_default_budget(config, map_get(root, "default_budget"));
 	deny_read(&config->deny, map_get(root, "deny"));

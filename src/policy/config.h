@@ -79,6 +79,7 @@ struct bridge_config {
 struct static_host {
 	char *name;
 	struct address address;
+	size_t place; /* in the file */
 };
 
 struct config {
@@ -104,7 +105,7 @@ struct config {
 	size_t resolver_count;
 	struct proxy_config *proxies;
 	size_t proxy_count;
-	struct static_host *hosts; /* an entry for each address */
+	struct static_host *hosts; /* an entry for each address, sorted by that */
 	size_t host_count;
 	struct budget *budgets;
 	size_t budget_count;
@@ -180,3 +181,6 @@ const struct sandbox_config *config_attach(struct config *config, const struct a
 void config_detach(struct config *config, const struct sandbox_config *sandbox);
 
 const struct bridge_config *config_bridge(const struct config *config, const char *interface);
+/* The entries of `hosts` that have this address. */
+const struct static_host *config_hosts_at(const struct config *config, const struct address *address,
+                                          size_t *count);

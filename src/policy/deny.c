@@ -10,16 +10,20 @@
 
 struct denial {
 	UT_hash_handle hh;
-	struct denial *same_host;
-	char *text, *host;  /* `host` is NULL for a subnet */
-	struct range range; /* of a subnet */
-	uint16_t port;      /* 0 for all */
-	bool everywhere;    /* "*": as in a policy, every name and every address */
+	struct denial *alike; /* another under the same key */
+	size_t place;         /* in `all` */
+	char *text, *host;    /* `host` is NULL for a subnet */
+	struct range range;   /* of a subnet */
+	uint16_t port;        /* 0 for all */
+	bool everywhere;      /* "*": as in a policy, every name and every address. Its range is all zero */
 };
 
 struct deny_list {
-	struct denial **all, **ranges; /* `ranges` has the subnets, and "*" */
-	size_t count, range_count;
+	struct denial **all;
+	size_t count;
+	struct denial *by_range; /* the subnets, and "*" */
+	uint8_t *lengths;        /* of their prefixes, each once */
+	size_t length_count;
 	struct pattern_index *patterns; /* by their places in `all` */
 	struct denial *by_host;         /* the others, so that a long list of names slows no verdict */
 };
@@ -32,7 +36,7 @@ static const char *find_exact(const struct deny_list *list, const char *host, ui
 	const struct denial *denial;
 	HASH_FIND_STR(list->by_host, host, denial);
 	while (denial && !has_port(denial, port))
-		denial = denial->same_host;
+		denial = denial->alike;
 	return denial ? denial->text : NULL;
 }
 
@@ -46,15 +50,26 @@ static const char *find_name(const struct deny_list *list, const char *name, uin
 	return find_exact(list, name, port);
 }
 
+/* Whichever comes first in the list. */
+static const struct denial *find_range(const struct deny_list *list, struct range range, uint16_t port,
+                                       const struct denial *found) {
+	const struct denial *denial;
+	HASH_FIND(hh, list->by_range, &range, sizeof range, denial);
+	for (; denial; denial = denial->alike)
+		if (has_port(denial, port) && (!found || denial->place < found->place))
+			found = denial;
+	return found;
+}
+
 static const char *find_address(const struct deny_list *list, const struct address *given, uint16_t port) {
 	if (!list)
 		return NULL;
 	const struct address address = address_unmapped(given);
-	EACH(range, list->ranges, list->range_count)
-		if (has_port(*range, port) &&
-		    ((*range)->everywhere || range_holds(&(*range)->range, &address)))
-			return (*range)->text;
-	return find_exact(list, address_text(&address).text, port);
+	const struct denial *found = find_range(list, (struct range){ 0 }, port, NULL);
+	EACH(bits, list->lengths, list->length_count)
+		if (*bits <= range_single(&address).bits)
+			found = find_range(list, range_of(&address, *bits), port, found);
+	return found ? found->text : find_exact(list, address_text(&address).text, port);
 }
 
 static const char *find(const struct deny_list *list, const char *host, const struct address *address,
@@ -126,6 +141,19 @@ static const char *parse(const char *text, struct denial *denial) {
 	return NULL;
 }
 
+static void add_range(struct deny_list *list, struct denial *denial) {
+	struct denial *first;
+	if (!list->length_count || !memchr(list->lengths, denial->range.bits, list->length_count))
+		*APPEND(list->lengths, list->length_count) = denial->range.bits;
+	HASH_FIND(hh, list->by_range, &denial->range, sizeof denial->range, first);
+	if (first) {
+		denial->alike = first->alike;
+		first->alike = denial;
+	} else {
+		HASH_ADD(hh, list->by_range, range, sizeof denial->range, denial);
+	}
+}
+
 void deny_add(struct deny_list **list_at, const struct place *at, const char *text) {
 	struct denial parsed = { 0 }, *first;
 	const char *remedy = parse(text, &parsed);
@@ -137,8 +165,9 @@ void deny_add(struct deny_list **list_at, const struct place *at, const char *te
 	struct denial *denial = *APPEND(list->all, list->count) = must_alloc(sizeof *denial);
 	*denial = parsed;
 	denial->text = must_copy(text);
+	denial->place = list->count - 1;
 	if (!denial->host || denial->everywhere)
-		*APPEND(list->ranges, list->range_count) = denial;
+		add_range(list, denial);
 	if (!denial->host)
 		return;
 	if (strchr(denial->host, '*')) {
@@ -147,8 +176,8 @@ void deny_add(struct deny_list **list_at, const struct place *at, const char *te
 	}
 	HASH_FIND_STR(list->by_host, denial->host, first);
 	if (first) {
-		denial->same_host = first->same_host;
-		first->same_host = denial;
+		denial->alike = first->alike;
+		first->alike = denial;
 	} else {
 		HASH_ADD_KEYPTR(hh, list->by_host, denial->host, strlen(denial->host), denial);
 	}
@@ -171,13 +200,14 @@ void deny_free(struct deny_list *list) {
 	if (!list)
 		return;
 	HASH_CLEAR(hh, list->by_host);
+	HASH_CLEAR(hh, list->by_range);
 	EACH(denial, list->all, list->count) {
 		free((*denial)->text);
 		free((*denial)->host);
 		free(*denial);
 	}
 	free(list->all);
-	free(list->ranges);
+	free(list->lengths);
 	pattern_index_free(&list->patterns);
 	free(list);
 }

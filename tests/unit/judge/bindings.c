@@ -191,7 +191,7 @@ TEST(a_full_sandbox_loses_its_least_used_binding_and_its_neighbour_nothing) {
 TEST(a_static_host_never_expires) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	struct words host = name(1);
-	struct static_host fixed = { host.text, place(1) };
+	struct static_host fixed = { host.text, place(1), 0 };
 	scene->config.hosts = &fixed;
 	scene->config.host_count = 1;
 	scene->state.now_ms += 1000 * HOUR_MS;
