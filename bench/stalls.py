@@ -1,14 +1,17 @@
 # SPDX-License-Identifier: GPL-2.0-or-later
 """What a costly sandbox, or a crowd of them, adds to a neighbour's longest wait for a verdict."""
 
+import base64
+import json
 import os
 import socket
 import subprocess
 import sys
 import time
+from pathlib import Path
 from typing import Any, Callable
 
-from lab import Lab, budget, client, policy, servers
+from lab import Lab, budget, client, policy, servers, wait_until
 from paths import LOAD, NAME, PORT, Way, egwd
 from scale import FIRST, LONGEST_MS, crowd, hold_flows, longest_wait_ms, wait_during
 from table import Pace, interleave, row, verdict
@@ -104,6 +107,11 @@ def with_hosts(sandboxes: int, hosts: list[str], rules: dict[str, Any]) -> Way:
     return Way(f"{len(hosts):,} hosts", set_up)
 
 
+def wait_during_scrape(way: Way, pace: Pace) -> float:
+    time.sleep(pace.seconds)  # or it would be given the last page again
+    return longest_wait_ms(way, lambda: way.lab.control.curl("-o", "/dev/null", f"http://{METRICS}/metrics"))
+
+
 def meters(pace: Pace) -> None:
     count, hosts = pace.sandboxes // 50, many_hosts(pace.sandboxes // 100)
     way, once = with_hosts(count, hosts, budgeted(hosts)), pace._replace(rounds=1)
@@ -112,16 +120,12 @@ def meters(pace: Pace) -> None:
             for number in range(count):
                 visit(lab, f"{FIRST[:-1]}{number:x}", hosts)
 
-        def scrape() -> None:
-            time.sleep(pace.seconds)
-            lab.control.curl("-o", "/dev/null", f"http://{METRICS}/metrics")
-
         def expire() -> None:
             lab.control.run("conntrack", "-D", "-p", "tcp", check=False)
             time.sleep(5 * pace.seconds)
         report(f"{count} sandboxes each visit {len(hosts)} budgeted hosts", once,
                lambda: longest_wait_ms(way, visit_all))
-        report("a scrape of their metrics", pace, lambda: longest_wait_ms(way, scrape))
+        report("a scrape of their metrics", pace, lambda: wait_during_scrape(way, pace))
         report("their status", pace, lambda: wait_during(way, "status", "--json"))
         report("their connections all expire", once, lambda: longest_wait_ms(way, expire))
 
@@ -185,6 +189,90 @@ def shared_link(pace: Pace) -> None:
             "a new policy that ends as many": [*attach, "anthropic", "--replace"]})
 
 
+def reloads(pace: Pace) -> None:
+    """Each changes what the rules hold for every sandbox of a node."""
+    way, count = crowd_in_a_pool(pace, shared=False), pace.sandboxes
+    with way.lab as lab:
+        members = {f"s{number}": lab.config["sandboxes"][f"s{number}"] for number in range(count)}
+        others = {name: entry for name, entry in lab.config["sandboxes"].items() if name not in members}
+        alone = {name: {**entry, "pool": None} for name, entry in members.items()}
+        traded = {f"s{number}": members[f"s{number - 1 if number else count - 1}"] for number in range(count)}
+        cases: dict[str, tuple[dict[str, Any], bool]] = {
+            f"a reload that takes {count:,} connected sandboxes out of their pool": (alone, False),
+            "one that removes them": ({}, False),
+            "one that adds them": (members, False),
+            "one that gives each the address of another": (traded, False),
+            "one that makes their link a shared one": (traded, True),
+            "one that gives the addresses back, on that link": (members, True)}
+        waits: dict[str, list[float]] = {case: [] for case in cases}
+
+        def reload(sandboxes: dict[str, Any], shared: bool) -> float:
+            lab.config["sandboxes"] = others | {name: {key: value for key, value in entry.items() if value}
+                                                for name, entry in sandboxes.items()}
+            lab.configure(nodes={"box1": {"shared": shared}})
+            return longest_wait_ms(way, lambda: lab.egwd("reload"), "agent-3")
+        for _ in range(min(pace.rounds, 3)):
+            holder = hold_flows(way, count, count)
+            for case, change in cases.items():
+                waits[case].append(reload(*change))
+            holder.kill()
+            holder.wait()
+            reload(members, False)
+    for case, each in waits.items():
+        report_waits(case, {"egwd": each})
+
+
+def large_sandbox(pace: Pace) -> None:
+    hosts = many_hosts(pace.sandboxes * 4 // 10)
+    way = with_hosts(1, hosts, budgeted(hosts))
+    with way.lab as lab:
+        visit(lab, FIRST, hosts)
+        report(f"the status of a sandbox with {len(hosts):,} meters", pace,
+               lambda: wait_during(way, "status", "--json"))
+        report("a scrape of its metrics", pace, lambda: wait_during_scrape(way, pace))
+        report("a reload with it", pace, lambda: wait_during(way, "reload"))
+
+        def quarantine() -> float:
+            wait = wait_during(way, "quarantine", "s0")
+            lab.egwd("release", "s0")
+            return wait
+        report("its quarantine", pace, quarantine)
+
+        def attach() -> float:
+            wait = wait_during(way, "attach", "guest", "--node", "box1", "--address", "2001:db8:1::3:1",
+                               "--policy", str(lab.dir / "agent-1.yaml"))
+            lab.egwd("detach", "guest")
+            return wait
+        report(f"an attach with a policy of {len(hosts):,} hosts", pace, attach)
+
+
+def containers(pace: Pace) -> None:
+    """It speaks to the daemon as `egwd docker` would. A bridge has room for 1,023."""
+    def set_up(lab: Lab) -> None:
+        lab.control.ip("link add dock0 type bridge")
+        lab.control.ip("link set dock0 up")
+        lab.start(budgeted([]), docker={"dock0": {"socket": "engine.sock"}})
+    way, count = Way("containers", set_up), pace.sandboxes // 10
+    with way.lab as lab, lab.control.open_socket(socket.AF_UNIX) as sock:
+        sock.connect(str(lab.socket.with_name("docker.sock")))
+        replies, numbers = sock.makefile(), iter(range(1 << 16))
+        text = base64.b64encode((lab.dir / "agent-1.yaml").read_bytes()).decode()
+
+        def start() -> None:
+            number, pid = next(numbers), lab.control.spawn("unshare", "--net", "sleep", 3600).pid
+            wait_until(lambda: Path(f"/proc/{pid}/comm").read_text() == "sleep\n")
+            lab.control.ip(f"link add port{number} master dock0 type veth peer name eth0 netns {pid}")
+            sock.sendall(json.dumps({
+                "command": "docker_attach", "name": f"c{number}", "interface": "dock0", "pid": pid,
+                "addresses": [f"2001:db8:42::1:{number:x}"], "policies": [{"path": "p", "base64": text}],
+                "container": {"socket": str(lab.dir / "engine.sock")}}).encode() + b"\n")
+            if (reply := json.loads(replies.readline()))["status"] or reply.get("result"):
+                raise RuntimeError(f"the container was not attached: {reply}")
+        for _ in range(count):
+            start()
+        report(f"the start of a container beside {count:,}", pace, lambda: longest_wait_ms(way, start))
+
+
 def cost_beside(pace: Pace, case: str, plain: Way, way: Way) -> None:
     cost = row(f"CPU time for a connection, µs: {case}", interleave(pace.brisk(), {
         name: lambda each=each: each.load("connect", pace.brisk().seconds, 16).cpu  # type: ignore[misc]
@@ -222,5 +310,6 @@ def costs(pace: Pace) -> None:
 
 
 def stalls(pace: Pace) -> None:
-    for case in machine, wildcards, attached, meters, containments, shared_link, costs:
+    for case in (machine, wildcards, attached, meters, containments, shared_link, reloads, large_sandbox,
+                 containers, costs):
         case(pace)

@@ -10,6 +10,7 @@
 #include <sys/queue.h>
 
 #define REASON_SIZE 1024
+#define PAGE_PLACE_SIZE 96 /* of the text that says where the next page of a reply begins */
 
 /* Which socket it came through. */
 enum caller_role { ROLE_OPERATOR, ROLE_MIDDLEWARE, ROLE_CLUSTER, ROLE_SHARE, ROLE_DOCKER, ROLE_COUNT };

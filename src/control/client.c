@@ -57,6 +57,16 @@ bool client_found_no_daemon(int error) {
 	return error == -ENOENT || error == -ECONNREFUSED;
 }
 
+/* One with "more_hosts" is the rest of the last. */
+static void add_entry(json_t *list, json_t *entry) {
+	json_t *more = json_object_get(entry, "more_hosts");
+	if (more)
+		json_array_extend(json_object_get(json_array_get(list, json_array_size(list) - 1), "hosts"),
+		                  more);
+	else
+		json_array_append(list, entry);
+}
+
 /* Asks for the pages that follow, and adds their entries to the first. */
 static int gather(const char *socket_path, json_t *request, json_t **reply) {
 	json_t *result = json_object_get(*reply, "result");
@@ -73,8 +83,8 @@ static int gather(const char *socket_path, json_t *request, json_t **reply) {
 		const char *key;
 		json_t *list;
 		json_object_foreach(result, key, list)
-			if (json_is_array(list))
-				json_array_extend(list, json_object_get(page, key));
+			JSON_EACH(entry, json_is_array(list) ? json_object_get(page, key) : NULL)
+				add_entry(list, entry);
 		json_object_del(result, "next");
 		put_text(result, "next", get_text(page, "next"));
 	}

@@ -31,7 +31,7 @@ struct notifier {
 	sd_event_source *source;
 	struct inbox inbox;
 	bool paging;
-	char page_from[NAME_SIZE];
+	char page_from[PAGE_PLACE_SIZE];
 	/* What the socket has not taken yet. The counts start again once it has taken all of it. */
 	struct {
 		char *bytes;

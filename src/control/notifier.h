@@ -6,6 +6,7 @@
  */
 #pragma once
 
+#include "control/call.h"
 #include "control/event_log.h"
 #include "control/notifier_protocol.h"
 
@@ -15,7 +16,7 @@
  * Gives the next part of the metrics, as an array with a text for each family. `from` is the writer's place:
  * empty before the first part, and again after the last.
  */
-typedef json_t *metrics_writer(void *context, char from[static NAME_SIZE]);
+typedef json_t *metrics_writer(void *context, char from[static PAGE_PLACE_SIZE]);
 
 struct notifier *notifier_new(struct event_log *log);
 /* For the daemon. */

@@ -98,13 +98,12 @@ void evidence_gather(const struct state *state, struct sandbox *sandbox, struct 
 json_t *evidence_of(const struct core *core, struct sandbox *sandbox, struct gathering **gathering,
                     json_t *cause) {
 	static const char *const lists[RECENT_KINDS] = { "flows", "lookups", "refusals" };
-	json_t *out = must(json_object()), *status = status_of_sandbox(core, sandbox);
-	json_t *hosts = json_object_get(status, "hosts");
-	while (json_array_size(hosts) > EVIDENCE_TRANSFERS)
-		json_array_remove(hosts, json_array_size(hosts) - 1);
+	json_t *out = must(json_object());
 	put_text(out, "name", sandbox->name);
 	json_object_set_new(out, "cause", cause);
-	json_object_set_new(out, "status", status);
+	json_object_set_new(
+		out, "status",
+		status_of_sandbox(core, (struct page_place){ sandbox, 0, 1 }, EVIDENCE_TRANSFERS));
 	if (sandbox->config)
 		put_policy(out, sandbox->config->policy);
 	evidence_gather(&core->state, sandbox, gathering);

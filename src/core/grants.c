@@ -3,7 +3,6 @@
 
 #include "base/name.h"
 #include "core/grant_status.h"
-#include "core/status.h"
 #include "enforce/reviews.h"
 #include "judge/aliases.h"
 #include "judge/containment.h"
@@ -12,6 +11,8 @@
 #include "policy/address_class.h"
 #include "policy/deny.h"
 #include "policy/pattern.h"
+
+#define LIST_PAGE 256
 
 /* `by` and `reason` are of whoever acts now, or else of the grant. */
 static void tell_of(struct core *core, const char *what, const struct grant *grant, const struct call *call) {
@@ -250,8 +251,7 @@ static void serve_list(struct core *core, struct call *call, const char *key,
 	if (!sandbox && (one || *from))
 		return;
 	json_t *result = must(json_object()), *list = put_array(result, key);
-	for (size_t count = 0; sandbox && count < STATUS_PAGE && json_array_size(list) < STATUS_PAGE;
-	     count++) {
+	for (size_t count = 0; sandbox && count < LIST_PAGE && json_array_size(list) < LIST_PAGE; count++) {
 		append(list, &core->state, sandbox);
 		sandbox = one ? NULL : sandbox->hh.next;
 	}

@@ -11,7 +11,6 @@
 #include "policy/bound.h"
 #include "policy/deny.h"
 
-#define PAGE_EFFORT 200 /* a few milliseconds */
 /* Beyond this many on a page, the counts of open flows are as of their last routine look. */
 #define FLOWS_READ_AFRESH 512
 
@@ -64,38 +63,35 @@ static json_t *host_entry(json_t *hosts, const struct state *state, const struct
 	return host;
 }
 
-static void add_bytes(json_t *host, uint64_t bytes_out, uint64_t bytes_in) {
-	put_number(host, "bytes_out", get_number(host, "bytes_out") + bytes_out);
-	put_number(host, "bytes_in", get_number(host, "bytes_in") + bytes_in);
+static void add_bytes(json_t *host, const struct host_stats *stats) {
+	put_number(host, "bytes_out", get_number(host, "bytes_out") + stats->bytes_out + stats->open_out);
+	put_number(host, "bytes_in", get_number(host, "bytes_in") + stats->bytes_in + stats->open_in);
 }
 
-static void put_hosts(json_t *out, const struct state *state, const struct sandbox *sandbox) {
+static bool is_wanted(const json_t *hosts, struct page_place place, size_t most, const char *name) {
+	return page_has_host(place, name) && (json_object_size(hosts) < most || json_object_get(hosts, name));
+}
+
+static void put_hosts(json_t *list, const struct state *state, struct page_place place, size_t most) {
 	AUTO_JSON json_t *hosts = must(json_object());
-	const struct flow *flow;
+	const struct sandbox *sandbox = place.sandbox;
 	const struct meter *meter;
-	size_t open = 0;
 	HASH_EACH(stats, sandbox->stats_by_host)
-		add_bytes(host_entry(hosts, state, sandbox, stats->host), stats->bytes_out, stats->bytes_in);
-	TAILQ_FOREACH(flow, &sandbox->open, of_sandbox) {
-		if (flow->stats)
-			add_bytes(host_entry(hosts, state, sandbox, flow->stats->host), flow->bytes_out,
-			          flow->bytes_in);
-		open++;
-	}
+		if (is_wanted(hosts, place, most, stats->host))
+			add_bytes(host_entry(hosts, state, sandbox, stats->host), stats);
 	TAILQ_FOREACH(meter, &sandbox->meters, link) {
-		json_t *host = *meter->host == '+' || meter->retired || meter->granted
-		                       ? NULL
-		                       : host_entry(hosts, state, sandbox, meter->host);
+		if (*meter->host == '+' || meter->retired || meter->granted ||
+		    !is_wanted(hosts, place, most, meter->host))
+			continue;
+		json_t *host = host_entry(hosts, state, sandbox, meter->host);
 		uint64_t window = meter_sent(meter, LIMIT_BYTES_PER_MINUTE, state->now_ms);
-		if (host && meter->of_requests)
+		if (meter->of_requests)
 			put_number(host, "request_window_bytes", window);
-		if (host && meter->of_requests && !json_object_get(host, "meter"))
+		if (meter->of_requests && !json_object_get(host, "meter"))
 			put_number(host, "window_bytes", window);
 	}
-	put_number(out, "flows", open);
-
-	json_t *list = put_array(out, "hosts"), *host;
 	const char *name;
+	json_t *host;
 	json_object_foreach(hosts, name, host)
 		json_array_append(list, host);
 }
@@ -127,8 +123,9 @@ static void put_policy(json_t *out, const struct core *core, const struct sandbo
 		json_array_append_new(deny, json_text(deny_item(config->deny, i)));
 }
 
-json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox) {
+json_t *status_of_sandbox(const struct core *core, struct page_place place, size_t most_hosts) {
 	static const char *const states[2][2] = { { "active", "quarantined" }, { "connected", "cut" } };
+	const struct sandbox *sandbox = place.sandbox;
 	const struct sandbox_config *config = sandbox->config;
 	json_t *out = must(json_object());
 	put_text(out, "name", sandbox->name);
@@ -161,7 +158,8 @@ json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox
 	if (sandbox_is_node(sandbox) && cluster_lacks_label(&core->saver, sandbox->name))
 		put_text(out, "missing_label", core->config->cluster->node_label);
 	grants_append(put_array(out, "grants"), &core->state, sandbox);
-	put_hosts(out, &core->state, sandbox);
+	put_number(out, "flows", sandbox->open_count);
+	put_hosts(put_array(out, "hosts"), &core->state, place, most_hosts);
 	put_refusals(out, sandbox->refusals);
 	json_object_set_new(out, "steps", json_deep_copy(cluster_steps(&core->saver, sandbox->name)));
 	return out;
@@ -213,37 +211,45 @@ static void put_bound(json_t *out, const struct config *config, const struct san
 	put_text(bound, "reason", last->bound.reason);
 }
 
-bool status_page_is_full(const struct sandbox *next, size_t *effort) {
-	bool first = !*effort;
-	*effort += 2 + MAX(next->meter_count, HASH_COUNT(next->stats_by_host)) + next->flow_count / 16;
-	return !first && *effort > PAGE_EFFORT;
+static void read_afresh(struct core *core, struct sandbox *sandbox, size_t *reads) {
+	for (struct flow *flow = TAILQ_FIRST(&sandbox->open); flow && *reads < FLOWS_READ_AFRESH;
+	     flow = TAILQ_NEXT(flow, of_sandbox), ++*reads)
+		if (flow->stats)
+			tracking_count(&core->enforcer, flow);
+	leases_read(&core->state, sandbox);
 }
 
-json_t *status_of(struct core *core, struct sandbox *first, size_t count) {
+static json_t *entry_at(struct core *core, struct page_place place, struct last_bound *last) {
+	json_t *entry = place.part ? must(json_object()) : status_of_sandbox(core, place, SIZE_MAX);
+	if (place.part)
+		put_hosts(put_array(entry, "more_hosts"), &core->state, place, SIZE_MAX);
+	else if (place.sandbox->config)
+		put_bound(entry, config_of(&core->state, place.sandbox), place.sandbox, last);
+	return entry;
+}
+
+json_t *status_of(struct core *core, struct page_place place, unsigned extent) {
 	json_t *out = must(json_object()), *sandboxes = put_array(out, "sandboxes"),
 	       *nodes = put_array(out, "nodes");
-	bool first_page = first == core->state.sandboxes || count == 1;
+	bool first_page = !place.part && (place.sandbox == core->state.sandboxes || extent & STATUS_ALONE);
 	bool afresh = first_page || HASH_COUNT(core->state.flows) <= MANY_FLOWS;
-	size_t reads = 0;
+	size_t reads = 0, effort = 0;
 	struct last_bound last = { 0 };
-	struct flow *flow;
-	struct sandbox *sandbox = first;
-	for (size_t left = count, effort = 0; sandbox && left; sandbox = sandbox->hh.next, left--) {
-		if (count == STATUS_PAGE && status_page_is_full(sandbox, &effort))
-			break;
-		if (count > 1 && !sandbox_is_known(sandbox))
-			continue;
-		TAILQ_FOREACH(flow, &sandbox->open, of_sandbox)
-			if (afresh && flow->stats && reads++ < FLOWS_READ_AFRESH)
-				tracking_count(&core->enforcer, flow);
-		if (afresh)
-			leases_read(&core->state, sandbox);
-		json_t *entry = status_of_sandbox(core, sandbox);
-		if (sandbox->config)
-			put_bound(entry, config_of(&core->state, sandbox), sandbox, &last);
-		json_array_append_new(sandbox_is_node(sandbox) ? nodes : sandboxes, entry);
+	char next[PAGE_PLACE_SIZE];
+	for (bool fits = true; place.sandbox && (fits || !(extent & STATUS_PAGE));) {
+		struct sandbox *sandbox = place.sandbox;
+		place.parts = extent & STATUS_PAGE ? place.parts : 1;
+		if (afresh && !place.part)
+			read_afresh(core, sandbox, &reads);
+		if (extent & STATUS_ALONE || sandbox_is_known(sandbox))
+			json_array_append_new(sandbox_is_node(sandbox) ? nodes : sandboxes,
+			                      entry_at(core, place, &last));
+		fits = page_advance(&place, &effort);
+		if (extent & STATUS_ALONE && place.sandbox != sandbox)
+			place.sandbox = NULL;
 	}
-	put_text(out, "next", sandbox && count > 1 ? sandbox->name : NULL);
+	page_place_write(place, next);
+	put_text(out, "next", next);
 	if (first_page && core->config->pool_count)
 		json_object_set_new(out, "pools", pools_status(core));
 	status_put_counters(out, core);

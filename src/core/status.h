@@ -3,14 +3,15 @@
 #pragma once
 
 #include "core/core.h"
+#include "core/pages.h"
 
-/*
- * Of up to `count` sandboxes from `first` on, in the state's order. If more follow, "next" names the next, so
- * that a client can ask for a page at a time and verdicts go on in between.
- */
-#define STATUS_PAGE 256
-json_t *status_of(struct core *core, struct sandbox *first, size_t count);
-/* Adds the next sandbox to the effort of a page, which starts at 0. True if it is better left for another. */
-bool status_page_is_full(const struct sandbox *next, size_t *effort);
-json_t *status_of_sandbox(const struct core *core, const struct sandbox *sandbox);
+enum status_extent {
+	STATUS_PAGE = 1,  /* one page from there, and "next" has the place of the next, if there is one */
+	STATUS_ALONE = 2, /* only that sandbox */
+};
+
+/* From that place on, in the state's order. The later parts of a sandbox have only "more_hosts". */
+json_t *status_of(struct core *core, struct page_place place, unsigned extent);
+/* With no more hosts than that. */
+json_t *status_of_sandbox(const struct core *core, struct page_place place, size_t most_hosts);
 void status_put_counters(json_t *out, struct core *core);

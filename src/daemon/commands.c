@@ -14,14 +14,14 @@
 
 static void serve_status(struct daemon *daemon, struct call *call) {
 	struct state *state = &daemon->core.state;
-	const json_t *page = json_object_get(call->request, "page");
 	const char *from = get_text(call->request, "page");
-	struct sandbox *first = *from ? sandbox_named(state, from) : state->sandboxes;
-	size_t count = page ? STATUS_PAGE : SIZE_MAX;
-	if (*call_subject(call)) {
-		first = sandbox_called(state, call_subject(call));
-		count = 1;
-	}
+	unsigned extent = (json_object_get(call->request, "page") ? STATUS_PAGE : 0) |
+	                  (*call_subject(call) ? STATUS_ALONE : 0);
+	const struct page_place place =
+		*from ? page_place_read(state, from)
+		      : page_place_of(*call_subject(call) ? sandbox_called(state, call_subject(call))
+	                                                  : state->sandboxes);
+	const struct sandbox *first = place.sandbox;
 	const char *why_stopped = docker_why_stopped(&daemon->core, call_subject(call));
 	if (*why_stopped && !(first && sandbox_is_known(first)))
 		call_finish(call, EXIT_FAILURE, "the container %.63s was stopped: %s", call_subject(call),
@@ -32,7 +32,7 @@ static void serve_status(struct daemon *daemon, struct call *call) {
 	else if (*from && !first)
 		call_finish(call, EXIT_FAILURE, "the list changed while it was read; try again");
 	else {
-		json_t *status = status_of(&daemon->core, first, count);
+		json_t *status = status_of(&daemon->core, place, extent);
 		cluster_put_status(&daemon->core, &daemon->cluster, status);
 		docker_put_status(&daemon->core, daemon->engines, status);
 		call_return(call, status);

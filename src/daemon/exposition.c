@@ -101,21 +101,27 @@ static void raise_to(struct samples *samples, enum family family, const char *co
 	put_number(samples->of[family], key, MAX(get_number(samples->of[family], key), value));
 }
 
-static void add_traffic(struct samples *samples, const struct sandbox *sandbox,
-                        const struct host_stats *stats, uint64_t bytes_out, uint64_t bytes_in) {
-	const char *const *labels = LABELS("sandbox", sandbox->name, "host",
-	                                   policy_meter_name(sandbox->config->policy, stats->host));
-	add(samples, SENT, labels, bytes_out);
-	add(samples, RECEIVED, labels, bytes_in);
+static void add_traffic(struct samples *samples, struct page_place place, const struct host_stats *stats) {
+	const char *host = policy_meter_name(place.sandbox->config->policy, stats->host);
+	const char *const *labels = LABELS("sandbox", place.sandbox->name, "host", host);
+	if (!page_has_host(place, host))
+		return;
+	add(samples, SENT, labels, stats->bytes_out + stats->open_out);
+	add(samples, RECEIVED, labels, stats->bytes_in + stats->open_in);
 }
 
-static void add_budgets(struct samples *samples, const struct state *state, const struct meter *meter) {
+/* `told` has a bit for each budget that is the same for all its hosts, once a meter has spoken for that. */
+static void add_budgets(struct samples *samples, const struct state *state, struct page_place place,
+                        const struct meter *meter, uint64_t *told) {
 	const struct sandbox *sandbox = meter->sandbox;
-	EACH_BIT(index, meter->retired ? 0 : meter->budgets) {
+	EACH_BIT(index, meter->retired ? 0 : meter->budgets & ~*told) {
 		const struct budget *budget = meter_budget(state, meter, index);
 		const char *host = budget->scope == SCOPE_SANDBOX || budget_is_of_group(budget)
 		                           ? ""
 		                           : policy_meter_name(sandbox->config->policy, meter->host);
+		*told |= (uint64_t)(!*host && !meter->granted) << index;
+		if (!page_has_host(place, host))
+			continue;
 		for (enum limit limit = 0; limit < LIMIT_COUNT; limit++) {
 			struct overrun usage = ledger_usage(state, meter, budget, limit);
 			if (!usage.value)
@@ -129,22 +135,25 @@ static void add_budgets(struct samples *samples, const struct state *state, cons
 	}
 }
 
-static void add_sandbox(struct samples *samples, const struct state *state, const struct sandbox *sandbox) {
-	const struct flow *flow;
+static void add_hosts(struct samples *samples, const struct state *state, struct page_place place) {
 	const struct meter *meter;
-	uint64_t open = 0;
-	HASH_EACH(stats, sandbox->stats_by_host)
-		add_traffic(samples, sandbox, stats, stats->bytes_out, stats->bytes_in);
-	TAILQ_FOREACH(flow, &sandbox->open, of_sandbox) {
-		if (flow->stats)
-			add_traffic(samples, sandbox, flow->stats, flow->bytes_out, flow->bytes_in);
-		open++;
-	}
-	add(samples, CONNECTIONS, LABELS("sandbox", sandbox->name), open);
+	uint64_t told[2] = { 0 };
+	HASH_EACH(stats, place.sandbox->stats_by_host)
+		add_traffic(samples, place, stats);
+	TAILQ_FOREACH(meter, &place.sandbox->meters, link)
+		add_budgets(samples, state, place, meter, &told[meter->of_requests]);
+}
+
+static void add_sandbox(struct samples *samples, const struct sandbox *sandbox) {
+	bool node = sandbox_is_node(sandbox);
+	if (sandbox->config || sandbox->containment.active)
+		add(samples, node ? CUT : QUARANTINED, LABELS(node ? "node" : "sandbox", sandbox->name),
+		    sandbox->containment.active);
+	if (!sandbox->config)
+		return;
+	add(samples, CONNECTIONS, LABELS("sandbox", sandbox->name), sandbox->open_count);
 	if (sandbox_is_closed(sandbox->config))
 		add(samples, CLOSED, LABELS("sandbox", sandbox->name), 1);
-	TAILQ_FOREACH(meter, &sandbox->meters, link)
-		add_budgets(samples, state, meter);
 	for (enum reason reason = REASON_NONE + 1; reason < REASON_COUNT; reason++)
 		if (sandbox->refusals[reason])
 			add(samples, SANDBOX_REFUSALS,
@@ -212,7 +221,7 @@ static json_t *family_text(enum family family, json_t *samples, bool with_headin
 	return json_text(text);
 }
 
-json_t *exposition_part(struct core *core, char from[static NAME_SIZE]) {
+json_t *exposition_part(struct core *core, char from[static PAGE_PLACE_SIZE]) {
 	struct samples samples;
 	bool first = !*from;
 	for (enum family family = 0; family < FAMILY_COUNT; family++)
@@ -222,17 +231,16 @@ json_t *exposition_part(struct core *core, char from[static NAME_SIZE]) {
 		add_daemon(&samples, core);
 	JSON_EACH(pool, pools)
 		add_pool(&samples, pool);
-	const struct sandbox *sandbox = first ? core->state.sandboxes : sandbox_named(&core->state, from);
-	for (size_t effort = 0; sandbox && !status_page_is_full(sandbox, &effort);
-	     sandbox = sandbox->hh.next) {
-		bool node = sandbox_is_node(sandbox);
-		if (sandbox->config || sandbox->containment.active)
-			add(&samples, node ? CUT : QUARANTINED,
-			    LABELS(node ? "node" : "sandbox", sandbox->name), sandbox->containment.active);
-		if (sandbox->config)
-			add_sandbox(&samples, &core->state, sandbox);
+	struct page_place place =
+		first ? page_place_of(core->state.sandboxes) : page_place_read(&core->state, from);
+	size_t effort = 0;
+	for (bool fits = place.sandbox; fits; fits = page_advance(&place, &effort)) {
+		if (!place.part)
+			add_sandbox(&samples, place.sandbox);
+		if (place.sandbox->config)
+			add_hosts(&samples, &core->state, place);
 	}
-	text_copy(from, NAME_SIZE, sandbox ? sandbox->name : "");
+	page_place_write(place, from);
 	json_t *texts = must(json_array());
 	for (enum family family = 0; family < FAMILY_COUNT; family++) {
 		json_array_append_new(texts, family_text(family, samples.of[family], first));

@@ -124,7 +124,7 @@ static void on_call(void *daemon, struct call *call) {
 	daemon_serve(daemon, call);
 }
 
-static json_t *on_scrape(void *context, char from[static NAME_SIZE]) {
+static json_t *on_scrape(void *context, char from[static PAGE_PLACE_SIZE]) {
 	struct daemon *daemon = context;
 	wake(daemon);
 	return exposition_part(&daemon->core, from);

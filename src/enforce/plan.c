@@ -4,6 +4,7 @@
 #include "judge/judge.h"
 #include "policy/cluster.h"
 #include "policy/proxies.h"
+#include "policy/uniqueness.h"
 
 #define DHCP_SERVER_PORT 67
 
@@ -79,9 +80,17 @@ static void plan_control_port(struct elements *layout, const struct node_config 
 	element->port = port->number;
 }
 
-static void plan_node(struct elements *layout, const struct node_config *node) {
+/* One that a reload makes shared stays whole until all its sandboxes have the elements for that. */
+static bool has_whole_link(const struct state *state, const struct node_config *node) {
+	const struct node_config *last =
+		state->last_config ? claimed_node(state->last_config, node->self.name) : NULL;
+	return !node->shared ||
+	       (last && !last->shared && strcmp(last->self.interface.name, node->self.interface.name) == 0);
+}
+
+static void plan_node(struct elements *layout, const struct state *state, const struct node_config *node) {
 	const struct sandbox_config *self = &node->self;
-	if (!node->shared)
+	if (has_whole_link(state, node))
 		govern(layout, SET_LINKS, &self->interface, self->name);
 	EACH(overlay, node->overlays, node->overlay_count)
 		govern(layout, SET_OVERLAYS, overlay, "");
@@ -104,7 +113,7 @@ struct elements plan_layout(const struct state *state) {
 	const struct config *config = state->config;
 	struct elements layout = { 0 };
 	EACH(node, config->nodes, config->node_count) {
-		plan_node(&layout, *node);
+		plan_node(&layout, state, *node);
 		/* Several sandboxes may need this one element, so none of them can own it. */
 		if ((*node)->shared && sandbox_named(state, (*node)->self.name)->subnet_members)
 			elements_add(&layout, SET_GUARDED_SUBNET_LINKS, (*node)->self.interface.name, NULL,
@@ -136,10 +145,10 @@ struct elements plan_cuts(const struct state *state) {
 		const struct sandbox_config *self = &(*node)->self;
 		if (!sandbox_named(state, self->name)->containment.active)
 			continue;
-		if ((*node)->shared) {
+		if ((*node)->shared)
 			plan_contained(&cuts, SET_CUT, self, self->name);
+		if (!has_whole_link(state, *node))
 			continue;
-		}
 		elements_add(&cuts, SET_CUT_LINKS, self->interface.name, NULL, self->name);
 		elements_add(&cuts, SET_ARP_CUT_LINKS, self->interface.name, NULL, self->name);
 	}

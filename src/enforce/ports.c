@@ -91,7 +91,7 @@ bool ports_admit(struct enforcer *enforcer, const struct arrival *arrival, unsig
 		wanted.mark = port;
 		return elements_find(layout, &wanted);
 	}
-	machine_interface(&enforcer->machine, port); /* in case the port is newer than the list of devices */
+	machine_read_device(&enforcer->machine, port);
 	if (!is_port_of(enforcer, port, holder->interface.name))
 		return false;
 	AUTO(elements_free) struct elements added = { 0 };

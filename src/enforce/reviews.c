@@ -26,7 +26,7 @@ bool reviews_proceed(struct enforcer *enforcer) {
 	size_t effort = 0;
 	while (effort < STEP_EFFORT && (sandbox = TAILQ_FIRST(&enforcer->state->in_review)))
 		effort += 1 + review(enforcer, sandbox, STEP_EFFORT - effort);
-	if (TAILQ_EMPTY(&enforcer->state->in_review))
+	if (!reviews_are_due(enforcer->state))
 		enforcer->state->reviewed_placements = enforcer->state->placements;
 	return effort;
 }

@@ -156,6 +156,13 @@ static int commit_change(struct enforcer *enforcer, struct sandbox *const *sandb
 	return error;
 }
 
+static void append_others(struct elements *out, const struct elements *elements,
+                          const struct elements *except) {
+	EACH(element, elements->items, elements->count)
+		if (!elements_hold(except, element))
+			*APPEND(out->items, out->count) = *element;
+}
+
 int rules_change_layout(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count,
                         struct elements *before) {
 	AUTO(elements_free) struct elements after = { 0 };
@@ -167,8 +174,8 @@ int rules_change_layout(struct enforcer *enforcer, struct sandbox *const *sandbo
 	links_plan(enforcer, &layout, &enforcer->rules.layout);
 	ports_plan(enforcer, &layout, &enforcer->rules.layout);
 	/* As one change, since an address can pass between a node and a sandbox. */
-	elements_append(before, &enforcer->rules.layout);
-	elements_append(&after, &layout);
+	append_others(before, &enforcer->rules.layout, &layout);
+	append_others(&after, &layout, &enforcer->rules.layout);
 	change_elements(enforcer, before, &after);
 	note_departures(enforcer, before, &after);
 	replace(&enforcer->rules.layout, layout);

@@ -8,36 +8,50 @@
 #include "policy/uniqueness.h"
 
 #define EFFORT_AT_ONCE 512 /* sandboxes with no meter, that stay in place */
-#define MOVE_EFFORT 8
+#define MOVE_EFFORT 40
 #define METER_EFFORT 8 /* what taking a lease back costs */
 
 static bool are_same(const void *a, size_t a_count, const void *b, size_t b_count, size_t size) {
 	return a_count == b_count && (!a_count || memcmp(a, b, a_count * size) == 0);
 }
 
+static bool is_on_shared_link(const struct sandbox_config *place) {
+	return place && place->node && place->node->shared;
+}
+
+static bool keeps_its_link(const struct sandbox *sandbox) {
+	const struct sandbox_config *old = sandbox->config, *next = sandbox->next;
+	return old && next && strcmp(old->interface.name, next->interface.name) == 0 &&
+	       strcmp(old->node ? old->node->self.name : "", next->node ? next->node->self.name : "") == 0;
+}
+
 /* This covers all that plan_sandbox() reads. */
 static bool stays_in_place(const struct sandbox *sandbox) {
 	const struct sandbox_config *old = sandbox->config, *next = sandbox->next;
-	return old && next && !old->lifelines == !next->lifelines &&
-	       (old->node && old->node->shared) == (next->node && next->node->shared) &&
+	return keeps_its_link(sandbox) && !old->lifelines == !next->lifelines &&
+	       is_on_shared_link(old) == is_on_shared_link(next) &&
 	       strcmp(old->pool ? old->pool->name : "", next->pool ? next->pool->name : "") == 0 &&
 	       are_same(old->addresses, old->address_count, next->addresses, next->address_count,
 	                sizeof *old->addresses) &&
 	       are_same(old->subnets, old->subnet_count, next->subnets, next->subnet_count,
-	                sizeof *old->subnets) &&
-	       strcmp(old->interface.name, next->interface.name) == 0 &&
-	       strcmp(old->node ? old->node->self.name : "", next->node ? next->node->self.name : "") == 0;
+	                sizeof *old->subnets);
 }
 
-/* Whether its place, in one configuration, is in the way of the other. */
-static bool clashes(const struct sandbox_config *place, const struct config *other) {
+/* These two take a place in one configuration, or NULL, and the other configuration. */
+static bool link_differs(const struct sandbox_config *place, const struct config *other) {
 	if (!place)
 		return false;
 	const struct node_config *node = place->node,
 				 *twin = node ? claimed_node(other, node->self.name) : NULL;
 	enum role role = !node ? ROLE_BRIDGE : node->shared ? ROLE_SHARED_LINK : ROLE_LINK;
-	bool found = interface_has_other_role(other, place->interface.name, role) ||
-	             (twin && strcmp(twin->self.interface.name, place->interface.name) != 0);
+	return interface_has_other_role(other, place->interface.name, role) ||
+	       (twin && strcmp(twin->self.interface.name, place->interface.name) != 0);
+}
+
+static bool address_has_other_owner(const struct sandbox_config *place, const struct config *other) {
+	bool found = false;
+	if (!place)
+		return false;
 	EACH(address, place->addresses, place->address_count)
 		found |= range_has_other_claim(other, range_single(address), place->name);
 	EACH(subnet, place->subnets, place->subnet_count)
@@ -45,15 +59,32 @@ static bool clashes(const struct sandbox_config *place, const struct config *oth
 	return found;
 }
 
-static bool is_tied(const struct transition *transition, const struct sandbox *sandbox) {
+static bool keeps_an_address(const struct sandbox *sandbox) {
 	const struct sandbox_config *old = sandbox->config, *next = sandbox->next;
+	bool found = next && (old->subnet_count || next->subnet_count); /* it may, at least */
+	EACH(address, old->addresses, next ? old->address_count : 0)
+		found |= address_among(address, next->addresses, next->address_count);
+	return found;
+}
+
+/* When it gives up its old place. */
+static enum transition_phase phase_of(const struct transition *transition, const struct sandbox *sandbox) {
+	const struct sandbox_config *old = sandbox->config, *next = sandbox->next;
+	const struct config *from = transition->from, *to = transition->to;
 	if (stays_in_place(sandbox))
-		return false;
+		return TRANSITION_ARRIVING;
 	/* Nothing may be left behind a node that has gone. */
 	if (sandbox_is_node(sandbox) ||
-	    (old && next && old->node && !claimed_node(transition->to, old->node->self.name)))
-		return true;
-	return clashes(old, transition->to) || clashes(next, transition->from);
+	    (old && next && old->node && !claimed_node(to, old->node->self.name)) ||
+	    (!keeps_its_link(sandbox) && (link_differs(old, to) || link_differs(next, from))))
+		return TRANSITION_SWITCHING;
+	/* Between two owners an address is closed, but on a shared link it would be open. */
+	if (is_on_shared_link(next) && address_has_other_owner(next, from))
+		return TRANSITION_SWITCHING;
+	if (address_has_other_owner(old, to))
+		return is_on_shared_link(old) || keeps_an_address(sandbox) ? TRANSITION_SWITCHING
+		                                                           : TRANSITION_LEAVING;
+	return old && !next ? TRANSITION_LEAVING : TRANSITION_ARRIVING;
 }
 
 static bool is_to_be_a_node(const struct sandbox *sandbox) {
@@ -78,26 +109,8 @@ static void match_some(struct state *state, struct transition *transition) {
 	walk_begin(state, WALK_RELOAD);
 }
 
-static void remove_some(struct enforcer *enforcer, struct transition *transition) {
-	struct change change = { 0 };
-	struct sandbox *sandbox;
-	for (size_t effort = 0;
-	     effort < EFFORT_AT_ONCE && (sandbox = walk_next(enforcer->state, WALK_RELOAD)); effort++)
-		if (!is_to_be_a_node(sandbox) && is_tied(transition, sandbox)) {
-			*APPEND(transition->tied, transition->tied_count) = sandbox;
-		} else if (sandbox->config && !sandbox->next) {
-			effort += MOVE_EFFORT + METER_EFFORT * sandbox->meter_count;
-			change_remove(enforcer, &change, sandbox);
-		}
-	if (change.count)
-		apply_change(enforcer, &change);
-	if (!enforcer->state->walks[WALK_RELOAD])
-		transition->phase = TRANSITION_SWITCHING;
-}
-
-static bool brings_new_sources(const struct state *state, const struct sandbox *sandbox) {
-	const struct sandbox_config *next = sandbox->next;
-	if (!next || stays_in_place(sandbox))
+static bool brings_new_sources(const struct state *state, const struct sandbox_config *next) {
+	if (!next)
 		return false;
 	EACH(address, next->addresses, next->address_count)
 		if (!sandbox_at(state, address))
@@ -105,24 +118,28 @@ static bool brings_new_sources(const struct state *state, const struct sandbox *
 	return next->subnet_count;
 }
 
-/* All give up their places before any takes its new one. With a configuration, they switch to it in between.
- */
-static void change_together(struct enforcer *enforcer, struct sandbox *const *sandboxes, size_t count,
-                            const struct config *config) {
+/* All give up their places before any takes its new one. */
+static void change_together(struct enforcer *enforcer, struct transition *transition,
+                            struct sandbox *const *sandboxes, size_t count) {
 	struct state *state = enforcer->state;
+	bool switching = transition->phase == TRANSITION_SWITCHING;
 	struct change change = { 0 };
 	AUTO_FREE struct sandbox **kept = NULL;
-	size_t kept_count = 0;
+	AUTO_FREE struct sandbox **moved = NULL;
+	size_t kept_count = 0, moved_count = 0;
 	EACH(sandbox, sandboxes, count)
-		change.new_sources |= brings_new_sources(state, *sandbox);
-	EACH(sandbox, sandboxes, count)
-		if (stays_in_place(*sandbox))
+		if (stays_in_place(*sandbox)) {
 			*APPEND(kept, kept_count) = *sandbox;
-		else
-			change_remove(enforcer, &change, *sandbox);
-	if (config)
-		state_switch(state, config);
-	EACH(each, sandboxes, count) {
+		} else {
+			*APPEND(moved, moved_count) = *sandbox;
+			transition->new_sources |= brings_new_sources(state, (*sandbox)->next);
+		}
+	leases_withdraw(state, moved, moved_count); /* in one transaction */
+	EACH(sandbox, moved, moved_count)
+		change_remove(enforcer, &change, *sandbox);
+	if (switching)
+		state_switch(state, transition->to);
+	EACH(each, sandboxes, transition->phase == TRANSITION_LEAVING ? 0 : count) {
 		struct sandbox *sandbox = *each;
 		if (sandbox->next)
 			state_attach(state, sandbox->next);
@@ -130,13 +147,33 @@ static void change_together(struct enforcer *enforcer, struct sandbox *const *sa
 			state_detach(state, sandbox);
 		sandbox->next = NULL;
 	}
-	if (change.count || config)
+	if (change.count || switching)
 		apply_change(enforcer, &change);
 	leases_review(state, kept, kept_count);
 	reviews_begin(enforcer, kept, kept_count);
 }
 
-static bool bring_some(struct enforcer *enforcer) {
+static void remove_some(struct enforcer *enforcer, struct transition *transition) {
+	struct sandbox *share[EFFORT_AT_ONCE], *sandbox;
+	size_t count = 0;
+	for (size_t effort = 0;
+	     effort < EFFORT_AT_ONCE && (sandbox = walk_next(enforcer->state, WALK_RELOAD)); effort++) {
+		if (is_to_be_a_node(sandbox))
+			continue;
+		enum transition_phase phase = phase_of(transition, sandbox);
+		if (phase == TRANSITION_SWITCHING) {
+			*APPEND(transition->tied, transition->tied_count) = sandbox;
+		} else if (phase == TRANSITION_LEAVING) {
+			effort += MOVE_EFFORT + METER_EFFORT * sandbox->meter_count;
+			share[count++] = sandbox;
+		}
+	}
+	change_together(enforcer, transition, share, count);
+	if (!enforcer->state->walks[WALK_RELOAD])
+		transition->phase = TRANSITION_SWITCHING;
+}
+
+static bool bring_some(struct enforcer *enforcer, struct transition *transition) {
 	struct state *state = enforcer->state;
 	struct sandbox *share[EFFORT_AT_ONCE], *sandbox;
 	size_t count = 0;
@@ -150,10 +187,12 @@ static bool bring_some(struct enforcer *enforcer) {
 			state_detach(state, sandbox); /* the request layer's budgets cover it still */
 		}
 	}
-	change_together(enforcer, share, count, NULL);
-	if (!state->walks[WALK_RELOAD])
-		state->last_config = NULL;
-	return state->last_config;
+	change_together(enforcer, transition, share, count);
+	if (state->walks[WALK_RELOAD])
+		return true;
+	state->last_config = NULL;
+	apply_change(enforcer, &(struct change){ .new_sources = transition->new_sources });
+	return false;
 }
 
 bool transition_proceed(struct enforcer *enforcer, struct transition *transition) {
@@ -165,12 +204,12 @@ bool transition_proceed(struct enforcer *enforcer, struct transition *transition
 		remove_some(enforcer, transition);
 		return true;
 	case TRANSITION_SWITCHING:
-		change_together(enforcer, transition->tied, transition->tied_count, transition->to);
+		change_together(enforcer, transition, transition->tied, transition->tied_count);
 		free(transition->tied);
 		transition->phase = TRANSITION_ARRIVING;
 		walk_begin(enforcer->state, WALK_RELOAD);
 		return true;
 	default:
-		return bring_some(enforcer);
+		return bring_some(enforcer, transition);
 	}
 }

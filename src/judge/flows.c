@@ -90,6 +90,7 @@ struct flow *flow_new(struct state *state, struct sandbox *sandbox, const struct
 	HASH_ADD(hh, state->flows, tuple, sizeof *tuple, flow);
 	TAILQ_INSERT_TAIL(&sandbox->open, flow, of_sandbox);
 	sandbox->flow_count++;
+	sandbox->open_count++;
 	schedule(state, flow, FLOW_LOOK_MS);
 	return flow;
 }
@@ -110,9 +111,18 @@ static void set_meter(struct flow *flow, struct meter *meter) {
 	flow->meter = meter;
 }
 
+/* With a sign of -1, takes its bytes out again. */
+static void count_if_open(const struct flow *flow, int sign) {
+	if (!flow->stats || flow->closed)
+		return;
+	flow->stats->open_out += (uint64_t)sign * flow->bytes_out;
+	flow->stats->open_in += (uint64_t)sign * flow->bytes_in;
+}
+
 static void set_host(struct flow *flow, const char *host) {
 	flow->stats = host_stats_get(flow->sandbox, host, &flow->tuple.destination);
 	flow->host = strcmp(flow->stats->host, host) == 0 ? flow->stats->host : must_copy(host);
+	count_if_open(flow, 1);
 }
 
 static void drop_host(struct flow *flow) {
@@ -176,8 +186,10 @@ void flow_count(struct state *state, struct flow *flow, uint64_t bytes_out, uint
 		               flow->counted_ms);
 	flow->taken_over = false;
 	flow->counted_ms = state->now_ms;
+	count_if_open(flow, -1);
 	flow->bytes_out = bytes_out;
 	flow->bytes_in = bytes_in;
+	count_if_open(flow, 1);
 	flow->packets_in = packets_in;
 }
 
@@ -218,6 +230,7 @@ static void report_end(struct state *state, const struct flow *flow) {
 
 void flow_change_host(struct state *state, struct flow *flow, const char *host) {
 	report_end(state, flow);
+	count_if_open(flow, -1);
 	flow->proxied->earlier_out += flow->bytes_out;
 	flow->proxied->earlier_in += flow->bytes_in;
 	flow->proxied->earlier_payload += flow->payload_out;
@@ -233,6 +246,8 @@ void flow_close(struct state *state, struct flow *flow) {
 	end_half_close(flow);
 	if (flow->sandbox->unreviewed == flow)
 		flow->sandbox->unreviewed = flow_after(flow) ?: flow;
+	count_if_open(flow, -1);
+	flow->sandbox->open_count--;
 	flow->closed = true;
 	if (flow->meter) {
 		flow->meter->open_count--;
@@ -278,6 +293,8 @@ void flow_free(struct state *state, struct flow *flow) {
 	TAILQ_REMOVE(&state->wheel[flow->wheel_slot], flow, on_wheel);
 	HASH_DEL(state->flows, flow);
 	sandbox->flow_count--;
+	sandbox->open_count -= !flow->closed;
+	count_if_open(flow, -1);
 	free(flow->proxied);
 	drop_host(flow);
 	free(flow);

@@ -12,6 +12,7 @@ struct host_stats {
 	UT_hash_handle hh;
 	struct sandbox *sandbox;
 	uint64_t connections, bytes_out, bytes_in; /* bytes of open flows are not in here yet */
+	uint64_t open_out, open_in;                /* but in these, which are not saved */
 	struct address address;                    /* with `host`, the key */
 	char host[];
 };

@@ -174,11 +174,11 @@ static void lend(struct state *state, struct meter *meter, enum account account,
 
 /*
  * A flow that awaits its review may yet move to another meter. Or its address may have passed to a sandbox
- * that was placed since, whose leases its mark would select.
+ * that was placed since, whose leases its mark would select. So might any old mark, until a reload has ended.
  */
 static bool awaits_reviews(const struct state *state, const struct sandbox *sandbox) {
 	return sandbox->is_in_review ||
-	       (!TAILQ_EMPTY(&state->in_review) && sandbox->placement > state->reviewed_placements);
+	       (reviews_are_due(state) && sandbox->placement > state->reviewed_placements);
 }
 
 static void top_up(struct state *state, struct meter *meter, enum account account) {

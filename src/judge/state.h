@@ -107,7 +107,7 @@ struct sandbox {
 	struct flow_list half_closed;  /* some of the open ones, in the order that they became so */
 	struct flow *unreviewed;       /* see flow_next_unreviewed() */
 	size_t saved_flows;            /* from before the start, and not yet matched with conntrack */
-	size_t flow_count, dns_flow_count, held_packets, stream_bytes;
+	size_t flow_count, open_count, dns_flow_count, held_packets, stream_bytes;
 	size_t proxied_bytes;  /* kept of its requests to proxies */
 	uint64_t http_turn_ms; /* these two pace the reading of those */
 	uint32_t http_parts;
@@ -212,7 +212,7 @@ struct state {
 	struct sandbox *sandboxes;
 	struct alias *aliases;
 	struct source *sources;
-	uint64_t placements, reviewed_placements; /* so far, and when `in_review` was last empty */
+	uint64_t placements, reviewed_placements; /* so far, and when reviews were last not due */
 	void *subnets;                            /* for tsearch(3) */
 	uint32_t subnet_ids;
 	struct departure *departures; /* the longest silent first */
@@ -304,6 +304,10 @@ static inline bool sandbox_is_known(const struct sandbox *sandbox) {
 
 static inline bool sandbox_is_node(const struct sandbox *sandbox) {
 	return sandbox->node == sandbox;
+}
+
+static inline bool reviews_are_due(const struct state *state) {
+	return !TAILQ_EMPTY(&state->in_review) || state->last_config;
 }
 
 /* Has its waiting packets tried again at once. */

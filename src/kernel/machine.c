@@ -12,6 +12,7 @@
 #include <string.h>
 
 #define DUMP_TRIES 8
+#define CHANGES_AT_MOST 256 /* with more, reading all devices again is no slower */
 
 static struct nlmsghdr *start_request(struct request *request, uint16_t type, uint16_t flags,
                                       const void *header, size_t size) {
@@ -83,39 +84,79 @@ static int by_address(const void *a, const void *b) {
 	return memcmp(a, b, sizeof(struct address));
 }
 
-static void read_all(struct machine *machine) {
-	for (int tries = 0; tries < DUMP_TRIES; tries++) {
-		machine->device_count = machine->address_count = 0;
-		if (dump(machine, RTM_GETLINK, sizeof(struct ifinfomsg), read_device, machine) != -EINTR &&
-		    dump(machine, RTM_GETADDR, sizeof(struct ifaddrmsg), read_address, machine) != -EINTR)
-			break;
+static void read_devices(struct machine *machine) {
+	for (int tries = 0, error = -EINTR; tries < DUMP_TRIES && error == -EINTR; tries++) {
+		machine->device_count = 0;
+		error = dump(machine, RTM_GETLINK, sizeof(struct ifinfomsg), read_device, machine);
 	}
 	if (machine->device_count)
 		qsort(machine->devices, machine->device_count, sizeof *machine->devices, by_index);
+}
+
+static void read_addresses(struct machine *machine) {
+	for (int tries = 0, error = -EINTR; tries < DUMP_TRIES && error == -EINTR; tries++) {
+		machine->address_count = 0;
+		error = dump(machine, RTM_GETADDR, sizeof(struct ifaddrmsg), read_address, machine);
+	}
 	if (machine->address_count)
 		qsort(machine->addresses, machine->address_count, sizeof *machine->addresses, by_address);
 }
 
-struct departed {
-	unsigned *indexes;
+void machine_read_device(struct machine *machine, unsigned index) {
+	const struct ifinfomsg wanted = { .ifi_index = (int)index };
+	const struct device *old = machine_device(machine, index);
+	struct request request;
+	if (old) {
+		size_t at = (size_t)(old - machine->devices);
+		memmove(&machine->devices[at], old + 1, (--machine->device_count - at) * sizeof *old);
+	}
+	netlink_ask(machine->requests, start_request(&request, RTM_GETLINK, 0, &wanted, sizeof wanted),
+	            read_device, machine);
+	struct device *devices = machine->devices;
+	for (size_t at = machine->device_count; at > 1 && devices[at - 2].index > devices[at - 1].index;
+	     at--) {
+		const struct device later = devices[at - 2];
+		devices[at - 2] = devices[at - 1];
+		devices[at - 1] = later;
+	}
+}
+
+struct changes {
+	struct change {
+		unsigned index;
+		bool departed;
+	} * of_devices;
 	size_t count;
+	bool of_addresses;
 };
 
 static void read_change(const struct nlmsghdr *message, void *context) {
-	struct departed *departed = context;
+	struct changes *changes = context;
 	const struct ifinfomsg *header = mnl_nlmsg_get_payload(message);
-	if (message->nlmsg_type == RTM_DELLINK && header->ifi_family != AF_BRIDGE)
-		*APPEND(departed->indexes, departed->count) = (unsigned)header->ifi_index;
+	if (message->nlmsg_type == RTM_NEWLINK || message->nlmsg_type == RTM_DELLINK)
+		*APPEND(changes->of_devices, changes->count) =
+			(struct change){ (unsigned)header->ifi_index,
+			                 message->nlmsg_type == RTM_DELLINK &&
+			                         header->ifi_family != AF_BRIDGE };
+	else
+		changes->of_addresses = true;
 }
 
 /* Containers' ports go all the time. They must not count, since renewing chains empties the queues. */
 void machine_refresh(struct machine *machine) {
-	struct departed departed = { 0 };
-	machine->removals += netlink_drain(machine->changes, 4096, read_change, &departed) != 0;
-	read_all(machine);
-	EACH(index, departed.indexes, departed.count)
-		machine->removals += machine_device(machine, *index) != NULL;
-	free(departed.indexes);
+	struct changes changes = { 0 };
+	bool lost = netlink_drain(machine->changes, 4096, read_change, &changes) != 0;
+	machine->removals += lost;
+	if (lost || changes.count > CHANGES_AT_MOST)
+		read_devices(machine);
+	else
+		EACH(change, changes.of_devices, changes.count)
+			machine_read_device(machine, change->index);
+	if (lost || changes.of_addresses)
+		read_addresses(machine);
+	EACH(change, changes.of_devices, changes.count)
+		machine->removals += change->departed && machine_device(machine, change->index);
+	free(changes.of_devices);
 }
 
 int machine_open(struct machine *machine) {
@@ -125,7 +166,8 @@ int machine_open(struct machine *machine) {
 			netlink_open(NETLINK_ROUTE, RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR);
 	if (!machine->changes)
 		return -errno;
-	read_all(machine);
+	read_devices(machine);
+	read_addresses(machine);
 	return 0;
 }
 
@@ -158,8 +200,10 @@ const struct device *machine_master(const struct machine *machine, const struct 
 
 const char *machine_interface(struct machine *machine, unsigned index) {
 	/* A new interface's first packet can overtake the news of it. */
-	if (index && !machine_device(machine, index))
-		read_all(machine);
+	if (index && !machine_device(machine, index)) {
+		machine_read_device(machine, index);
+		read_addresses(machine);
+	}
 	const struct device *device = machine_device(machine, index);
 	return device ? device->name : "";
 }
@@ -174,6 +218,14 @@ static void read_namespace(const struct nlmsghdr *message, void *namespace) {
 	*(unsigned *)namespace = id ? mnl_attr_get_u32(id) + 1 : 0; /* it is -1 where there is none */
 }
 
+static unsigned port_to(const struct machine *machine, const char *bridge, unsigned namespace) {
+	const struct device *master = machine_device_named(machine, bridge);
+	EACH(device, machine->devices, machine->device_count)
+		if (namespace && device->namespace == namespace && master && device->master == master->index)
+			return device->index;
+	return 0;
+}
+
 int machine_port_of(struct machine *machine, const char *bridge, uint32_t pid) {
 	struct request request;
 	unsigned namespace = 0;
@@ -181,13 +233,17 @@ int machine_port_of(struct machine *machine, const char *bridge, uint32_t pid) {
 		start_request(&request, RTM_GETNSID, 0, &(struct rtgenmsg){ 0 }, sizeof(struct rtgenmsg));
 	mnl_attr_put_u32(message, NETNSA_PID, pid);
 	int error = netlink_ask(machine->requests, message, read_namespace, &namespace);
-	const struct device *master = machine_device_named(machine, bridge);
 	if (error)
 		return error;
-	EACH(device, machine->devices, machine->device_count)
-		if (namespace && device->namespace == namespace && master && device->master == master->index)
-			return (int)device->index;
-	return -ENODEV;
+	/* The kernel does not tell when a port's other end moves to another namespace. */
+	unsigned port = port_to(machine, bridge, namespace);
+	if (port)
+		machine_read_device(machine, port);
+	if (!port || port_to(machine, bridge, namespace) != port) {
+		read_devices(machine);
+		port = port_to(machine, bridge, namespace);
+	}
+	return port ? (int)port : -ENODEV;
 }
 
 struct search {

@@ -25,6 +25,8 @@ int machine_open(struct machine *machine);
 void machine_close(struct machine *machine);
 /* Call when `changes` is readable. */
 void machine_refresh(struct machine *machine);
+/* For what may have changed with no news of it yet. */
+void machine_read_device(struct machine *machine, unsigned index);
 
 /* "" if there is no such interface. */
 const char *machine_interface(struct machine *machine, unsigned index);

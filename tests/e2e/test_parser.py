@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from faults import MIB, assert_shut, repeating
+from faults import MIB, assert_shut, frozen, repeating
 from lab import budget, policy, wait_until
 from lab.client import echoes, hello, offer
 from lab.hostile import pour, question
@@ -67,6 +67,41 @@ def test_a_failure_refuses_its_sender_and_nobody_else(lab, agent, attack):
     lab.wait_event("flow", sandbox="agent-1", decision="deny", reason_code="parser_failed")
     assert neighbour_works(lab) and echoes(opened) and parser_of(lab) != before
     assert lab.daemon.stderr.count("will be replaced") == 1
+
+
+def send_together(lab, greetings):
+    """All of them wait for the daemon, so that they reach the parser in one message."""
+    for sandbox, _ in greetings:
+        sandbox.resolve(NAME)
+    socks = [sandbox.connect(SINK[4], 443) for sandbox, _ in greetings]
+    with frozen(lab):
+        for sock, (_, greeting) in zip(socks, greetings):
+            sock.sendall(greeting)
+    return socks
+
+
+def test_hellos_that_are_read_together_are_each_judged_by_their_own_name(lab):
+    sink, agent = lab.sink(443), lab.start(POLICY)
+    good, bad = hello(NAME), hello("unlisted.example.org")
+    greetings = [good, bad, bad, good, bad[:20], good, b"\xff" * 40, bad] * 5
+    socks = send_together(lab, [(agent, greeting) for greeting in greetings])
+    for sock in socks[4::8]:
+        sock.sendall(bad[20:])
+    assert sink.settled(at_least=15 * len(good)) == 15 * len(good)
+    wait_until(lambda: len(lab.events("flow", host="unlisted.example.org")) == 20, "the refusals")
+    assert {event["source_port"] for event in lab.events("flow", decision="allow")} == {
+        sock.getsockname()[1] for sock, greeting in zip(socks, greetings) if greeting == good}
+
+
+@pytest.mark.parametrize("attack", ["crash", "garbage"])
+def test_a_failure_on_several_hellos_refuses_only_their_sender(lab, agent, attack):
+    sink, neighbour = lab.sink(443), lab.sandbox("agent-2")
+    lab.write_policy("agent-2", POLICY)
+    lab.egwd("reload")
+    send_together(lab, [(agent, hello(NAME)), (neighbour, hello(NAME)), (neighbour, hello(NAME)),
+                        (agent, hello(f"attack-{attack}.example.org"))])
+    wait_until(lambda: len(lab.events("flow", sandbox="agent-1", reason_code="parser_failed")) == 2, "both")
+    assert sink.settled(at_least=2 * len(hello(NAME))) == 2 * len(hello(NAME))
 
 
 def test_it_cannot_open_a_file(lab, agent):

@@ -4,15 +4,16 @@
 import contextlib
 import json
 import re
+import signal
 import socket
 
 import pytest
 
-from faults import wipe_kernel
+from faults import repeating, wipe_kernel
 from lab import budget, policy, wait_until
 from lab.client import echoes, exchange, hello, offer
-from lab.hostile import SECRET
-from lab.servers import SINK
+from lab.hostile import SECRET, question
+from lab.servers import RESOLVER, SINK
 
 MANY = 300
 CROWD = [f"2001:db8:1::1:{number:x}" for number in range(1, MANY + 1)]
@@ -165,3 +166,98 @@ def test_a_new_host_takes_the_place_of_one_with_few_closed_connections(lab):
         visit(name)
     remembered = lab.control.run("conntrack", "-L", "-p", "tcp", "--dport", 443).stdout.count("\n")
     assert MANY < remembered < MANY + 129
+
+
+def crowd_of(count, first=1, **entry):
+    return {f"s{number}": {"node": "box1", "addresses": [f"2001:db8:1::1:{first + number:x}"],
+                           "policy": "agent-1.yaml", **entry} for number in range(count)}
+
+
+@pytest.mark.parametrize("shared", [False, True], ids=["own link", "shared link"])
+def test_reloads_leave_the_rules_that_a_start_would_load(lab, shared):
+    def sets():
+        names = "sources6", "addresses6", "quarantined6", "cut6"
+        return [sorted(re.findall(r'2001:db8:[\w:]+(?: comment "\S+")?',
+                                  lab.control.run("nft", f"list set inet egwd {name}").stdout))
+                for name in names] + [re.findall(r'"\w+"', lab.control.run("nft", "list set inet egwd links").stdout)]
+    sink = lab.sink(echo=True)
+    socks = start_among_a_crowd(lab, shared)
+    real = {name: lab.config["sandboxes"][name] for name in lab.sandboxes}
+    lab.egwd("quarantine", "s7")
+    renamed = {f"t{name}": entry for name, entry in crowd_of(MANY).items()}
+    for crowd, is_shared in [(crowd_of(MANY, first=2), shared), (crowd_of(MANY // 2, first=1000), not shared),
+                             (renamed, not shared), (crowd_of(MANY, pool="all"), shared), ({}, shared)]:
+        lab.config["sandboxes"] = crowd | real
+        lab.configure(nodes={"box1": {"shared": is_shared}})
+        lab.egwd("reload")
+        reloaded = sets()
+        assert all(map(echoes, socks)) and len(reloaded[0]) == len(crowd) + 3
+        lab.daemon.restart()
+        assert sets() == reloaded
+    assert len(sink.connections) == 2 and lab.events("rules_restored") == lab.events("tripwire") == []
+
+
+@pytest.mark.parametrize("change", ["name", "link", "deny"])
+def test_nothing_slips_out_between_the_steps_of_a_reload(lab, change):
+    """Neither configuration allows it. agent-2 is the last to change."""
+    sink, agent = lab.sink(), lab.sandbox("agent-2")
+    allowed = policy(f"{SINK[4]}:9000")
+    lab.write_policy("agent-2", allowed if change == "deny" else policy(LOST))
+    lab.configure(deny=[SINK[4]] if change == "deny" else [])
+    last = lab.config["sandboxes"].pop("agent-2")
+    lab.config["sandboxes"] |= crowd_of(3000) | {"agent-2": last}
+    lab.start(nodes={"box1": {"shared": change == "name"}})
+    lab.write_policy("agent-2", policy(LOST))
+    lab.config["sandboxes"] = crowd_of(3000, first=5000) | {"renamed" if change == "name" else "agent-2": last}
+    lab.configure(deny=[], nodes={"box1": {"shared": change != "deny"}})
+    with repeating(lambda: offer(agent, SINK[4], 9000, timeout=0.05), 0):
+        lab.egwd("reload")
+    assert sink.settled() == 0 and sink.connections == []
+
+
+def test_a_new_node_is_not_cut_for_a_sandbox_that_the_reload_has_yet_to_reach(lab):
+    lab.sink(echo=True)
+    late = lab.add_sandbox(lab.add_node())
+    node, entry = lab.config["nodes"].pop("box2"), lab.config["sandboxes"].pop(late.name)
+    lab.start()
+    lab.write_policy(late.name, policy(KEPT))
+    lab.configure(nodes={"box2": node | {"on_trip": "cut"}}, sandboxes=crowd_of(3000) | {late.name: entry})
+    with repeating(lambda: late.connect(RESOLVER[4], 53, udp=True).send(question("sink.example.com")), 0.002):
+        lab.egwd("reload")
+    assert lab.status("box2")["state"] == "connected" and echoes(late.connect("sink.example.com", 9000))
+
+
+def test_an_attach_and_a_stop_during_a_reload_lose_nothing(lab):
+    lab.start()
+    lab.configure(sandboxes=crowd_of(3000))
+    attach = "--node", "box1", "--policy", lab.dir / "agent-1.yaml", "--address"
+    reload = lab.control.spawn(lab.daemon.binary, "reload", "--config", lab.config_file)
+    guests = []
+    while reload.poll() is None and len(guests) < 200:
+        guests.append(f"2001:db8:1::2:{len(guests) + 1:x}")
+        lab.egwd("attach", f"guest{len(guests)}", *attach, guests[-1])
+    assert reload.wait(60) == 0 and listed(lab, "sources6") >= {*guests, *CROWD}
+    lab.configure(sandboxes=crowd_of(3000, first=5000))
+    lab.daemon.signal(signal.SIGHUP)
+    wait_until(lambda: lab.status("s0")["addresses"] != [CROWD[0]], "the reload to be under way")
+    lab.daemon.restart()
+    assert len(lab.status()["sandboxes"]) == 3002 + len(guests) and not listed(lab, "sources6") & set(CROWD)
+
+
+def test_a_sandbox_with_many_hosts_is_listed_whole(lab):
+    names = [f"n{number}.example.com" for number in range(700)]
+    lab.sink(443, echo=True)
+    agent = lab.start(policy(*(f"{name}:443" for name in names), budget("**", bytes_per_minute="1MiB")),
+                      hosts=dict.fromkeys(names, [SINK[4]]), metrics="127.0.0.1:9471",
+                      budgets=[{"bytes_per_hour": "1GiB", "scope": "sandbox"}])
+    for name in names:
+        with agent.connect(SINK[4], 443) as sock:
+            assert echoes(sock, hello(name))
+    for entry in lab.status("agent-1"), *(each for each in lab.status()["sandboxes"] if each["hosts"]):
+        assert sorted(host["host"] for host in entry["hosts"]) == sorted(names)
+    assert [entry["name"] for entry in lab.status()["sandboxes"]] == ["agent-1", "agent-2"]
+    page = lab.control.curl("http://127.0.0.1:9471/metrics").stdout
+    series = [line.rpartition(" ")[0] for line in page.splitlines() if not line.startswith("#")]
+    assert len(series) == len(set(series))
+    assert set(re.findall(r'egwd_budget_used\w*{sandbox="agent-1",host="([^"]+)"', page)) == set(names)
+    assert 'limit="bytes_per_hour"' in page
