@@ -265,7 +265,10 @@ reboot or a flush of the rules comes first.
 
 *reload*
 	Reads the configuration and policies again, all or nothing. Connections that
-	are now forbidden end, and the others go on.
+	are now forbidden end, and the others go on. Once all the files are found
+	sound, the sandboxes change over a few at a time, and *reload* returns when
+	the last has. An *attach* or a *detach* waits for that, and also while the
+	connections of a new quarantine or cut are being ended.
 
 	That includes the policies of attached sandboxes, and a fault in one fails
 	the reload. If such a file has gone, cannot be read, or has passed to another
@@ -1175,6 +1178,10 @@ egress; ct, fib, limit, quota, reject), nfnetlink_queue, nf_conntrack_netlink, a
 nft_queue or nft_compat with xt_NFQUEUE. A bridge needs br_netfilter. It uses the
 default conntrack zone, and turns conntrack accounting on. It does not set up
 forwarding or NAT.
+
+Conntrack must have events (CONFIG_NF_CONNTRACK_EVENTS). For a sandbox's TCP
+connection, the rules limit those to its beginning, its closing and its end. A
+program such as *conntrack -E* sees no other update.
 
 The rules copy each connection's first SYN-ACK to an NFLOG group, which needs
 nft_log and nfnetlink_log. Without the second, or if another program has that

@@ -9,6 +9,7 @@
 #include "enforce/apply.h"
 #include "enforce/quotas.h"
 #include "judge/membership.h"
+#include "judge/sharing.h"
 
 /* A call's commit, while its number is not yet known. */
 #define AFTER_ENDINGS UINT64_MAX
@@ -140,7 +141,8 @@ void core_after_endings(struct core *core, struct call *call, core_resume *resum
 bool core_proceed(struct core *core) {
 	struct enforcer *enforcer = &core->enforcer;
 	struct call *call;
-	bool more = apply_proceed(enforcer);
+	bool more = sharing_proceed(&core->state);
+	more |= apply_proceed(enforcer);
 	TAILQ_FOREACH(call, &core->calls, link)
 		if ((call->commit == AFTER_CHANGES && !apply_is_under_way(enforcer)) ||
 		    (call->commit == AFTER_ENDINGS && !apply_is_ending(enforcer))) {
@@ -191,6 +193,10 @@ static void await_commit(struct core *core) {
 bool core_save_now(struct core *core) {
 	while (core_proceed(core))
 		continue;
+	return core_commit_now(core);
+}
+
+bool core_commit_now(struct core *core) {
 	uint64_t wanted = saver_hurry(&core->saver);
 	await_commit(core);
 	do {

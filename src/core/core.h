@@ -32,6 +32,8 @@ char *core_load(struct core *core);
 /* Call when store_fd() is readable. */
 void core_committed(struct core *core);
 /* Commits and waits. Returns whether it worked; if not, it has said why. */
+bool core_commit_now(struct core *core);
+/* The same, once core_proceed() has nothing left to do. */
 bool core_save_now(struct core *core);
 
 typedef void core_resume(struct core *core, struct call *call, const char *fault);

@@ -16,19 +16,17 @@ struct page_place page_place_of(struct sandbox *sandbox) {
 }
 
 struct page_place page_place_read(const struct state *state, const char *text) {
-	char name[NAME_SIZE], *rest;
-	size_t length = strcspn(text, " ");
-	text_copy(name, MIN(sizeof name, length + 1), text);
-	struct page_place place = { sandbox_named(state, name), (unsigned)strtoul(text + length, &rest, 10),
-		                    0 };
-	place.parts = (unsigned)strtoul(rest, NULL, 10);
+	char *rest;
+	struct page_place place = { .part = (unsigned)strtoul(text, &rest, 10) };
+	place.parts = (unsigned)strtoul(rest, &rest, 10);
+	place.sandbox = *rest ? sandbox_named(state, rest + 1) : NULL;
 	return place.part < place.parts ? place : page_place_of(place.sandbox);
 }
 
 void page_place_write(struct page_place place, char text[static PAGE_PLACE_SIZE]) {
 	*text = '\0';
 	if (place.sandbox)
-		snprintf(text, PAGE_PLACE_SIZE, "%s %u %u", place.sandbox->name, place.part, place.parts);
+		snprintf(text, PAGE_PLACE_SIZE, "%u %u %s", place.part, place.parts, place.sandbox->name);
 }
 
 bool page_has_host(struct page_place place, const char *host) {

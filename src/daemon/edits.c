@@ -47,6 +47,9 @@ void edits_close(struct edits *edits) {
 	if (edits->reading == POLICY_READING)
 		pthread_join(edits->thread, NULL);
 	forget_policy(edits);
+	TAILQ_EACH_SAFE(call, &edits->calls, link)
+		call_finish(call, EXIT_FAILURE,
+		            "the daemon is stopping, and has not done this\n  fix: try again");
 	release_fd(&edits->done_fd);
 }
 
@@ -63,6 +66,16 @@ static void serve_first(struct daemon *daemon) {
 	forget_policy(edits);
 }
 
+/* One that has left may have connections that no budget covers, which the next at its address could use. */
+static bool must_wait(const struct daemon *daemon) {
+	const struct sandbox *sandbox = TAILQ_FIRST(&daemon->core.state.in_review);
+	if (reload_holds_edits(daemon->reload) || apply_is_ending(&daemon->core.enforcer))
+		return true;
+	while (sandbox && sandbox->config)
+		sandbox = TAILQ_NEXT(sandbox, of_review);
+	return sandbox;
+}
+
 bool edits_proceed(struct daemon *daemon) {
 	struct edits *edits = &daemon->edits;
 	const struct call *call = TAILQ_FIRST(&edits->calls);
@@ -73,8 +86,7 @@ bool edits_proceed(struct daemon *daemon) {
 		edits->request = call->request;
 		edits->thread = thread_start(read_policy, edits);
 	}
-	if ((!edits->sweep_due && (!call || edits->reading == POLICY_READING)) ||
-	    reload_holds_edits(daemon->reload) || apply_is_ending(&daemon->core.enforcer))
+	if ((!edits->sweep_due && (!call || edits->reading == POLICY_READING)) || must_wait(daemon))
 		return false;
 	if (edits->sweep_due)
 		docker_sweep(&daemon->core);

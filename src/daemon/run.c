@@ -143,7 +143,6 @@ static bool keep_accounts(struct core *core) {
 	/* In this order, or a writer would keep its lease for a second after the finding. */
 	bool more = fleet_review(&core->state) || leases_tick(&core->state);
 	more |= leases_top_up_saved(&core->state);
-	more |= sharing_proceed(&core->state);
 	more |= state_expire(&core->state);
 	apply_repairs(&core->enforcer);
 	grants_tick(core);
@@ -274,7 +273,7 @@ static int take_over(struct core *core) {
 	/* The old counters may go only once the disk has what they said. */
 	quotas_recover(enforcer, core->state.run.leases_known);
 	core->state.run.leases_known = true;
-	if (!core_save_now(core))
+	if (!core_commit_now(core))
 		return EXIT_FAILURE;
 	AUTO_FREE char *fault = load_rules(enforcer);
 	if (fault)
@@ -286,7 +285,7 @@ static int take_over(struct core *core) {
 		!enforcer->rules.count || nft_count_rules(&enforcer->nft) != enforcer->rules.count;
 	resync_start(enforcer);
 	core->state.run.leases_known = false;
-	return core_save_now(core) ? EXIT_SUCCESS : EXIT_FAILURE;
+	return core_commit_now(core) ? EXIT_SUCCESS : EXIT_FAILURE;
 }
 
 static int load(struct daemon *daemon) {

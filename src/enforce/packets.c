@@ -77,13 +77,17 @@ static void carry_out(struct enforcer *enforcer, const struct decision *decision
 		       decision->reply.length);
 }
 
-static void describe(struct enforcer *enforcer, const struct queued *queued, struct arrival *arrival) {
+/* `interface` gets a copy of the name, since the list of devices can change meanwhile. */
+static void describe(struct enforcer *enforcer, const struct queued *queued, struct interface *interface,
+                     struct arrival *arrival) {
 	struct packet *packet = &arrival->packet;
 	arrival->id = queued->id;
 	arrival->returning = queued->returning;
 	arrival->aggregate = queued->aggregate;
 	arrival->carrier = queued->priority;
-	arrival->interface = machine_interface(&enforcer->machine, queued->interface);
+	text_copy(interface->name, sizeof interface->name,
+	          machine_interface(&enforcer->machine, queued->interface));
+	arrival->interface = interface->name;
 	/* A UDP aggregate would be judged as one datagram and leave as several. */
 	arrival->well_formed =
 		packet_parse((struct cursor){ queued->bytes, queued->copied }, queued->length, packet) &&
@@ -120,7 +124,8 @@ static void serve(struct enforcer *enforcer, const struct queued *queued,
                   const struct first_payload_facts *facts, bool *in_step) {
 	struct arrival arrival;
 	struct decision decision;
-	describe(enforcer, queued, &arrival);
+	struct interface interface;
+	describe(enforcer, queued, &interface, &arrival);
 	arrival.facts = facts;
 	if (queued->dropped == REASON_INBOUND_NOT_ALLOWED)
 		published_refuse(enforcer, &arrival);

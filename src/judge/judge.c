@@ -88,7 +88,8 @@ static bool is_registering(const struct packet_context *ctx) {
 
 /* A reload governs a new node at once, and brings in its sandboxes over the next steps. */
 static bool is_arriving(const struct packet_context *ctx) {
-	return ctx->state->last_config && !ctx->route.sandbox && ctx->arrival->well_formed &&
+	return ctx->state->last_config && (!ctx->route.sandbox || ctx->route.sandbox->next) &&
+	       ctx->arrival->well_formed &&
 	       range_has_other_claim(ctx->state->config, range_single(&ctx->route.tuple->source), "");
 }
 

@@ -25,7 +25,7 @@ struct question {
 	struct assessment *out;
 };
 
-/* Another control node may have lower limits for a pool. */
+/* Another control node may have lower limits for a pool, and a reload changes it for all members at once. */
 static const struct budget *in_force(const struct meter *meter, const struct budget *budget) {
 	return budget->scope == SCOPE_POOL ? &pool_of(meter->sandbox)->lowest : budget;
 }
@@ -33,8 +33,8 @@ static const struct budget *in_force(const struct meter *meter, const struct bud
 static struct overrun terms_of(const struct state *state, const struct meter *meter,
                                const struct budget *budget, enum limit limit, enum account account) {
 	const struct sandbox_config *config = meter->sandbox->config;
-	struct overrun terms = { budget, limit, budget->limits[limit], .on_exceed = budget->on_exceed,
-		                 .account = account };
+	struct overrun terms = { budget, limit, budget->limits[limit],
+		                 .on_exceed = in_force(meter, budget)->on_exceed, .account = account };
 	bool seen_in_requests = limit == LIMIT_REQUESTS_PER_MINUTE || limit == LIMIT_WRITES_PER_MINUTE;
 	if (!meter->of_requests)
 		terms.value = (account == ACCOUNT_OVERHEAD ? overhead_limit : packet_limit)(

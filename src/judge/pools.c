@@ -40,6 +40,8 @@ void pools_configure(struct state *state) {
 		if (!state->config->etcd)
 			pool->others = (struct pool_part){ 0 };
 		pool->config = NULL;
+		if (pool->releasing && !pool->unordered) /* the last daemon died first */
+			pool_obey(state, pool, &pool->order);
 	}
 	EACH(config, state->config->pools, state->config->pool_count) {
 		pool = pool_get(state, config->name);
@@ -57,8 +59,10 @@ static void set_present(struct member *member, bool present) {
 static void leave(struct member *member) {
 	struct pool *pool = member->pool;
 	set_present(member, false);
-	if (pool->unordered == member)
+	if (pool->unordered == member) {
 		pool->unordered = TAILQ_NEXT(member, link);
+		pool->releasing &= pool->unordered != NULL;
+	}
 	if (pool->weighing.next == member) /* the next overrun or report begins again */
 		pool->weighing = (struct weighing){ 0 };
 	TAILQ_REMOVE(&pool->members, member, link);
@@ -237,6 +241,7 @@ void member_obey(struct state *state, const struct member *member) {
 void pool_obey(struct state *state, struct pool *pool, const struct pool_order *order) {
 	pool->order = *order;
 	pool->unordered = TAILQ_FIRST(&pool->members);
+	pool->releasing = pool->unordered && !order->quarantine;
 	state->pools_busy = true;
 	record_change(state, &pool->owner->record);
 }
@@ -268,6 +273,10 @@ bool pools_enact(struct state *state, size_t most) {
 			member_obey(state, member);
 		else
 			release(state, member->sandbox);
+	}
+	if (chosen && chosen->releasing && !chosen->unordered) {
+		chosen->releasing = false;
+		record_change(state, &chosen->owner->record);
 	}
 	return chosen;
 }

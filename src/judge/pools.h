@@ -31,6 +31,7 @@ struct pool {
 	size_t present_count;
 	struct pool_order order;
 	struct member *unordered; /* the next that has yet to follow it, or NULL */
+	bool releasing;           /* it is a release, and some may have yet to follow it. This is saved */
 	bool order_unshared;      /* it was given here, and etcd has yet to have it */
 	uint64_t heaviest[LIMIT_COUNT], weighed_ms;
 	struct weighing {

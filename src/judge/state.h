@@ -299,7 +299,7 @@ static inline const struct config *config_of(const struct state *state, const st
 
 /* Whether an operator has reason to see it. */
 static inline bool sandbox_is_known(const struct sandbox *sandbox) {
-	return sandbox->config || sandbox->containment.active || sandbox->requests;
+	return sandbox->config || sandbox->next || sandbox->containment.active || sandbox->requests;
 }
 
 static inline bool sandbox_is_node(const struct sandbox *sandbox) {

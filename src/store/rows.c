@@ -198,6 +198,7 @@ static json_t *in_group_json(const struct sandbox *sandbox) {
 		put_text(out, "by", pool->order.by);
 		put_text(out, "reason", pool->order.reason);
 		put_number(out, "quarantine", pool->order.quarantine);
+		put_number(out, "releasing", pool->releasing);
 		put_number(out, "unshared", pool->order_unshared);
 	}
 	return out;
@@ -214,6 +215,7 @@ static bool in_group_read(const json_t *in, struct state *state, struct sandbox 
 			                           .quarantine = get_number(in, "quarantine") };
 		text_copy(pool->order.by, sizeof pool->order.by, get_text(in, "by"));
 		text_copy(pool->order.reason, sizeof pool->order.reason, get_text(in, "reason"));
+		pool->releasing = get_number(in, "releasing");
 		pool->order_unshared = get_number(in, "unshared");
 	}
 	return json_is_null(in) || histories_read(json_object_get(in, "lost"), group_of(sandbox)->lost);

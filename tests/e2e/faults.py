@@ -11,7 +11,7 @@ from pathlib import Path
 import dns.exception
 
 from lab import UNENFORCED, budget, policy, wait_until
-from lab.client import echoes, offer
+from lab.client import echoes, hello, offer
 from lab.host import family_of
 from lab.servers import ELSEWHERE, SINK
 
@@ -68,6 +68,13 @@ def open_echo(host, name="sink.example.com", family=4):
     sock = host.connect(name, ECHO, family)
     assert echoes(sock) and echoes(sock)
     return sock
+
+
+def open_many(agent, port, count):
+    [address] = agent.resolve("sink.example.com")
+    socks = [agent.connect(address, port) for _ in range(count)]
+    assert all(echoes(sock, b"\0" if port == 9000 else hello("sink.example.com")) for sock in socks)
+    return socks
 
 
 def assert_shut(lab, *hosts, targets=(SINK, ELSEWHERE)):

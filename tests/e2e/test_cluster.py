@@ -176,6 +176,20 @@ def test_restart_expiry_and_pages(kube):
     wait_until(lambda: reaches(supervisor), "a new sandbox")
 
 
+def test_a_sandbox_beyond_the_first_page_of_the_daemons_state_is_followed(kube):
+    kube.launch()
+    for number in range(600):
+        kube.config.setdefault("sandboxes", {})[f"s{number}"] = {
+            "interface": "cni0", "addresses": [f"2001:db8:42::3:{number:x}"], "policy": "anthropic"}
+    kube.configure()
+    kube.egwd("reload")
+    identity, supervisor = kube.create("demo", WEB)
+    wait_until(lambda: reaches(supervisor), "its policy")
+    kube.egwd("quarantine", identity)
+    wait_until(lambda: kube.steps(identity).get("deny_all") == "done", "stage two", SLOW)
+    assert len(kube.events("attach", sandbox=identity)) <= 2 and not reaches(supervisor)
+
+
 @pytest.mark.timeout(900)
 def test_short_lived_sandboxes_leave_only_evidence(kube):
     def rows():

@@ -5,22 +5,10 @@ import json
 
 import pytest
 
-from faults import METERED, MIB, STREAM, flood, limited, wait_saved
+from faults import METERED, MIB, flood, limited, open_many, wait_saved
 from lab import wait_until
-from lab.servers import SINK
 
 MANY = 200
-
-
-def open_many(sink, *agents):
-    streams = []
-    for agent in agents:
-        agent.resolve(STREAM[0])
-        streams += [agent.connect(SINK[4], METERED) for _ in range(MANY)]
-    for sock in streams:
-        sock.sendall(b"ping\n")
-    sink.wait_received(5 * len(streams))
-    return streams
 
 
 def wait_all_reset(sink):
@@ -33,20 +21,21 @@ def evidence_of(lab, name):
 
 @pytest.mark.parametrize("command, name, senders", [("quarantine", "agent-1", 1), ("cut", "box1", 2)])
 def test_the_command_returns_with_all_of_them_in_the_evidence(lab, command, name, senders):
-    sink = lab.sink()
+    sink = lab.sink(echo=True)
     lab.write_policy("agent-2", limited())
     lab.start(limited())
-    streams = open_many(sink, *list(lab.sandboxes.values())[:senders])
+    streams = [sock for agent in list(lab.sandboxes.values())[:senders]
+               for sock in open_many(agent, METERED, MANY)]
     lab.egwd(command, name)
     [evidence] = evidence_of(lab, name)
     assert [transfer["connections"] for transfer in evidence["transfers"]] == [MANY] * senders
     wait_all_reset(sink)
-    assert sink.received == 5 * len(streams)
+    assert sink.received == len(streams)
 
 
 def test_a_refusal_ends_all_connections_to_its_host(lab):
-    sink = lab.sink()
-    streams = open_many(sink, lab.start(limited(bytes_total=MIB, on_exceed="refuse")))
+    sink = lab.sink(echo=True)
+    streams = open_many(lab.start(limited(bytes_total=MIB, on_exceed="refuse")), METERED, MANY)
     flood(streams[MANY // 2])
     wait_until(lambda: len(lab.events("flow_end")) == MANY, "every connection to end")
     assert sink.settled() <= MIB and lab.status("agent-1")["state"] == "active"

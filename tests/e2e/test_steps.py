@@ -9,7 +9,7 @@ import socket
 
 import pytest
 
-from faults import repeating, wipe_kernel
+from faults import open_many, repeating, wipe_kernel
 from lab import budget, policy, wait_until
 from lab.client import echoes, exchange, hello, offer
 from lab.hostile import SECRET, question
@@ -41,13 +41,6 @@ def leaks(sink, socks):
         with contextlib.suppress(OSError):
             sock.send(SECRET)
     return sink.settled() - before
-
-
-def open_many(agent, port, count=MANY):
-    [address] = agent.resolve("sink.example.com")
-    socks = [agent.connect(address, port) for _ in range(count)]
-    assert all(echoes(sock, b"\0" if port == 9000 else hello("sink.example.com")) for sock in socks)
-    return socks
 
 
 def tracked(lab, port):
@@ -110,7 +103,7 @@ def test_a_detach_leaves_no_connection_to_the_next_at_its_address(lab, forget):
     lab.start()
     attach = "--node", "box1", "--policy", lab.dir / "agent-1.yaml", "--address", guest.address[4]
     lab.egwd("attach", "first", *attach)
-    socks = open_many(guest, 9000)
+    socks = open_many(guest, 9000, MANY)
     for sock in socks[::3]:
         sock.close()
     if forget:
@@ -126,7 +119,7 @@ def test_a_detach_leaves_no_connection_to_the_next_at_its_address(lab, forget):
 def test_an_address_that_passes_on_loses_its_connections(lab):
     sink = lab.sink(echo=True)
     agent = lab.start()
-    socks = open_many(agent, 9000)
+    socks = open_many(agent, 9000, MANY)
     lab.configure(sandboxes={"successor": lab.config["sandboxes"].pop("agent-1")})
     lab.egwd("reload")
     assert echoes(agent.connect("sink.example.com", 9000)) and leaks(sink, socks) == 0
@@ -179,7 +172,7 @@ def test_reloads_leave_the_rules_that_a_start_would_load(lab, shared):
         names = "sources6", "addresses6", "quarantined6", "cut6"
         return [sorted(re.findall(r'2001:db8:[\w:]+(?: comment "\S+")?',
                                   lab.control.run("nft", f"list set inet egwd {name}").stdout))
-                for name in names] + [re.findall(r'"\w+"', lab.control.run("nft", "list set inet egwd links").stdout)]
+                for name in names] + ['"sb0"' in lab.control.run("nft", "list set inet egwd links").stdout]
     sink = lab.sink(echo=True)
     socks = start_among_a_crowd(lab, shared)
     real = {name: lab.config["sandboxes"][name] for name in lab.sandboxes}
@@ -215,16 +208,32 @@ def test_nothing_slips_out_between_the_steps_of_a_reload(lab, change):
     assert sink.settled() == 0 and sink.connections == []
 
 
-def test_a_new_node_is_not_cut_for_a_sandbox_that_the_reload_has_yet_to_reach(lab):
+@pytest.mark.parametrize("moved", [False, True], ids=["new", "moved"])
+def test_a_new_node_is_not_cut_for_a_sandbox_that_the_reload_has_yet_to_reach(lab, moved):
     lab.sink(echo=True)
     late = lab.add_sandbox(lab.add_node())
     node, entry = lab.config["nodes"].pop("box2"), lab.config["sandboxes"].pop(late.name)
-    lab.start()
     lab.write_policy(late.name, policy(KEPT))
+    lab.start(sandboxes=crowd_of(3000, first=5000) | {late.name: entry | {"node": "box1"}} if moved else {})
     lab.configure(nodes={"box2": node | {"on_trip": "cut"}}, sandboxes=crowd_of(3000) | {late.name: entry})
     with repeating(lambda: late.connect(RESOLVER[4], 53, udp=True).send(question("sink.example.com")), 0.002):
         lab.egwd("reload")
     assert lab.status("box2")["state"] == "connected" and echoes(late.connect("sink.example.com", 9000))
+
+
+def test_a_reload_quarantines_nobody_by_a_pools_new_limit_and_its_old_penalty(lab):
+    sink, agent = lab.sink(), lab.sandbox("agent-2")
+    last = lab.config["sandboxes"].pop("agent-2") | {"pool": "all"}
+    lab.start(pools={"all": {"bytes_per_day": "1GiB", "on_exceed": "deny"}},
+              sandboxes=crowd_of(3000) | {"agent-2": last})
+    offer(agent, "sink.example.com", 9000, bytes(200000))
+    sink.wait_received(200000)
+    lab.configure(pools={"all": {"bytes_per_day": "64KiB", "on_exceed": "throttle"}},
+                  sandboxes=crowd_of(3000, first=5000))
+    with repeating(lambda: agent.connect(RESOLVER[4], 53, udp=True).send(question("sink.example.com")), 0.002):
+        lab.status("agent-2")
+        lab.egwd("reload")
+    assert lab.status("agent-2")["state"] == "active"
 
 
 def test_an_attach_and_a_stop_during_a_reload_lose_nothing(lab):

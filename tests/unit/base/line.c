@@ -2,6 +2,8 @@
 #include "base/line.h"
 #include "../wire/support.h"
 
+#include <arpa/inet.h>
+
 static void assert_line(struct line *line, const char *expected) {
 	AUTO_FREE char *text = line_end(line);
 	assert_string_equal(text, expected);
@@ -51,11 +53,22 @@ TEST(any_text_is_written_as_jansson_writes_it) {
 	}
 }
 
+TEST(an_address_is_written_as_the_c_library_writes_it) {
+	for (unsigned byte = 0; byte <= UINT8_MAX; byte++) {
+		const uint8_t bytes[] = { (uint8_t)byte, (uint8_t)~byte, 0, (uint8_t)byte };
+		const struct address address = address_from(AF_INET, bytes);
+		char expected[INET_ADDRSTRLEN];
+		assert_string_equal(address_text(&address).text,
+		                    inet_ntop(AF_INET, bytes, expected, sizeof expected));
+	}
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(members_keep_their_order_and_empty_ones_stay_out),
 		cmocka_unit_test(times_keep_every_millisecond),
 		cmocka_unit_test(any_text_is_written_as_jansson_writes_it),
+		cmocka_unit_test(an_address_is_written_as_the_c_library_writes_it),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

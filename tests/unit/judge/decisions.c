@@ -299,6 +299,28 @@ TEST(only_what_is_absent_free_and_a_day_old_is_forgotten) {
 	}
 }
 
+static uint64_t lent_to(struct model *model, const char *name) {
+	const struct meter *meter =
+		meter_find(&model->state, sandbox_named(&model->state, name), "a.example");
+	return meter->accounts[ACCOUNT_PAYLOAD].lent;
+}
+
+TEST(a_new_address_gets_no_lease_while_its_last_owner_may_have_flows) {
+	AUTO_MODEL struct model *model = model_new(&(struct settings){ .budget = "bytes_per_minute: 1MiB" });
+	struct state *state = &model->state;
+	struct sandbox *gone = sandbox_get(state, "gone");
+	model->disk_is_quick = true;
+	state->reviewed_placements = sandbox_named(state, "s0")->placement;
+	sandbox_set_in_review(state, gone, true);
+	assert_int_equal(model_send(model, 0, 0, ACCOUNT_PAYLOAD, 100), 100);
+	assert_int_equal(model_send(model, HOSTS, 0, ACCOUNT_PAYLOAD, 100), 100);
+	model_wait(model, 2 * SECOND_MS);
+	assert_true(lent_to(model, "s0") && !lent_to(model, "s1"));
+	sandbox_set_in_review(state, gone, false);
+	model_wait(model, 2 * SECOND_MS);
+	assert_true(lent_to(model, "s1"));
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(a_first_packet_is_judged_by_its_sender_and_its_destination),
@@ -307,6 +329,7 @@ int main(void) {
 		cmocka_unit_test(a_saved_flow_is_taken_over_only_if_its_mark_agrees),
 		cmocka_unit_test(a_stray_goes_on_only_if_nothing_is_in_doubt),
 		cmocka_unit_test(only_what_is_absent_free_and_a_day_old_is_forgotten),
+		cmocka_unit_test(a_new_address_gets_no_lease_while_its_last_owner_may_have_flows),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

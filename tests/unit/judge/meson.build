@@ -4,7 +4,8 @@ foreach name : ['history', 'ledger', 'bindings', 'lookups', 'exchanges']
 endforeach
 foreach name : ['decisions', 'grants', 'spending']
   test('judge-' + name,
-       executable('test-' + name, name + '.c', 'model.c', dependencies: [store, parse, cmocka],
+       executable('test-' + name, name + '.c', 'model.c', 'model_config.c', 'model_kernel.c',
+                  dependencies: [store, parse, cmocka],
                   link_args: '-Wl,--wrap=file_read,--wrap=store_put'),
        suite: 'judge', timeout: 120)
 endforeach

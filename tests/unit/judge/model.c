@@ -1,196 +1,28 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-#include "model.h"
+/* The daemon's loop and its disk, and what the tests have a sandbox or an operator do. */
+#include "model_kernel.h"
 
 #include "judge/backlog.h"
 #include "judge/containment.h"
 #include "judge/grants.h"
 #include "judge/membership.h"
 #include "parse/parse.h"
-#include "policy/file.h"
 #include "store/rows.h"
 
 #define START_MS (100 * DAY_MS)
 #define PORT 9000
-#define FIRST_PACKET 1000
 
 static const char *const hosts[HOSTS] = { "a.example", "b.example", "x.w.example", "y.w.example" };
 
-/* One account of one meter, as nftables has it. Its tag is its place in the list, plus one. */
-struct object {
-	uint64_t meter;
-	enum account account;
-	char sandbox[NAME_SIZE];
-	struct reading counter;
-	uint64_t quota, consumed;
-	bool granted;
-};
-
-struct machinery {
-	struct settings settings;
-	struct object *objects;
-	size_t object_count;
-	bool broken;
-	uint64_t table; /* changes whenever the counters are replaced */
-
-	struct stream_state {
-		uint64_t meter; /* that its conntrack mark selects; 0 while it is not connected */
-		uint32_t seq;
-		uint16_t port;
-	} streams[CHANNELS][STREAMS];
-	uint16_t last_port;
-	uint64_t granted[CHANNELS]; /* and not yet sent */
-	struct sent *queued;        /* by id */
-	size_t queued_count, first_alive;
-
-	json_t *disk, *batch; /* rows by table and key; `batch` is NULL unless a commit is running */
-	uint64_t disk_table, batch_table, *saving;
-	size_t saving_count;
-	uint64_t next_second_ms, next_run_ms;
-};
-
-/* The linker puts these two in the place of file_read() and store_put(). */
-__typeof__(file_read) read_text_file __asm__("__wrap_file_read");
+/* The linker puts this in the place of store_put(). */
 __typeof__(store_put) put_row __asm__("__wrap_store_put");
-static const char *config_text, *policy_text;
 static json_t *collecting;
-
-bool read_text_file(const char *path, size_t most, const struct place *named_at, struct policy_file *out) {
-	const char *text = named_at->path ? policy_text : config_text;
-	(void)most;
-	*out = (struct policy_file){ must_copy(path), must_copy(text), strlen(text) };
-	return true;
-}
 
 void put_row(struct store *store, enum table table, json_t *row) {
 	AUTO_FREE char *key =
 		must_format("%d/%" JSON_INTEGER_FORMAT, table, json_integer_value(json_array_get(row, 0)));
 	(void)store;
 	json_object_set_new(collecting, key, row);
-}
-
-static char *wrapped(const char *before, const char *text, const char *after) {
-	return text ? must_format("%s%s%s", before, text, after) : must_copy("");
-}
-
-struct config *model_config(const struct settings *settings) {
-	AUTO_FREE char *budget = wrapped("network_middlewares: {limit: {middleware: egwd, endpoints: "
-	                                 "{include: ['**']}, config: {budget: {",
-	                                 settings->budget, "}}}}\n");
-	AUTO_FREE char *operators = wrapped("budgets: [{", settings->operators, "}]\n");
-	AUTO_FREE char *nodes = wrapped(", budget: {", settings->nodes, "}");
-	AUTO_FREE char *pools = wrapped("pools: {all: {", settings->pool, "}}\n");
-	const char *member = settings->pool ? ", pool: all" : "";
-	AUTO_FREE char *policy =
-		must_format("network_policies: {r: {endpoints: [%s {host: a.example, port: 9000}, {host: "
-	                    "b.example, port: 9000}, {host: '*.w.example', port: 9000}]}}\n%s",
-	                    settings->more_endpoints ? settings->more_endpoints : "", budget);
-	AUTO_FREE char *text =
-		must_format("resolvers: [198.51.100.53]\n%s%s"
-	                    "hosts: {a.example: [203.0.113.0], b.example: [203.0.113.1], "
-	                    "x.w.example: [203.0.113.2], y.w.example: [203.0.113.3]}\n"
-	                    "nodes: {box: {interface: sb0%s}}\n"
-	                    "sandboxes: {s0: {node: box, addresses: [192.0.2.10], policy: p.yaml%s}, "
-	                    "s1: {node: box, addresses: [192.0.2.11], policy: p.yaml%s}}\n",
-	                    operators, pools, nodes, member, member);
-	config_text = text;
-	policy_text = policy;
-	struct config *config = config_load("/c", &(struct report){ .to = stderr });
-	config_text = policy_text = NULL;
-	return must(config);
-}
-
-static struct object *object_of(const struct model *model, uint64_t meter, enum account account) {
-	EACH(object, model->machinery->objects, model->machinery->object_count)
-		if (object->meter == meter && object->account == account)
-			return object;
-	return NULL;
-}
-
-static void leave(struct model *model, struct sent packet, struct object *counted_by) {
-	if (counted_by) {
-		counted_by->counter.bytes += packet.bytes;
-		counted_by->counter.packets++;
-	}
-	if (counted_by && counted_by->granted && packet.account != ACCOUNT_OVERHEAD) {
-		assert_in_range(packet.bytes, 0, model->machinery->granted[packet.channel]);
-		model->machinery->granted[packet.channel] -= packet.bytes;
-		packet.account = ACCOUNT_GRANTED;
-	}
-	packet.at_ms = model->now_ms;
-	*APPEND(model->log, model->log_count) = packet;
-}
-
-/* Like the kernel's quota, which also counts what it refuses. */
-static bool pass_on_lease(struct model *model, struct sent packet) {
-	struct object *object = object_of(
-		model, model->machinery->streams[packet.channel][packet.stream].meter, packet.account);
-	if (!object || !object->quota || (object->consumed += packet.bytes) > object->quota)
-		return false;
-	leave(model, packet, object);
-	return true;
-}
-
-static void add_counter(void *context, struct meter *meter, enum account account) {
-	struct machinery *kernel = ((struct model *)context)->machinery;
-	struct object *object = APPEND(kernel->objects, kernel->object_count);
-	*object = (struct object){ .meter = meter->id,
-		                   .account = account,
-		                   .counter.packets = FIRST_PACKET,
-		                   .granted = meter->granted };
-	text_copy(object->sandbox, sizeof object->sandbox, meter->sandbox->name);
-	meter->leases->of[account].tag = (uint32_t)kernel->object_count;
-	meter->leases->of[account].packets = FIRST_PACKET;
-}
-
-static void set_quota(void *context, const struct meter *meter, enum account account, uint64_t bytes) {
-	struct object *object = must(object_of(context, meter->id, account));
-	assert_int_equal(object->quota, meter->leases->of[account].size);
-	object->quota = bytes;
-	object->consumed = bytes ? object->consumed : 0;
-}
-
-static bool is_sound(void *context) {
-	return !((struct model *)context)->machinery->broken;
-}
-
-static bool read_counter(void *context, struct meter *meter, enum account account) {
-	struct model *model = context;
-	const struct object *object = must(object_of(model, meter->id, account));
-	model->machinery->broken |= !leases_count(&model->state, meter, account, object->counter);
-	return is_sound(model);
-}
-
-static bool read_quota(void *context, const struct meter *meter, enum account account, uint64_t *used) {
-	*used = ((struct object *)must(object_of(context, meter->id, account)))->consumed;
-	return true;
-}
-
-static void verdict(void *context, uint32_t id, enum passage passage, uint32_t tag) {
-	struct model *model = context;
-	if (id < model->machinery->first_alive)
-		return;
-	if (passage == PASSAGE_CHARGED)
-		leave(model, model->machinery->queued[id], &model->machinery->objects[tag - 1]);
-	else if (passage == PASSAGE_RETRY)
-		pass_on_lease(model, model->machinery->queued[id]);
-}
-
-static struct stream_state *state_of(struct model *model, const struct flow *flow) {
-	EACH(link,
-	     &model->machinery->streams[flow->tuple.destination.bytes[3] +
-	                                HOSTS * (flow->tuple.source.bytes[3] - 10)][0],
-	     STREAMS)
-		if (link->port == flow->tuple.source_port)
-			return link;
-	fail_msg("a flow that the model never opened");
-	abort();
-}
-
-static void end_flow(void *context, struct flow *flow) {
-	struct model *model = context;
-	state_of(model, flow)->meter = 0;
-	flow_close(&model->state, flow);
-	flow_free(&model->state, flow);
 }
 
 static void hear(void *listener, const struct event *event) {
@@ -313,15 +145,13 @@ void model_turn_disk(struct model *model) {
 }
 
 static void start(struct model *model, bool intact, bool leases_known) {
-	static const struct kernel kernel = { add_counter, set_quota, is_sound, read_counter,
-		                              read_quota,  is_sound,  verdict,  end_flow };
 	struct state *state = &model->state;
 	const char *key;
 	json_t *row;
 	model->config = model_config(&model->machinery->settings);
 	model->saver = (struct saver){ .state = state };
 	state_init(state, hear, model);
-	state->kernel = &kernel;
+	state->kernel = &model_kernel;
 	state->kernel_context = model;
 	state->parser = parser_in_process;
 	state->now_ms = model->now_ms;

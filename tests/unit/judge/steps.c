@@ -1,8 +1,10 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 /* Work that is done in steps, while a sandbox goes on sending in between. */
 #include "archive_support.h"
+#include "judge/aliases.h"
 #include "judge/containment.h"
 #include "judge/recent.h"
+#include "judge/sharing.h"
 #include "store/saver.h"
 #include "support.h"
 
@@ -59,10 +61,109 @@ TEST(a_commit_begins_however_fast_rows_change) {
 	assert_null(saver.fault);
 }
 
+#define MEMBERS 3000
+
+struct crowd {
+	struct scene *scene;
+	struct pool_config pool_config;
+	struct pool *pool;
+	struct sandbox_config configs[MEMBERS];
+	struct sandbox *members[MEMBERS];
+};
+
+static struct crowd *crowd_new(void) {
+	struct crowd *crowd = must_alloc(sizeof *crowd);
+	struct scene *scene = crowd->scene = scene_new();
+	crowd->pool_config =
+		(struct pool_config){ .name = "all",
+		                      .budget = { .scope = SCOPE_POOL, .on_exceed = ON_EXCEED_DENY } };
+	crowd->pool_config.budget.limits[LIMIT_BYTES_PER_DAY] = MIB;
+	scene->config.pools = &crowd->pool_config;
+	scene->config.pool_count = 1;
+	pools_configure(&scene->state);
+	crowd->pool = pool_named(&scene->state, "all");
+	for (size_t i = 0; i < MEMBERS; i++) {
+		crowd->configs[i] = scene->node_config.self;
+		crowd->configs[i].pool = &crowd->pool_config;
+		snprintf(crowd->configs[i].name, NAME_SIZE, "s%zu", i);
+		crowd->members[i] = state_attach(&scene->state, &crowd->configs[i]);
+	}
+	return crowd;
+}
+
+static void crowd_free(struct crowd **crowd) {
+	scene_free(&(*crowd)->scene);
+	free(*crowd);
+}
+
+static size_t quarantined_in(const struct crowd *crowd) {
+	size_t count = 0;
+	EACH(member, crowd->members, MEMBERS)
+		count += (*member)->containment.active;
+	return count;
+}
+
+TEST(nobody_is_blamed_until_the_whole_pool_is_weighed) {
+	AUTO(crowd_free) struct crowd *crowd = crowd_new();
+	struct state *state = &crowd->scene->state;
+	for (size_t i = 0; i < MEMBERS; i++)
+		history_add_bytes(crowd->members[i]->member->drawn, state->now_ms,
+		                  i == MEMBERS - 1 ? 1000
+		                  : i == 7         ? 500
+		                                   : 100);
+	pool_blame(state, crowd->pool, LIMIT_BYTES_PER_DAY);
+	assert_int_equal(quarantined_in(crowd), 0);
+	for (size_t steps = 0; steps < MEMBERS && sharing_proceed(state); steps++)
+		continue;
+	assert_int_equal(quarantined_in(crowd), 2);
+	assert_true(crowd->members[7]->containment.active && crowd->members[MEMBERS - 1]->containment.active);
+}
+
+TEST(a_pools_order_holds_at_once_and_reaches_every_member) {
+	AUTO(crowd_free) struct crowd *crowd = crowd_new();
+	struct state *state = &crowd->scene->state;
+	pool_obey(state, crowd->pool, &(struct pool_order){ .number = 1, .quarantine = true });
+	assert_true(pools_enact(state, 10));
+	assert_int_equal(quarantined_in(crowd), 10);
+	assert_int_equal(containment_refusal(crowd->members[MEMBERS - 1]), REASON_QUARANTINED);
+	pool_join(state, crowd->members[10], NULL);
+	assert_true(pools_enact(state, SIZE_MAX));
+	assert_int_equal(quarantined_in(crowd), MEMBERS - 1);
+
+	containment_set_ending(state, crowd->members[0], true);
+	pool_obey(state, crowd->pool, &(struct pool_order){ .number = 2 });
+	assert_true(!pools_enact(state, SIZE_MAX) && pools_have_orders(state));
+	containment_set_ending(state, crowd->members[0], false);
+	assert_true(pools_enact(state, 10) && crowd->pool->releasing);
+
+	crowd->pool->unordered = NULL; /* as after a crash */
+	pools_configure(state);
+	assert_true(pools_enact(state, SIZE_MAX) && !pools_have_orders(state) && !crowd->pool->releasing);
+	assert_int_equal(quarantined_in(crowd), 0);
+}
+
+TEST(an_alias_names_a_sandbox_only_while_no_other_has_it) {
+	AUTO_SCENE struct scene *scene = scene_new();
+	struct state *state = &scene->state;
+	EACH(config, scene->sandbox_configs, COUNT(scene->sandbox_configs)) {
+		text_copy(config->alias, sizeof config->alias, "demo");
+		state_attach(state, config);
+	}
+	assert_null(sandbox_called(state, "demo"));
+	state_detach(state, scene->sandboxes[1]);
+	assert_ptr_equal(sandbox_called(state, "demo"), scene->sandboxes[0]);
+	state_detach(state, scene->sandboxes[0]);
+	assert_null(sandbox_called(state, "demo"));
+	assert_null(sandbox_called(state, ""));
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(refusals_push_nothing_out_of_evidence_that_is_yet_to_be_taken),
 		cmocka_unit_test(a_commit_begins_however_fast_rows_change),
+		cmocka_unit_test(nobody_is_blamed_until_the_whole_pool_is_weighed),
+		cmocka_unit_test(a_pools_order_holds_at_once_and_reaches_every_member),
+		cmocka_unit_test(an_alias_names_a_sandbox_only_while_no_other_has_it),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }

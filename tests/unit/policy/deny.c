@@ -100,11 +100,36 @@ TEST(a_meter_is_covered_only_if_all_its_hosts_are) {
 	}
 }
 
+TEST(of_several_subnets_the_first_that_holds_it_is_named) {
+	static const char *const entries[] = { "2001:db8::/64",  "203.0.113.0/28:22",
+		                               "203.0.113.0/25", "203.0.113.0/28",
+		                               "*:22",           "203.0.113.0/24" };
+	static const struct {
+		const char *address, *entry;
+		uint16_t port;
+	} rows[] = { { "203.0.113.1", "203.0.113.0/28:22", 22 },
+		     { "203.0.113.1", "203.0.113.0/25", 80 },
+		     { "203.0.113.200", "*:22", 22 },
+		     { "203.0.113.200", "203.0.113.0/24", 80 },
+		     { "2001:db8::1", "2001:db8::/64", 22 },
+		     { "198.51.100.1", "", 80 } };
+	struct config config = { 0 };
+	EACH(entry, entries, COUNT(entries))
+		deny_add(&config.deny, &(struct place){ .report = &(struct report){ 0 }, .path = "c" },
+		         *entry);
+	EACH(row, rows, COUNT(rows)) {
+		const struct address address = address_of(row->address);
+		assert_string_equal(denied_by(&config, NULL, NULL, &address, row->port) ?: "", row->entry);
+	}
+	deny_free(config.deny);
+}
+
 int main(void) {
 	const struct CMUnitTest tests[] = {
 		cmocka_unit_test(entries_match_names_addresses_and_ports),
 		cmocka_unit_test(an_entry_that_could_never_match_is_refused),
 		cmocka_unit_test(a_meter_is_covered_only_if_all_its_hosts_are),
+		cmocka_unit_test(of_several_subnets_the_first_that_holds_it_is_named),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
 }
