@@ -144,12 +144,12 @@ static void blame_member(struct state *state, const struct member *member, enum 
 }
 
 /* Returns the effort. */
-static size_t weigh_or_blame(struct state *state, const struct member *member) {
-	struct weighing *weighing = &member->pool->weighing;
+static size_t weigh_or_blame(struct state *state, struct pool *pool, const struct member *member) {
+	struct weighing *weighing = &pool->weighing;
 	for (enum limit limit = 0; limit < LIMIT_COUNT; limit++)
 		if (weighing->blaming && weighing->exceeded[limit])
 			blame_member(state, member, limit);
-		else if (!weighing->blaming && member->pool->lowest.limits[limit])
+		else if (!weighing->blaming && pool->lowest.limits[limit])
 			weighing->heaviest[limit] =
 				MAX(weighing->heaviest[limit], drawn_by(state, member, limit));
 	return weighing->blaming ? BLAME_EFFORT : 1;
@@ -170,7 +170,7 @@ bool pool_proceed(struct state *state, struct pool *pool) {
 	if (pool->lowest.on_exceed != ON_EXCEED_DENY) /* a reload may have changed that */
 		weighing->next = NULL;
 	for (size_t effort = 0; weighing->next && effort < WEIGHINGS_AT_ONCE;) {
-		effort += weigh_or_blame(state, weighing->next);
+		effort += weigh_or_blame(state, pool, weighing->next);
 		weighing->next = TAILQ_NEXT(weighing->next, link);
 		if (!weighing->next)
 			end_pass(pool);

@@ -201,7 +201,8 @@ def test_nothing_slips_out_between_the_steps_of_a_reload(lab, change):
     lab.config["sandboxes"] |= crowd_of(3000) | {"agent-2": last}
     lab.start(nodes={"box1": {"shared": change == "name"}})
     lab.write_policy("agent-2", policy(LOST))
-    lab.config["sandboxes"] = crowd_of(3000, first=5000) | {"renamed" if change == "name" else "agent-2": last}
+    name = "renamed" if change == "name" else "agent-2"
+    lab.config["sandboxes"] = crowd_of(3000, first=5000) | {name: last}
     lab.configure(deny=[], nodes={"box1": {"shared": change != "deny"}})
     with repeating(lambda: offer(agent, SINK[4], 9000, timeout=0.05), 0):
         lab.egwd("reload")
@@ -216,7 +217,7 @@ def test_a_new_node_is_not_cut_for_a_sandbox_that_the_reload_has_yet_to_reach(la
     lab.write_policy(late.name, policy(KEPT))
     lab.start(sandboxes=crowd_of(3000, first=5000) | {late.name: entry | {"node": "box1"}} if moved else {})
     lab.configure(nodes={"box2": node | {"on_trip": "cut"}}, sandboxes=crowd_of(3000) | {late.name: entry})
-    with repeating(lambda: late.connect(RESOLVER[4], 53, udp=True).send(question("sink.example.com")), 0.002):
+    with repeating(lambda: offer(late, SINK[4], 9000, timeout=0.005), 0.002):
         lab.egwd("reload")
     assert lab.status("box2")["state"] == "connected" and echoes(late.connect("sink.example.com", 9000))
 
@@ -230,7 +231,8 @@ def test_a_reload_quarantines_nobody_by_a_pools_new_limit_and_its_old_penalty(la
     sink.wait_received(200000)
     lab.configure(pools={"all": {"bytes_per_day": "64KiB", "on_exceed": "throttle"}},
                   sandboxes=crowd_of(3000, first=5000))
-    with repeating(lambda: agent.connect(RESOLVER[4], 53, udp=True).send(question("sink.example.com")), 0.002):
+    asking = agent.connect(RESOLVER[4], 53, udp=True)
+    with repeating(lambda: asking.send(question("sink.example.com")), 0.002):
         lab.status("agent-2")
         lab.egwd("reload")
     assert lab.status("agent-2")["state"] == "active"
