@@ -85,7 +85,8 @@ def wildcards(pace: Pace) -> None:
                    pace, lambda: longest_wait_ms(way, flood))
 
         def look_up() -> None:
-            lab.sandbox("agent-2").run(LOAD, "lookups", servers.RESOLVER[4], 53, 2000 * pace.seconds, 1)
+            """At the resolver's other socket, or the neighbour would wait behind the flood there."""
+            lab.sandbox("agent-2").run(LOAD, "lookups", servers.RESOLVER[6], 53, 2000 * pace.seconds, 1)
         report("a flood of allowed lookups", pace, lambda: longest_wait_ms(way, look_up))
 
 

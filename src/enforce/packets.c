@@ -253,13 +253,15 @@ void packets_saved(struct enforcer *enforcer, bool saved) {
 void packets_hand_over(struct enforcer *enforcer) {
 	struct queued packets[QUEUE_BATCH];
 	uint64_t began_ms = enforcer->state->now_ms;
+	/* These first, since the next daemon would not expect the answers among them. */
+	for (; enforcer->queue_is_kept && enforcer->turns.count &&
+	       enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS / 4;
+	     enforcer_read_clock(enforcer))
+		packets_serve(enforcer);
 	while (packets_tick(enforcer) && enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS / 2)
 		enforcer_read_clock(enforcer);
 	if (!enforcer->queue_is_kept)
 		return;
-	for (; enforcer->turns.count && enforcer->state->now_ms < began_ms + ANSWERS_WITHIN_MS / 2;
-	     enforcer_read_clock(enforcer))
-		packets_serve(enforcer);
 	do {
 		bool in_step = false;
 		usleep(ANSWERS_EVERY_US);

@@ -116,15 +116,15 @@ void saver_set_attachment(struct saver *saver, const char *name, json_t *request
 	set_pair(saver, TABLE_ATTACHMENTS, saver->attachments, name, request);
 }
 
-/* Returns whether that was all. A record that changes again is put again, later in the same transaction. */
-static bool collect_rows(struct saver *saver, size_t most) {
+/* A record that changes again is put again, later in the same transaction. */
+static void collect_rows(struct saver *saver, size_t most) {
 	struct state *state = saver->state;
 	EACH(dropped, state->dropped, state->dropped_count)
 		store_delete(saver->store, (enum table)dropped->kind, json_integer(dropped->row));
 	state->dropped_count = 0;
 	TAILQ_EACH_SAFE(record, &state->changed, link) {
 		if (!most--)
-			return false;
+			return;
 		/* Or damage to SQLite's log would give spending back. */
 		saver->state->checkpoint_due |=
 			record->kind == RECORD_METER || record->kind == RECORD_SANDBOX;
@@ -135,7 +135,6 @@ static bool collect_rows(struct saver *saver, size_t most) {
 			*APPEND(saver->meters, saver->meter_count) = meter->id;
 		}
 	}
-	return true;
 }
 
 static void collect(struct saver *saver) {
@@ -157,18 +156,20 @@ void saver_begin(struct saver *saver) {
 		collect(saver);
 	store_commit(saver->store, saver->state->checkpoint_due);
 	saver->urgent = saver->state->checkpoint_due = false;
-	saver->steps_left = 0;
+	saver->rows_left = 0;
 	saver->begun_ms = saver->state->now_ms;
 }
 
 /*
- * Returns whether another step is to come before the commit. The steps are counted out at first, since a
- * sandbox can change rows as fast as they are gathered.
+ * Returns whether another step is to come before the commit. Each also takes as many rows as have changed
+ * since the last, so that the end comes however fast they do.
  */
 static bool gather_some(struct saver *saver) {
-	if (!saver->steps_left)
-		saver->steps_left = 1 + 2 * saver->state->changed_count / ROWS_AT_ONCE;
-	return --saver->steps_left && !collect_rows(saver, ROWS_AT_ONCE);
+	const struct state *state = saver->state;
+	size_t fresh = saver->rows_left ? less_or_zero(state->changed_count, saver->rows_left) : 0;
+	collect_rows(saver, ROWS_AT_ONCE + fresh);
+	saver->rows_left = state->changed_count;
+	return saver->rows_left;
 }
 
 bool saver_tick(struct saver *saver, bool commands_wait) {

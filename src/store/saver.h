@@ -16,8 +16,8 @@ struct saver {
 	uint64_t begun, committing; /* commits are numbered */
 	uint64_t begun_ms, errors;
 	bool urgent, unsaved;
-	size_t steps_left; /* in which to gather the next commit's rows */
-	uint64_t *meters;  /* the ids in the running commit */
+	size_t rows_left; /* after the last step of gathering the next commit's */
+	uint64_t *meters; /* the ids in the running commit */
 	size_t meter_count;
 	char *fault; /* while commits fail */
 };
