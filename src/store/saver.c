@@ -156,20 +156,17 @@ void saver_begin(struct saver *saver) {
 		collect(saver);
 	store_commit(saver->store, saver->state->checkpoint_due);
 	saver->urgent = saver->state->checkpoint_due = false;
-	saver->rows_left = 0;
+	saver->steps = 0;
 	saver->begun_ms = saver->state->now_ms;
 }
 
 /*
- * Returns whether another step is to come before the commit. Each also takes as many rows as have changed
- * since the last, so that the end comes however fast they do.
+ * Returns whether another step is to come before the commit. The steps slowly grow, so that the end comes
+ * however fast rows change.
  */
 static bool gather_some(struct saver *saver) {
-	const struct state *state = saver->state;
-	size_t fresh = saver->rows_left ? less_or_zero(state->changed_count, saver->rows_left) : 0;
-	collect_rows(saver, ROWS_AT_ONCE + fresh);
-	saver->rows_left = state->changed_count;
-	return saver->rows_left;
+	collect_rows(saver, ROWS_AT_ONCE + saver->steps++ / 2);
+	return saver->state->changed_count;
 }
 
 bool saver_tick(struct saver *saver, bool commands_wait) {

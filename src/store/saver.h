@@ -16,7 +16,7 @@ struct saver {
 	uint64_t begun, committing; /* commits are numbered */
 	uint64_t begun_ms, errors;
 	bool urgent, unsaved;
-	size_t rows_left; /* after the last step of gathering the next commit's */
+	size_t steps;     /* in which the next commit's rows have been gathered so far */
 	uint64_t *meters; /* the ids in the running commit */
 	size_t meter_count;
 	char *fault; /* while commits fail */

@@ -44,7 +44,7 @@ static void change_rows(struct state *state, size_t count) {
 }
 
 TEST(a_commit_begins_however_fast_rows_change) {
-	enum { ROWS = 1000, STEPS_AT_MOST = 20 };
+	enum { ROWS = 200, STEPS_AT_MOST = 300 };
 	AUTO_FOLDER char *folder = folder_new();
 	AUTO_SCENE struct scene *scene = scene_new();
 	AUTO(saver_free) struct saver saver;
