@@ -39,8 +39,8 @@ static bool try_features(const struct config *config) {
 	AUTO_FREE char *script = ruleset_script(&options, NULL, 0), *complaint = NULL;
 	bool faulty = lacks("NFQUEUE", queue_open(&queue, config->queue, QUEUE_WHOLE_PACKETS, -1),
 	                    "modprobe nfnetlink_queue");
-	faulty |=
-		lacks("conntrack over netlink", conntrack_open(&conntrack, 0), "modprobe nf_conntrack_netlink");
+	faulty |= lacks("conntrack over netlink", conntrack_open(&conntrack, 0),
+	                "modprobe nf_conntrack_netlink");
 	if (lacks("nftables", nft_open(&nft, -1), "modprobe nf_tables"))
 		return true;
 	faulty |= lacks("tables with an owner",

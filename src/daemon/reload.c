@@ -190,7 +190,7 @@ static char *list_stale(const struct reload *reload) {
 	return reload->stale
 	               ? must_format(
 				 "these attached sandboxes keep their old policy, and all else is in "
-	                         "force:\n%s%s"
+				 "force:\n%s%s"
 				 "  fix: let the daemon read the file, or use `egwd attach NAME --replace`",
 				 reload->stale, more ?: "")
 	               : NULL;

@@ -261,8 +261,9 @@ static bool build(struct exec_network *exec_network, const char *loopback_ports)
 		      (loopback_ports && !open_loopback(exec_network, loopback_ports)));
 	if (!succeeds(wiring))
 		return false;
-	int error = setns(exec_network->middle, CLONE_NEWNET) < 0 ? -errno
-	                                                          : conntrack_open(&exec_network->conntrack, 0);
+	int error = setns(exec_network->middle, CLONE_NEWNET) < 0
+	                    ? -errno
+	                    : conntrack_open(&exec_network->conntrack, 0);
 	if (setns(exec_network->outer, CLONE_NEWNET) < 0)
 		abort();
 	netlink_close(&exec_network->conntrack.events);

@@ -51,8 +51,7 @@ int conntrack_open(struct conntrack *conntrack, uint32_t also_own) {
 		return -errno;
 	netlink_reserve(conntrack->events, SO_RCVBUF, 16 * MIB);
 	uint32_t own = mnl_socket_get_portid(conntrack->requests);
-	filter_events(conntrack->events, own,
-	              also_own ?: own);
+	filter_events(conntrack->events, own, also_own ?: own);
 	struct request request;
 	return netlink_ask(conntrack->requests,
 	                   netfilter_request(&request, MESSAGE(IPCTNL_MSG_CT_GET_STATS), AF_UNSPEC, 0), NULL,
