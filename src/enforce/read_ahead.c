@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "enforce/read_ahead.h"
 
+#include "base/writer.h"
 #include "judge/facts.h"
 #include "judge/judge.h"
 
@@ -23,24 +24,22 @@ void read_ahead(struct state *state, const void *owner, struct kept_packet *firs
 	struct kept_packet *chosen[PAYLOADS_AT_ONCE], *kept = first;
 	struct sandbox *sender = NULL;
 	uint8_t bytes[PARSE_SIZE];
-	size_t count = 0, size = 0;
+	struct writer message = { .start = bytes, .size = sizeof bytes };
+	size_t count = 0;
 	for (size_t seen = 0; kept && count < COUNT(chosen) && seen < PACKETS_AT_ONCE;
 	     seen++, kept = STAILQ_NEXT(kept, link)) {
 		struct packet packet;
 		const struct flow *flow = flow_begun_by(state, &kept->queued, &packet);
 		kept->looked_at = true;
-		if (!flow || flow->sandbox != owner || size + 2 + packet.payload.left > sizeof bytes)
+		if (!flow || flow->sandbox != owner || message.used + 2 + packet.payload.left > message.size)
 			continue;
 		sender = flow->sandbox;
-		bytes[size++] = (uint8_t)(packet.payload.left >> 8);
-		bytes[size++] = (uint8_t)packet.payload.left;
-		memcpy(bytes + size, packet.payload.at, packet.payload.left);
-		size += packet.payload.left;
+		writer_u16(&message, (uint16_t)packet.payload.left);
+		writer_bytes(&message, packet.payload);
 		chosen[count++] = kept;
 	}
 	union facts facts;
-	if (count < 2 ||
-	    !facts_read(state, sender, PARSE_FIRST_PAYLOADS, (struct cursor){ bytes, size }, &facts))
+	if (count < 2 || !facts_read(state, sender, PARSE_FIRST_PAYLOADS, writer_written(&message), &facts))
 		return;
 	for (size_t i = 0; i < count; i++) {
 		chosen[i]->facts = must(malloc(sizeof *chosen[i]->facts));
