@@ -5,7 +5,7 @@ import random
 import pytest
 import yaml
 
-from lab import ROOT, wait_until
+from lab import ROOT
 from lab.servers import SINK, WEB
 from offline import egwd
 
@@ -91,7 +91,7 @@ def test_a_busy_minute_with_the_model_passes(make_lab, file, host):
     agent = start_example(lab, file)
     (agent.home / "request").write_bytes(bytes(3_500_000))
     agent.curl("--data-binary", "@request", f"https://{host}/post?[1-5]")
-    wait_until(lambda: len(lab.web.requests()) == 5, "the log to have five requests")
+    assert len(lab.web.requests()) == 5
     assert lab.status("agent-1")["state"] == "active"
 
 

@@ -17,7 +17,7 @@ from typing import Any
 
 from .host import wait_until
 from .lab import Lab
-from .servers import SINK
+from .servers import SINK, start_nginx
 
 HOSTS = ["github.com", "api.github.com", "raw.githubusercontent.com", "registry.npmjs.org", "pypi.org",
          "files.pythonhosted.org", "proxy.golang.org", "storage.googleapis.com", "debian.map.fastlydns.net"]
@@ -29,12 +29,7 @@ LAB_OPTIONS: dict[str, Any] = {
 SMALL = [f"part{number}" for number in range(30)]
 PACKAGES = ["whole", *SMALL]
 
-NGINX_CONF = """
-daemon off; master_process off; user root root; pid registries.pid;
-events { worker_connections 1000; }
-http {
-    client_body_temp_path body; proxy_temp_path body; fastcgi_temp_path body; uwsgi_temp_path body;
-    scgi_temp_path body;
+SITES = """
     server {
         LISTEN
         access_log registries.log;
@@ -46,7 +41,6 @@ http {
         location ~ /@v/.*zip$ { return 302 https://storage.googleapis.com/modules$request_uri.stored; }
         location /project.git/ { proxy_pass http://unix:HOME/git.sock; }
     }
-}
 """
 GIT_BACKEND = """
 import http.server, os, socketserver, subprocess
@@ -97,9 +91,7 @@ class Registries:
         self.lab, self.host = lab, lab.internet
         home = self.host.home
         listen = "".join(f"listen {a}:80; listen {a}:443 ssl http2;" for a in (SINK[4], f"[{SINK[6]}]"))
-        (home / "registries.conf").write_text(NGINX_CONF.replace("LISTEN", listen).replace("HOME", str(home)))
-        self.host.spawn("nginx", "-p", home, "-c", "registries.conf", "-e", "registries.errors")
-        wait_until((home / "registries.pid").exists, "nginx to open its ports")
+        start_nginx(self.host, "registries", SITES.replace("LISTEN", listen).replace("HOME", str(home)))
 
     def put(self, url: str, data: str | bytes) -> None:
         path = self.host.home / "hosts" / url

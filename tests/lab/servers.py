@@ -3,10 +3,11 @@
 
 import json
 import re
+import socket
 from pathlib import Path
 from typing import Any, Iterable, Mapping, Sequence
 
-from .host import Host, wait_until
+from .host import PATIENCE, Host, wait_until
 
 RESOLVER = {4: "198.51.100.53", 6: "2001:db8:100::53"}
 PROXY = {4: "198.51.100.3", 6: "2001:db8:100::3"}
@@ -57,11 +58,27 @@ class Resolver:
 
 
 NGINX_CONF = """
-daemon off; master_process off; user root root; pid nginx.pid;
-events { worker_connections 1000; }
-http {
+daemon off; master_process off; user root root; pid {name}.pid;
+events {{ worker_connections 1000; }}
+http {{
     client_body_temp_path body; proxy_temp_path body; fastcgi_temp_path body; uwsgi_temp_path body;
     scgi_temp_path body;
+    {sites}
+}}
+"""
+
+
+def start_nginx(host: Host, name: str, sites: str) -> None:
+    """One process, whose configuration and errors are in the host's home, under that name."""
+    (host.home / f"{name}.conf").write_text(NGINX_CONF.format(name=name, sites=sites))
+    errors, pid = host.home / f"{name}.errors", host.home / f"{name}.pid"
+    process = host.spawn("nginx", "-p", host.home, "-c", f"{name}.conf", "-e", errors)
+    wait_until(lambda: pid.exists() or process.poll() is not None, "nginx to open its ports")
+    if process.poll() is not None:
+        raise RuntimeError(f"nginx did not start: {errors.read_text()}")
+
+
+WEB_SITES = """
     log_format json escape=json '{"host":"$host","method":"$request_method","path":"$uri","status":$status,'
                                 '"client":"$remote_addr","server":"$server_addr","bytes":$request_length}';
     server {
@@ -77,7 +94,6 @@ http {
     }
     server { listen unix:HOME/post.sock; access_log off; client_max_body_size 0;
              return 200 "received $content_length bytes\\n"; }
-}
 """
 
 
@@ -95,10 +111,7 @@ class Web:
         addresses = [form for pair in (WEB, HTTPBIN, ELSEWHERE) for form in (pair[4], f"[{pair[6]}]")]
         listen = "".join(f"listen {a}:80 fastopen=16; listen {a}:443 ssl fastopen=16;"
                          f"listen {a}:4443 ssl http2;" for a in addresses)
-        conf = NGINX_CONF.replace("LISTEN", listen).replace("HOME", str(host.home))
-        (host.home / "nginx.conf").write_text(conf)
-        start(host, 443, "nginx", "-p", host.home, "-c", "nginx.conf", "-e", "stderr")
-        wait_until((host.home / "nginx.pid").exists, "nginx to open all its ports")
+        start_nginx(host, "nginx", WEB_SITES.replace("LISTEN", listen).replace("HOME", str(host.home)))
 
     @staticmethod
     def _certify(host: Host, names: Iterable[str]) -> None:
@@ -111,6 +124,12 @@ class Web:
 
     def requests(self) -> list[dict[str, Any]]:
         """Finished requests: host, method, path, status, client, server and bytes."""
+        # nginx logs a request after it has answered, but before it turns to another.
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(PATIENCE)
+            probe.connect(str(self.log.with_name("post.sock")))
+            probe.sendall(b"GET / HTTP/1.0\r\n\r\n")
+            probe.recv(1)
         return [json.loads(line) for line in self.log.read_text(errors="replace").split("\n")[:-1]]
 
 
