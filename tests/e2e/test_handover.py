@@ -3,20 +3,22 @@
 
 import re
 import select
+import signal
+import socket
 import threading
 
 import dns.message
 import pytest
 
-from faults import ECHO, METERED, MIB, assert_shut, flood, limited, open_echo, spend
+from faults import ECHO, METERED, MIB, assert_shut, flood, frozen, limited, open_echo, spend
 from lab import wait_until
 from lab.client import echoes
 from lab.servers import RESOLVER, SINK
 
 
-def ask(agent):
+def ask(agent, resolver=RESOLVER[4]):
     """One query, which nothing sends again."""
-    sock = agent.connect(RESOLVER[4], 53, udp=True)
+    sock = agent.connect(resolver, 53, udp=True)
     sock.send(dns.message.make_query("sink.example.com", "A").to_wire())
     return sock
 
@@ -82,6 +84,24 @@ def test_steady_clients_lose_nothing_in_restarts(lab):
         sock.sendall(b"ping\n")
     sink.wait_received(5 * len(connections))
     assert not lab.events(decision="deny")
+
+
+def test_an_answer_behind_a_backlog_outlasts_a_stop(lab):
+    """The next daemon would not know its question."""
+    server = lab.internet.open_socket(kind=socket.SOCK_DGRAM)
+    server.bind((SINK[4], 53))
+    lab.daemon.keep_sockets()
+    agent = lab.start(limited(), resolvers=[SINK[4]])
+    asking = ask(agent, SINK[4])
+    wire, client = server.recvfrom(512)
+    with frozen(lab):
+        for _ in range(200):
+            ask(agent, SINK[4]).close()
+        server.sendto(dns.message.make_response(dns.message.from_wire(wire)).to_wire(), client)
+        lab.daemon.signal(signal.SIGTERM)
+    assert lab.daemon.wait() == 0
+    lab.daemon.start()
+    assert dns.message.from_wire(wire).is_response(dns.message.from_wire(asking.recv(512)))
 
 
 @pytest.mark.parametrize("end", ["stop", "kill"])
