@@ -267,8 +267,8 @@ reboot or a flush of the rules comes first.
 	Reads the configuration and policies again, all or nothing. Connections that
 	are now forbidden end, and the others go on. Once all the files are found
 	sound, the sandboxes change over a few at a time, and *reload* returns when
-	the last has. An *attach* or a *detach* waits for that, and also while the
-	connections of a new quarantine or cut are being ended.
+	the last has. An *attach* or a *detach* waits for that. It also waits while
+	egwd ends the connections of a new quarantine or cut, or of a detached sandbox.
 
 	That includes the policies of attached sandboxes, and a fault in one fails
 	the reload. If such a file has gone, cannot be read, or has passed to another

@@ -83,7 +83,7 @@ static bool contain_by_kernel_sets(struct core *core, const char *name, bool cut
 	const struct sandbox_config *config = known ? known->config : NULL;
 	AUTO(elements_free) struct elements found = { 0 };
 	AUTO(elements_free) struct elements added = { 0 };
-	bool shared = cut && config && sandbox_is_node(known) && config->node->shared;
+	bool shared = cut && is_on_shared_link(config) && sandbox_is_node(known);
 	if (cut && !shared)
 		elements_read(&core->enforcer.nft, SET_LINKS, &found);
 	else

@@ -153,7 +153,7 @@ json_t *status_of_sandbox(const struct core *core, struct page_place place, size
 	}
 	if (config ? config->attached : !sandbox->requests)
 		json_object_set_new(out, config ? "attached" : "absent", json_true());
-	if (sandbox_is_node(sandbox) && config && config->node->shared)
+	if (sandbox_is_node(sandbox) && is_on_shared_link(config))
 		json_object_set_new(out, "shared", json_true());
 	if (sandbox_is_node(sandbox) && cluster_lacks_label(&core->saver, sandbox->name))
 		put_text(out, "missing_label", core->config->cluster->node_label);

@@ -65,7 +65,7 @@ void change_remove(struct enforcer *enforcer, struct change *change, struct sand
 struct sandbox *change_add(struct enforcer *enforcer, struct change *change,
                            const struct sandbox_config *config) {
 	struct sandbox *sandbox = state_attach(enforcer->state, config);
-	change->new_sources |= sandbox_is_node(sandbox) || (config->node && config->node->shared);
+	change->new_sources |= sandbox_is_node(sandbox) || is_on_shared_link(config);
 	return *APPEND(change->sandboxes, change->count) = sandbox;
 }
 

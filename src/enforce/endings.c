@@ -14,21 +14,6 @@ void endings_begin(struct enforcer *enforcer, struct sandbox *sandbox) {
 	member_walk_begin(sandbox, MEMBERS_ENDING);
 }
 
-/* A node waits for each of its sandboxes, since its evidence has their last counts. */
-static struct sandbox *next_to_end(struct state *state) {
-	struct sandbox *first = TAILQ_FIRST(&state->ending);
-	struct sandbox *member = first ? member_walk_next(first, MEMBERS_ENDING) : NULL;
-	if (member && member == first)
-		member = member_walk_next(first, MEMBERS_ENDING);
-	if (!member)
-		return first;
-	containment_set_ending(state, member, false);
-	TAILQ_INSERT_HEAD(&state->ending, member, of_ending);
-	member->is_ending = member->ends_with_node = true;
-	flows_begin_review(member);
-	return member;
-}
-
 static void conclude(struct enforcer *enforcer, struct sandbox *sandbox) {
 	containment_set_ending(enforcer->state, sandbox, false);
 	leases_withdraw(enforcer->state, &sandbox, 1);
@@ -44,7 +29,7 @@ static void conclude(struct enforcer *enforcer, struct sandbox *sandbox) {
 
 void endings_proceed(struct enforcer *enforcer) {
 	struct sandbox *sandbox;
-	for (size_t effort = 0; effort < STEP_EFFORT && (sandbox = next_to_end(enforcer->state));
+	for (size_t effort = 0; effort < STEP_EFFORT && (sandbox = containment_next_ending(enforcer->state));
 	     effort += SANDBOX_EFFORT) {
 		effort += tracking_review(enforcer, sandbox, STEP_EFFORT - effort);
 		if (!sandbox->unreviewed)

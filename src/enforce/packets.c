@@ -146,15 +146,14 @@ static void serve(struct enforcer *enforcer, const struct queued *queued,
 	struct flow *flow = flow_of(enforcer, &arrival);
 	judge_packet(enforcer->state, flow, &arrival, &decision);
 	carry_out(enforcer, &decision);
-	enum verdict verdict = decision.verdict;
 	uint32_t priority = !decision.tag && decision.flowless && !flow ? QUEUE_GRANTED : decision.tag;
-	if (verdict == VERDICT_ACCEPT)
+	if (decision.verdict == VERDICT_ACCEPT)
 		queue_accept_as(&enforcer->judge_queue, queued->id, priority, decision.rewrite.bytes,
 		                decision.rewrite.length);
-	else if (verdict == VERDICT_DROP && decision.await_disk && !decision.end &&
+	else if (decision.verdict == VERDICT_DROP && decision.await_disk && !decision.end &&
 	         enforcer->awaiting_disk.count < COUNT(enforcer->awaiting_disk.ids))
 		enforcer->awaiting_disk.ids[enforcer->awaiting_disk.count++] = queued->id;
-	else if (verdict == VERDICT_DROP)
+	else if (decision.verdict == VERDICT_DROP)
 		queue_verdict(&enforcer->judge_queue, queued->id, QUEUE_DROP);
 	apply_containment(enforcer);
 }

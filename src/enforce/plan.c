@@ -20,7 +20,7 @@ static void plan_sources(struct elements *layout, const struct sandbox_config *s
 		elements_add(layout, SET_ADDRESSES, NULL, address, "");
 		if (sandbox->lifelines)
 			elements_add(layout, SET_SUPERVISED, NULL, address, sandbox->name);
-		if (sandbox->node && sandbox->node->shared)
+		if (is_on_shared_link(sandbox))
 			elements_add(layout, SET_GUARDED_SOURCES, sandbox->interface.name, address, "");
 	}
 }
@@ -28,14 +28,13 @@ static void plan_sources(struct elements *layout, const struct sandbox_config *s
 static void plan_subnets(struct elements *layout, const struct sandbox *sandbox) {
 	const struct sandbox_config *config = sandbox->config;
 	const char *interface = config->interface.name;
-	bool shared = config->node && config->node->shared;
 	elements_add(layout, SET_SUBNET_LINKS, interface, NULL, sandbox->name)->mark = sandbox->subnet_id;
 	EACH(subnet, config->subnets, config->subnet_count) {
 		/* The kernel is not told the interface, which is for noting a departure. */
 		text_copy(elements_add_range(layout, SET_SUBNETS, subnet, sandbox->name)->interface, IFNAMSIZ,
 		          interface);
 		elements_add_range(layout, MAP_SUBNET_IDS, subnet, "")->mark = sandbox->subnet_id;
-		if (shared)
+		if (is_on_shared_link(config))
 			elements_add_range(layout, SET_GUARDED_SUBNETS, subnet, "");
 	}
 }

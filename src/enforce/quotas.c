@@ -5,6 +5,7 @@
 #include "enforce/rules.h"
 #include "enforce/tracking.h"
 #include "judge/containment.h"
+#include "judge/recovery.h"
 #include "kernel/renewal.h"
 
 #include <ctype.h>
@@ -177,7 +178,7 @@ static void recover_count(const char *name, struct nft_count count, void *contex
 	struct census *census = context;
 	struct counter counter;
 	if (parse_name(census->state, name, &counter))
-		census->recovery.intact &= leases_recover_counter(
+		census->recovery.intact &= recovery_take_counter(
 			census->state, sandbox_get(census->state, counter.sandbox), counter.meter,
 			counter.account, (struct reading){ count.bytes, count.packets }, &census->recovery);
 }
@@ -213,7 +214,7 @@ void quotas_recover(struct enforcer *enforcer, bool leases_known) {
 	census.recovery.intact = is_same_epoch(enforcer, &census.recovery.first_packet);
 	if (census.recovery.intact && nft_read_counters(&enforcer->nft, recover_count, &census) < 0)
 		census.recovery.intact = false;
-	leases_recover(state, &census.recovery);
+	recovery_settle(state, &census.recovery);
 	facts->rebooted = false;
 	enforcer->counters.last = 0;
 	snprintf(facts->epoch_counter.text, sizeof facts->epoch_counter.text, "ledger/%08x%08x",

@@ -12,17 +12,20 @@ uint8_t tracking_mark_of(const struct enforcer *enforcer, const struct connectio
 	return mark_unpack(enforcer->state->config->conntrack_mask, connection->mark);
 }
 
-bool tracking_mark(struct enforcer *enforcer, const struct flow *flow) {
+static const struct nlmsghdr *marking(const struct enforcer *enforcer, const struct flow *flow,
+                                      struct request *request) {
 	uint32_t mask = enforcer->state->config->conntrack_mask;
-	return conntrack_set_mark(&enforcer->conntrack, &flow->tuple, mark_pack(mask, flow_mark(flow)),
-	                          mask) == 0;
+	return conntrack_marking(request, &flow->tuple, mark_pack(mask, flow_mark(flow)), mask);
+}
+
+bool tracking_mark(struct enforcer *enforcer, const struct flow *flow) {
+	struct request request;
+	return conntrack_request(&enforcer->conntrack, marking(enforcer, flow, &request)) == 0;
 }
 
 void tracking_mark_in_order(struct enforcer *enforcer, const struct flow *flow) {
-	uint32_t mask = enforcer->state->config->conntrack_mask;
 	struct request request;
-	queue_request(&enforcer->judge_queue,
-	              conntrack_marking(&request, &flow->tuple, mark_pack(mask, flow_mark(flow)), mask));
+	queue_request(&enforcer->judge_queue, marking(enforcer, flow, &request));
 }
 
 void tracking_give_held(struct enforcer *enforcer, struct flow *flow, enum queue_verdict verdict,

@@ -15,10 +15,6 @@ static bool are_same(const void *a, size_t a_count, const void *b, size_t b_coun
 	return a_count == b_count && (!a_count || memcmp(a, b, a_count * size) == 0);
 }
 
-static bool is_on_shared_link(const struct sandbox_config *place) {
-	return place && place->node && place->node->shared;
-}
-
 static bool keeps_its_link(const struct sandbox *sandbox) {
 	const struct sandbox_config *old = sandbox->config, *next = sandbox->next;
 	return old && next && strcmp(old->interface.name, next->interface.name) == 0 &&

@@ -1,6 +1,7 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
 #include "judge/containment.h"
 
+#include "judge/flows.h"
 #include "judge/pools.h"
 
 void containment_set(struct sandbox *sandbox, struct containment next) {
@@ -20,12 +21,8 @@ void containment_set_unenacted(struct state *state, struct sandbox *sandbox, boo
 	state->containment_pending |= is_unenacted;
 }
 
-static bool is_on_shared_link(const struct sandbox *sandbox) {
-	return sandbox->node && sandbox->config->node->shared;
-}
-
 static void note_change(struct state *state, struct sandbox *sandbox) {
-	if (is_on_shared_link(sandbox))
+	if (is_on_shared_link(sandbox->config))
 		member_walk_begin(sandbox, MEMBERS_UNENACTED);
 	containment_set_unenacted(state, sandbox, true);
 }
@@ -40,7 +37,7 @@ struct sandbox *containment_next_unenacted(struct state *state) {
 
 void containment_note_enacted(struct sandbox *sandbox) {
 	sandbox->enacted.quarantine = sandbox->containment.active;
-	sandbox->enacted.cut = is_on_shared_link(sandbox) && sandbox->node->containment.active;
+	sandbox->enacted.cut = is_on_shared_link(sandbox->config) && sandbox->node->containment.active;
 }
 
 void containment_clear(struct state *state, struct sandbox *sandbox) {
@@ -55,6 +52,20 @@ void containment_set_ending(struct state *state, struct sandbox *sandbox, bool i
 	if (is_ending)
 		TAILQ_INSERT_TAIL(&state->ending, sandbox, of_ending);
 	sandbox->is_ending = is_ending;
+}
+
+struct sandbox *containment_next_ending(struct state *state) {
+	struct sandbox *first = TAILQ_FIRST(&state->ending);
+	struct sandbox *member = first ? member_walk_next(first, MEMBERS_ENDING) : NULL;
+	if (member && member == first)
+		member = member_walk_next(first, MEMBERS_ENDING);
+	if (!member)
+		return first;
+	containment_set_ending(state, member, false);
+	TAILQ_INSERT_HEAD(&state->ending, member, of_ending);
+	member->is_ending = member->ends_with_node = true;
+	flows_begin_review(member);
+	return member;
 }
 
 static void contain_one(struct state *state, struct sandbox *sandbox, const char *by, enum reason code,

@@ -44,7 +44,7 @@ struct kernel {
 	void (*add_counter)(void *context, struct meter *meter, enum account account);
 	/* Raises or makes the quota, or with 0 removes it. The accounts still have the old size. */
 	void (*set_quota)(void *context, const struct meter *meter, enum account account, uint64_t bytes);
-	/* False from then on, until leases_recover(), if the kernel's tables are in doubt. */
+	/* False from then on, until recovery_settle(), if the kernel's tables are in doubt. */
 	bool (*commit)(void *context);
 	/* Verdicts take effect first. Each gives false if the tables are in doubt. */
 	bool (*read_counter)(void *context, struct meter *meter, enum account account);
@@ -98,18 +98,3 @@ bool leases_reclaim_some(struct state *state, struct group *group, enum account 
 void leases_withdraw(struct state *state, struct sandbox *const *sandboxes, size_t count);
 /* Call after their budgets have changed. Takes back the leases that may no longer fit. */
 void leases_review(struct state *state, struct sandbox *const *sandboxes, size_t count);
-
-struct recovery {
-	bool intact;       /* the kernel's counters are the ledger's, and each has been read */
-	bool touched;      /* but they may be a saved copy, from some time ago */
-	bool leases_known; /* the accounts tell every open lease; false after a crash */
-	uint64_t lost_at_ms;
-	uint64_t first_packet; /* from which those counters started */
-};
-
-/* Takes in one of the old table's counters. `meter` is NULL if its row was never saved. False if it was
- * reset. */
-bool leases_recover_counter(struct state *state, struct sandbox *sandbox, struct meter *meter,
-                            enum account account, struct reading counter, const struct recovery *recovery);
-/* Settles the accounts before the table is replaced, and writes off whatever cannot be accounted for. */
-void leases_recover(struct state *state, const struct recovery *recovery);

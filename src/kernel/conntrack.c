@@ -169,10 +169,8 @@ const struct nlmsghdr *conntrack_marking(struct request *request, const struct t
 	return message;
 }
 
-int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, uint32_t value,
-                       uint32_t mask) {
-	struct request request;
-	return netlink_ask(conntrack->requests, conntrack_marking(&request, tuple, value, mask), NULL, NULL);
+int conntrack_request(struct conntrack *conntrack, const struct nlmsghdr *request) {
+	return netlink_ask(conntrack->requests, request, NULL, NULL);
 }
 
 int conntrack_loosen(struct conntrack *conntrack, const struct tuple *tuple) {
@@ -185,14 +183,14 @@ int conntrack_loosen(struct conntrack *conntrack, const struct tuple *tuple) {
 	mnl_attr_put(message, CTA_PROTOINFO_TCP_FLAGS_REPLY, sizeof flag_and_mask, flag_and_mask);
 	mnl_attr_nest_end(message, tcp);
 	mnl_attr_nest_end(message, info);
-	return netlink_ask(conntrack->requests, message, NULL, NULL);
+	return conntrack_request(conntrack, message);
 }
 
 int conntrack_keep(struct conntrack *conntrack, const struct tuple *tuple, uint32_t seconds) {
 	struct request request;
 	struct nlmsghdr *message = request_about(&request, IPCTNL_MSG_CT_NEW, tuple);
 	mnl_attr_put_u32(message, CTA_TIMEOUT, htonl(seconds));
-	return netlink_ask(conntrack->requests, message, NULL, NULL);
+	return conntrack_request(conntrack, message);
 }
 
 const struct nlmsghdr *conntrack_deletion(struct request *request, const struct tuple *tuple) {
@@ -201,7 +199,7 @@ const struct nlmsghdr *conntrack_deletion(struct request *request, const struct 
 
 int conntrack_delete(struct conntrack *conntrack, const struct tuple *tuple) {
 	struct request request;
-	return netlink_ask(conntrack->requests, conntrack_deletion(&request, tuple), NULL, NULL);
+	return conntrack_request(conntrack, conntrack_deletion(&request, tuple));
 }
 
 struct relay {

@@ -36,13 +36,13 @@ int conntrack_get(struct conntrack *conntrack, const struct tuple *tuple, struct
  */
 void conntrack_get_many(struct conntrack *conntrack, const struct tuple *tuples, size_t count,
                         struct connection *out);
-int conntrack_set_mark(struct conntrack *conntrack, const struct tuple *tuple, uint32_t value, uint32_t mask);
 /* Has it take the connection's segments as valid whatever their sequence numbers. */
 int conntrack_loosen(struct conntrack *conntrack, const struct tuple *tuple);
 /* The next packet puts the usual timeout back. */
 int conntrack_keep(struct conntrack *conntrack, const struct tuple *tuple, uint32_t seconds);
 int conntrack_delete(struct conntrack *conntrack, const struct tuple *tuple);
-/* Two of those as requests, for any netfilter socket. */
+int conntrack_request(struct conntrack *conntrack, const struct nlmsghdr *request);
+/* Requests for that, or for any netfilter socket. */
 const struct nlmsghdr *conntrack_marking(struct request *request, const struct tuple *tuple, uint32_t value,
                                          uint32_t mask);
 const struct nlmsghdr *conntrack_deletion(struct request *request, const struct tuple *tuple);

@@ -77,19 +77,28 @@ int netlink_drain(struct mnl_socket *socket, size_t most, netlink_reader *read, 
 	return result;
 }
 
-int netlink_read_small(struct mnl_socket *socket, netlink_reader *read, void *context) {
-	struct request buffers[NETLINK_BATCH];
-	struct iovec slots[NETLINK_BATCH];
+int netlink_receive(struct mnl_socket *socket, void *slots, size_t slot_size,
+                    int lengths[static NETLINK_BATCH]) {
+	struct iovec vectors[NETLINK_BATCH];
 	struct mmsghdr datagrams[NETLINK_BATCH];
 	for (size_t i = 0; i < NETLINK_BATCH; i++) {
-		slots[i] = (struct iovec){ &buffers[i], sizeof buffers[i] };
-		datagrams[i] = (struct mmsghdr){ .msg_hdr = { .msg_iov = &slots[i], .msg_iovlen = 1 } };
+		vectors[i] = (struct iovec){ (char *)slots + i * slot_size, slot_size };
+		datagrams[i] = (struct mmsghdr){ .msg_hdr = { .msg_iov = &vectors[i], .msg_iovlen = 1 } };
 	}
-	int count = recvmmsg(mnl_socket_get_fd(socket), datagrams, NETLINK_BATCH, MSG_DONTWAIT, NULL);
-	if (count < 0)
+	int received = recvmmsg(mnl_socket_get_fd(socket), datagrams, NETLINK_BATCH, MSG_DONTWAIT, NULL);
+	if (received < 0)
 		return errno == EAGAIN ? 0 : -errno;
+	for (int i = 0; i < received; i++)
+		lengths[i] = (int)datagrams[i].msg_len;
+	return received;
+}
+
+int netlink_read_small(struct mnl_socket *socket, netlink_reader *read, void *context) {
+	struct request buffers[NETLINK_BATCH];
+	int lengths[NETLINK_BATCH];
+	int count = netlink_receive(socket, buffers, sizeof *buffers, lengths);
 	for (int i = 0; i < count; i++)
-		read_datagram(&buffers[i], (int)datagrams[i].msg_len, read, context);
+		read_datagram(&buffers[i], lengths[i], read, context);
 	return count;
 }
 

@@ -26,11 +26,11 @@ int netlink_ask(struct mnl_socket *socket, const struct nlmsghdr *request, netli
                 void *context);
 /* Reads at most `most` waiting datagrams. Returns the first error among them, -ENOBUFS if some were lost. */
 int netlink_drain(struct mnl_socket *socket, size_t most, netlink_reader *read, void *context);
-/*
- * Reads up to NETLINK_BATCH datagrams in one call, each no larger than a request, and passes over errors in
- * them. Returns how many, or -errno.
- */
 #define NETLINK_BATCH 32
+/* Reads up to that many waiting datagrams in one call, each into a slot. Returns how many, or -errno. */
+int netlink_receive(struct mnl_socket *socket, void *slots, size_t slot_size,
+                    int lengths[static NETLINK_BATCH]);
+/* The same for datagrams no larger than a request. It passes over errors in them. */
 int netlink_read_small(struct mnl_socket *socket, netlink_reader *read, void *context);
 bool netlink_is_empty(const struct mnl_socket *socket);
 

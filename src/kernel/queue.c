@@ -120,19 +120,15 @@ static void count_gap(struct queue *queue, uint32_t id) {
 }
 
 static size_t receive(struct queue *queue, struct queued packets[static QUEUE_BATCH]) {
-	struct iovec slots[QUEUE_BATCH];
-	struct mmsghdr datagrams[QUEUE_BATCH];
-	for (size_t i = 0; i < QUEUE_BATCH; i++) {
-		slots[i] = (struct iovec){ queue->slots + i * queue->slot_size, queue->slot_size };
-		datagrams[i] = (struct mmsghdr){ .msg_hdr = { .msg_iov = &slots[i], .msg_iovlen = 1 } };
-	}
-	int received = recvmmsg(mnl_socket_get_fd(queue->socket), datagrams, QUEUE_BATCH, 0, NULL);
-	if (received < 0 && errno == ENOBUFS)
+	int lengths[QUEUE_BATCH];
+	int received = netlink_receive(queue->socket, queue->slots, queue->slot_size, lengths);
+	if (received == -ENOBUFS)
 		queue->overflows++;
 	size_t count = 0;
-	for (int i = 0; i < received; i++)
-		count += mnl_nlmsg_ok(slots[i].iov_base, (int)datagrams[i].msg_len) &&
-		         parse(slots[i].iov_base, &packets[count]);
+	for (int i = 0; i < received; i++) {
+		const struct nlmsghdr *message = (const void *)(queue->slots + (size_t)i * queue->slot_size);
+		count += mnl_nlmsg_ok(message, lengths[i]) && parse(message, &packets[count]);
+	}
 	return count;
 }
 

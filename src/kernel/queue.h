@@ -5,7 +5,7 @@
 #include "base/reason.h"
 #include "kernel/netlink.h"
 
-#define QUEUE_BATCH 32
+#define QUEUE_BATCH NETLINK_BATCH
 #define QUEUE_WHOLE_PACKETS 0xffff
 
 /* Packet priorities, which no sandbox can set. These are odd, like a carrier's; a counter's tag is even. */

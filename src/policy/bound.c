@@ -141,7 +141,7 @@ static struct bound bound_of(const struct config *config, const struct sandbox_c
                              const char *const *names, size_t count, uint64_t span_ms) {
 	if (sandbox->audit)
 		return unlimited("it is in audit mode, which only reports");
-	if (sandbox->node && sandbox->node->shared)
+	if (is_on_shared_link(sandbox))
 		return unlimited("its node's link is shared, so root on the node can send from an address "
 		                 "that egwd does not govern");
 	struct question asked = { config, sandbox, span_ms, .overhead = false };

@@ -69,6 +69,11 @@ struct node_config {
 	struct budget *budget; /* may be NULL */
 };
 
+/* `sandbox` may be NULL, or a node's own. */
+static inline bool is_on_shared_link(const struct sandbox_config *sandbox) {
+	return sandbox && sandbox->node && sandbox->node->shared;
+}
+
 /* Under `bridges`, or named by a sandbox's `interface`. */
 struct bridge_config {
 	struct interface interface;

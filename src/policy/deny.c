@@ -141,21 +141,25 @@ static const char *parse(const char *text, struct denial *denial) {
 	return NULL;
 }
 
-static void add_range(struct deny_list *list, struct denial *denial) {
+static void add_under(struct denial **table, const void *key, size_t size, struct denial *denial) {
 	struct denial *first;
-	if (!list->length_count || !memchr(list->lengths, denial->range.bits, list->length_count))
-		*APPEND(list->lengths, list->length_count) = denial->range.bits;
-	HASH_FIND(hh, list->by_range, &denial->range, sizeof denial->range, first);
+	HASH_FIND(hh, *table, key, size, first);
 	if (first) {
 		denial->alike = first->alike;
 		first->alike = denial;
 	} else {
-		HASH_ADD(hh, list->by_range, range, sizeof denial->range, denial);
+		HASH_ADD_KEYPTR(hh, *table, key, size, denial);
 	}
 }
 
+static void add_range(struct deny_list *list, struct denial *denial) {
+	if (!list->length_count || !memchr(list->lengths, denial->range.bits, list->length_count))
+		*APPEND(list->lengths, list->length_count) = denial->range.bits;
+	add_under(&list->by_range, &denial->range, sizeof denial->range, denial);
+}
+
 void deny_add(struct deny_list **list_at, const struct place *at, const char *text) {
-	struct denial parsed = { 0 }, *first;
+	struct denial parsed = { 0 };
 	const char *remedy = parse(text, &parsed);
 	if (remedy) {
 		report_error(at, remedy, "cannot deny \"%.80s\"", text);
@@ -168,19 +172,10 @@ void deny_add(struct deny_list **list_at, const struct place *at, const char *te
 	denial->place = list->count - 1;
 	if (!denial->host || denial->everywhere)
 		add_range(list, denial);
-	if (!denial->host)
-		return;
-	if (strchr(denial->host, '*')) {
-		pattern_index_add(&list->patterns, denial->host, list->count - 1);
-		return;
-	}
-	HASH_FIND_STR(list->by_host, denial->host, first);
-	if (first) {
-		denial->alike = first->alike;
-		first->alike = denial;
-	} else {
-		HASH_ADD_KEYPTR(hh, list->by_host, denial->host, strlen(denial->host), denial);
-	}
+	if (denial->host && strchr(denial->host, '*'))
+		pattern_index_add(&list->patterns, denial->host, denial->place);
+	else if (denial->host)
+		add_under(&list->by_host, denial->host, strlen(denial->host), denial);
 }
 
 void deny_read(struct deny_list **list, const struct value *items) {

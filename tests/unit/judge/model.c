@@ -6,6 +6,7 @@
 #include "judge/containment.h"
 #include "judge/grants.h"
 #include "judge/membership.h"
+#include "judge/recovery.h"
 #include "parse/parse.h"
 #include "store/rows.h"
 
@@ -74,11 +75,11 @@ static void recover(struct model *model, struct recovery recovery) {
 	bool witnessed = recovery.intact;
 	recovery.first_packet = FIRST_PACKET;
 	EACH(object, kernel->objects, witnessed ? kernel->object_count : 0)
-		recovery.intact &= leases_recover_counter(state, sandbox_get(state, object->sandbox),
-		                                          meter_by_id(state, object->meter), object->account,
-		                                          object->counter, &recovery);
+		recovery.intact &= recovery_take_counter(state, sandbox_get(state, object->sandbox),
+		                                         meter_by_id(state, object->meter), object->account,
+		                                         object->counter, &recovery);
 	recovery.lost_at_ms = model->now_ms;
-	leases_recover(state, &recovery);
+	recovery_settle(state, &recovery);
 	kernel->object_count = 0;
 	kernel->broken = false;
 	kernel->table++;
