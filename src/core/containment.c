@@ -17,7 +17,8 @@ static struct sandbox *find_subject(struct core *core, struct call *call, bool n
 		call_finish(call, EXIT_FAILURE,
 		            "there is no %s named \"%.63s\"\n  fix: `egwd status` lists them",
 		            node ? "node" : "sandbox", call_subject(call));
-	else if ((sandbox->config || sandbox->requests) && sandbox_is_node(sandbox) != node)
+	else if ((sandbox_place(sandbox) || sandbox->requests) &&
+	         is_a_nodes_own(sandbox_place(sandbox)) != node)
 		call_finish(call, EXIT_USAGE, "%s is a %s\n  fix: use %s", sandbox->name,
 		            node ? "sandbox" : "node",
 		            node ? "`egwd quarantine` and `egwd release`" : "`egwd cut` and `egwd restore`");

@@ -83,10 +83,6 @@ static enum transition_phase phase_of(const struct transition *transition, const
 	return old && !next ? TRANSITION_LEAVING : TRANSITION_ARRIVING;
 }
 
-static bool is_to_be_a_node(const struct sandbox *sandbox) {
-	return sandbox->next && sandbox->next->node && sandbox->next == &sandbox->next->node->self;
-}
-
 static void match_some(struct state *state, struct transition *transition) {
 	const struct config *to = transition->to;
 	size_t count = to->node_count + to->sandbox_count;
@@ -154,7 +150,7 @@ static void remove_some(struct enforcer *enforcer, struct transition *transition
 	size_t count = 0;
 	for (size_t effort = 0;
 	     effort < EFFORT_AT_ONCE && (sandbox = walk_next(enforcer->state, WALK_RELOAD)); effort++) {
-		if (is_to_be_a_node(sandbox))
+		if (is_a_nodes_own(sandbox->next))
 			continue;
 		enum transition_phase phase = phase_of(transition, sandbox);
 		if (phase == TRANSITION_SWITCHING) {

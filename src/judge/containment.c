@@ -88,11 +88,13 @@ static void contain_one(struct state *state, struct sandbox *sandbox, const char
 
 void contain(struct state *state, struct sandbox *sandbox, const char *by, enum reason code, const char *host,
              const char *reason) {
-	bool escalates = !sandbox->containment.active && sandbox->node && sandbox->config->cut_on_quarantine;
+	const struct sandbox_config *place = sandbox_place(sandbox);
+	bool escalates = !sandbox->containment.active && place && place->node && place->cut_on_quarantine;
 	contain_one(state, sandbox, by, code, host, reason);
 	if (escalates) {
 		AUTO_FREE char *why = must_format("%s was quarantined: %s", sandbox->name, reason);
-		contain_one(state, sandbox->node, by, REASON_QUARANTINED, host, why);
+		contain_one(state, sandbox_get(state, place->node->self.name), by, REASON_QUARANTINED, host,
+		            why);
 	}
 }
 

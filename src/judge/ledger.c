@@ -25,9 +25,8 @@ struct question {
 	struct assessment *out;
 };
 
-/* Another control node may have lower limits for a pool, and a reload changes it for all members at once. */
 static const struct budget *in_force(const struct meter *meter, const struct budget *budget) {
-	return budget->scope == SCOPE_POOL ? &pool_of(meter->sandbox)->lowest : budget;
+	return budget->scope == SCOPE_POOL ? member_terms(meter->sandbox->member) : budget;
 }
 
 static struct overrun terms_of(const struct state *state, const struct meter *meter,

@@ -40,6 +40,7 @@ void pools_configure(struct state *state) {
 		if (!state->config->etcd)
 			pool->others = (struct pool_part){ 0 };
 		pool->config = NULL;
+		pool->former = pool->lowest;
 		if (pool->releasing && !pool->unordered) /* the last daemon died first */
 			pool_obey(state, pool, &pool->order);
 	}
@@ -99,6 +100,16 @@ void pool_free(struct state *state, struct pool *pool) {
 	free(pool);
 }
 
+static bool is_leaving(const struct member *member) {
+	const struct sandbox_config *old = member->sandbox->config, *next = member->sandbox->next;
+	return old && next && old->pool != member->pool->config &&
+	       (!next->pool || strcmp(next->pool->name, pool_name(member->pool)) != 0);
+}
+
+const struct budget *member_terms(const struct member *member) {
+	return is_leaving(member) ? &member->pool->former : &member->pool->lowest;
+}
+
 static enum measure measure_of_bytes(enum account account) {
 	return account == ACCOUNT_OVERHEAD ? MEASURE_OVERHEAD : MEASURE_PAYLOAD;
 }
@@ -133,8 +144,8 @@ static void blame_member(struct state *state, const struct member *member, enum 
 	const struct pool *pool = member->pool;
 	struct sandbox *sandbox = member->sandbox;
 	uint64_t drawn = drawn_by(state, member, limit);
-	if (!sandbox->config || sandbox->config->audit || sandbox->containment.active || !drawn ||
-	    2 * drawn < MAX(pool->heaviest[limit], pool->others.heaviest[limit]))
+	if (!sandbox->config || sandbox->config->audit || sandbox->containment.active || is_leaving(member) ||
+	    !drawn || 2 * drawn < MAX(pool->heaviest[limit], pool->others.heaviest[limit]))
 		return;
 	AUTO_FREE char *why = must_format(
 		"the pool %s has used up its %s (%s), and %s is among those that used the most: %s",

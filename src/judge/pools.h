@@ -27,6 +27,7 @@ struct pool {
 	struct sandbox *owner;
 	const struct pool_config *config; /* NULL while the configuration lacks it */
 	struct budget lowest;             /* the same, with the lowest limits that any control node has */
+	struct budget former; /* what that was before the last reload; only its terms may be read */
 	TAILQ_HEAD(, member) members;
 	size_t present_count;
 	struct pool_order order;
@@ -76,6 +77,8 @@ void pool_join(struct state *state, struct sandbox *sandbox, struct pool *pool);
 bool pool_is_in_use(const struct sandbox *owner);
 void pool_free(struct state *state, struct pool *pool);
 
+/* A reload changes them for all members at once, except for those that it is about to take out. */
+const struct budget *member_terms(const struct member *member);
 /* Takes a cost that a member spent or lost out of the credit. */
 void pool_draw(struct pool *pool, struct cost cost);
 /* How much may yet leave here, open leases included. UINT64_MAX unless credit is needed. */

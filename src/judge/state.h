@@ -302,6 +302,11 @@ static inline bool sandbox_is_known(const struct sandbox *sandbox) {
 	return sandbox->config || sandbox->next || sandbox->containment.active || sandbox->requests;
 }
 
+/* Its configuration, or else the one that a reload is about to give it, or NULL. */
+static inline const struct sandbox_config *sandbox_place(const struct sandbox *sandbox) {
+	return sandbox->config ?: sandbox->next;
+}
+
 static inline bool sandbox_is_node(const struct sandbox *sandbox) {
 	return sandbox->node == sandbox;
 }

@@ -69,7 +69,11 @@ struct node_config {
 	struct budget *budget; /* may be NULL */
 };
 
-/* `sandbox` may be NULL, or a node's own. */
+/* For these two, `sandbox` may be NULL. */
+static inline bool is_a_nodes_own(const struct sandbox_config *sandbox) {
+	return sandbox && sandbox->node && sandbox == &sandbox->node->self;
+}
+
 static inline bool is_on_shared_link(const struct sandbox_config *sandbox) {
 	return sandbox && sandbox->node && sandbox->node->shared;
 }

@@ -142,6 +142,49 @@ TEST(a_pools_order_holds_at_once_and_reaches_every_member) {
 	assert_int_equal(quarantined_in(crowd), 0);
 }
 
+TEST(a_member_that_a_reload_takes_out_never_meets_the_pools_new_terms) {
+	for (uint64_t limit = KIB; limit <= KIB * MIB; limit *= MIB) {
+		AUTO(crowd_free) struct crowd *crowd = crowd_new();
+		struct state *state = &crowd->scene->state;
+		struct sandbox *leaves = crowd->members[0], *stays = crowd->members[1];
+		struct pool_config pool = crowd->pool_config;
+		struct config config = crowd->scene->config;
+		struct sandbox_config outside = crowd->configs[0], inside = crowd->configs[1];
+		pool.budget.limits[LIMIT_BYTES_PER_DAY] = limit;
+		config.pools = &pool;
+		outside.pool = NULL;
+		inside.pool = &pool;
+		leaves->next = &outside;
+		stays->next = &inside;
+		state_switch(state, &config);
+		for (size_t i = 0; i < 2; i++) {
+			struct meter *meter;
+			assert_true(meter_for(state, crowd->members[i], "a.example", &meter));
+			assert_int_equal(
+				ledger_usage(state, meter, &crowd->pool_config.budget, LIMIT_BYTES_PER_DAY)
+					.value,
+				crowd->members[i] == leaves ? MIB : limit);
+			history_add_bytes(crowd->members[i]->member->drawn, state->now_ms, 2 * KIB);
+		}
+		pool_blame(state, crowd->pool, LIMIT_BYTES_PER_DAY);
+		for (size_t steps = 0; steps < MEMBERS && sharing_proceed(state); steps++)
+			continue;
+		assert_true(stays->containment.active && !leaves->containment.active);
+		leaves->next = stays->next = NULL;
+		state_switch(state, &crowd->scene->config);
+	}
+}
+
+TEST(the_quarantine_of_one_that_a_reload_is_about_to_add_cuts_its_node) {
+	AUTO_SCENE struct scene *scene = scene_new();
+	struct sandbox *sandbox = scene->sandboxes[0];
+	state_detach(&scene->state, sandbox);
+	scene->sandbox_configs[0].cut_on_quarantine = true;
+	sandbox->next = &scene->sandbox_configs[0];
+	contain(&scene->state, sandbox, "root", REASON_NONE, NULL, "a test");
+	assert_true(sandbox->containment.active && scene->node->containment.active);
+}
+
 TEST(an_alias_names_a_sandbox_only_while_no_other_has_it) {
 	AUTO_SCENE struct scene *scene = scene_new();
 	struct state *state = &scene->state;
@@ -163,6 +206,8 @@ int main(void) {
 		cmocka_unit_test(a_commit_begins_however_fast_rows_change),
 		cmocka_unit_test(nobody_is_blamed_until_the_whole_pool_is_weighed),
 		cmocka_unit_test(a_pools_order_holds_at_once_and_reaches_every_member),
+		cmocka_unit_test(a_member_that_a_reload_takes_out_never_meets_the_pools_new_terms),
+		cmocka_unit_test(the_quarantine_of_one_that_a_reload_is_about_to_add_cuts_its_node),
 		cmocka_unit_test(an_alias_names_a_sandbox_only_while_no_other_has_it),
 	};
 	return cmocka_run_group_tests(tests, NULL, NULL);
