@@ -38,13 +38,17 @@ def report(case: str, pace: Pace, trial: Callable[[], float]) -> None:
 
 
 def machine(pace: Pace) -> None:
-    """A virtual machine may itself be paused while all its cores work, and no wait can be shorter."""
+    """A virtual machine may itself be paused while all its cores work.
+
+    A round lasts about as long as the slowest command below.
+    """
     def longest_pause_ms() -> float:
-        loops = [subprocess.Popen([sys.executable, "-c", BUSY_LOOP, str(3 * pace.seconds), str(core)],
+        loops = [subprocess.Popen([sys.executable, "-c", BUSY_LOOP, str(8 * pace.seconds), str(core)],
                                   stdout=subprocess.PIPE) for core in os.sched_getaffinity(0)]
         return max(float(loop.communicate()[0]) for loop in loops)
-    row("The longest pause of a busy loop on each core, ms", interleave(pace, {"no egwd": longest_pause_ms}))
-    print(" | | |", flush=True)
+    pauses = interleave(pace, {"no egwd": longest_pause_ms})
+    row("The longest pause of a busy loop on each core, ms", pauses)
+    print(f" | {max(pauses['no egwd']):.0f} at worst | |", flush=True)
 
 
 def many_hosts(count: int, stem: str = "h") -> list[str]:
