@@ -9,7 +9,7 @@ usage() {
 		Makes a container network that egwd governs, and starts egwd and its follower of the engine.
 		It is safe to run again. See egwd-docker(8).
 
-		  --engine docker|podman  default: Docker if it is installed
+		  --engine docker|podman  default: Docker, unless only Podman is installed
 		  --network NAME          default: egwd
 		  --subnet NETWORK        for IPv4; default: the engine's choice
 		  --subnet6 NETWORK       adds IPv6
@@ -43,7 +43,10 @@ parse() {
 		esac
 		shift 2
 	done
-	[[ $engine ]] || { command -v dockerd >/dev/null && engine=docker; } || engine=podman
+	if [[ ! $engine ]] && ! command -v dockerd >/dev/null && command -v podman >/dev/null; then
+		engine=podman
+	fi
+	engine=${engine:-docker}
 	[[ $engine == docker || ! $resolver ]] || misused "Podman's containers ask its own resolver, so leave out --resolver"
 }
 

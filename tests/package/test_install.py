@@ -70,6 +70,12 @@ def test_installing_starts_nothing(lab, installed):
     assert_does_its_job(lab, installed, "/usr/sbin/egwd")
 
 
+def test_a_copy_that_hides_the_package_is_pointed_out(lab, installed):
+    install = f"dpkg -i {lab.dir}/egwd.deb"
+    assert "precedence" not in installed.run(install).stderr
+    assert "precedence" in installed.run(f"cp /usr/sbin/egwd /usr/local/sbin; {install}").stderr
+
+
 def test_upgrade_keeps_state_and_connections(lab, installed):
     lab.sink(9001, echo=True)
     lab.configure(POLICY)
