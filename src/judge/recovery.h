@@ -1,6 +1,5 @@
 /* SPDX-License-Identifier: GPL-2.0-or-later */
-/* Brings the ledger in step with what the kernel's counters hold, at a start or when the tables are in doubt.
- */
+/* Brings the ledger in step with the kernel's counters, at a start or when the tables are in doubt. */
 #pragma once
 
 #include "judge/leases.h"
