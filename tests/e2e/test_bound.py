@@ -243,11 +243,16 @@ def test_no_edit_gives_spending_back(lab, before, after, restart):
 def test_a_reset_in_the_kernel_gives_nothing_back(lab, objects):
     sink = lab.sink()
     sock = lab.start(limited(bytes_per_minute=MIB)).connect(NAME, 9000, timeout=3)
-    with repeating(lambda: lab.control.run("nft", "reset", objects), 0.2), contextlib.suppress(OSError):
+    statuses = []
+
+    def reset():
+        """nft fails if egwd changes the rules meanwhile."""
+        statuses.append(lab.control.run("nft", "reset", objects, check=False).returncode)
+    with repeating(reset, 0.2), contextlib.suppress(OSError):
         for _ in range(300):
             sock.sendall(bytes(10_000))
             time.sleep(0.02)
-    assert sink.settled(at_least=100_000) <= MIB
+    assert sink.settled(at_least=100_000) <= MIB and 0 in statuses
 
 
 @pytest.mark.parametrize("endpoint, most", [
