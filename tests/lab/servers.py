@@ -5,7 +5,7 @@ import json
 import re
 import socket
 from pathlib import Path
-from typing import Any, Iterable, Mapping, Sequence
+from typing import Any, Callable, Iterable, Mapping, Sequence
 
 from .host import PATIENCE, Host, wait_until
 
@@ -27,13 +27,16 @@ NAMES = {
 DOWNLOADS = {"1MiB": 1 << 20, "64MiB": 64 << 20, "1GiB": 1 << 30, "2GiB": 2 << 30}
 
 
-def start(host: Host, port: int, *argv: object) -> None:
-    log = host.home / f"server-{port}.log"
+def start_until(host: Host, log: Path, is_ready: Callable[[], bool], *argv: object) -> None:
     with log.open("w") as output:
         process = host.spawn(*argv, stdout=output, stderr=output)
-    wait_until(lambda: host.is_listening(port) or process.poll() is not None, f"{argv[0]} to listen")
+    wait_until(lambda: is_ready() or process.poll() is not None, f"{argv[0]} to listen")
     if process.poll() is not None:
         raise RuntimeError(f"{argv[0]} did not start: {log.read_text()}")
+
+
+def start(host: Host, port: int, *argv: object) -> None:
+    start_until(host, host.home / f"server-{port}.log", lambda: host.is_listening(port), *argv)
 
 
 class Resolver:
@@ -71,11 +74,9 @@ http {{
 def start_nginx(host: Host, name: str, sites: str) -> None:
     """One process, whose configuration and errors are in the host's home, under that name."""
     (host.home / f"{name}.conf").write_text(NGINX_CONF.format(name=name, sites=sites))
-    errors, pid = host.home / f"{name}.errors", host.home / f"{name}.pid"
-    process = host.spawn("nginx", "-p", host.home, "-c", f"{name}.conf", "-e", errors)
-    wait_until(lambda: pid.exists() or process.poll() is not None, "nginx to open its ports")
-    if process.poll() is not None:
-        raise RuntimeError(f"nginx did not start: {errors.read_text()}")
+    # It writes its pid once all its ports are open.
+    start_until(host, host.home / f"{name}.errors", (host.home / f"{name}.pid").exists,
+                "nginx", "-p", host.home, "-c", f"{name}.conf", "-e", "stderr")
 
 
 WEB_SITES = """
