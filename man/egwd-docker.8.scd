@@ -87,7 +87,7 @@ with their reasons.
 # SETUP
 
 *--engine* *docker*|*podman*
-	The default is Docker if it is installed.
+	The default is Docker, unless only Podman is installed.
 
 *--network* _NAME_
 	Up to 12 characters. Default egwd.

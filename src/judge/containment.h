@@ -20,8 +20,7 @@ struct sandbox *containment_next_unenacted(struct state *state);
 void containment_note_enacted(struct sandbox *sandbox);
 /* Puts it at the end of the list `ending`, or takes it out. */
 void containment_set_ending(struct state *state, struct sandbox *sandbox, bool is_ending);
-/* The first in that list, or NULL. A node brings its sandboxes first, for their last counts in its evidence.
- */
+/* The first in that list, or NULL. A node brings its sandboxes first: its evidence has their counts. */
 struct sandbox *containment_next_ending(struct state *state);
 /* Why nothing of this sandbox's may leave, or REASON_NONE. */
 enum reason containment_refusal(const struct sandbox *sandbox);
